@@ -1,0 +1,45 @@
+"""Federated, differentially private conformal prediction that is valid at every site."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fedcredal.credal.credal_set import CredalSet as CredalSet
+    from fedcredal.credal.hull import Hull as Hull
+    from fedcredal.errors import BudgetError as BudgetError
+    from fedcredal.errors import FedcredalWarning as FedcredalWarning
+    from fedcredal.errors import InputError as InputError
+    from fedcredal.errors import TooFewRowsError as TooFewRowsError
+    from fedcredal.federation.loading import load as load
+    from fedcredal.federation.predictor import Predictor as Predictor
+    from fedcredal.federation.releases import Release as Release
+    from fedcredal.federation.server import aggregate as aggregate
+    from fedcredal.federation.site import release as release
+    from fedcredal.federation.study import Study as Study
+
+# Each name is imported on first use, so that `import fedcredal` and `--help` stay quick.
+_HOMES = {
+    "BudgetError": "errors",
+    "CredalSet": "credal.credal_set",
+    "FedcredalWarning": "errors",
+    "Hull": "credal.hull",
+    "InputError": "errors",
+    "Predictor": "federation.predictor",
+    "Release": "federation.releases",
+    "Study": "federation.study",
+    "TooFewRowsError": "errors",
+    "aggregate": "federation.server",
+    "load": "federation.loading",
+    "release": "federation.site",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedcredal' has no attribute {name!r}")
+    return getattr(import_module(f"fedcredal.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Credal sets, their hull, and measures of uncertainty."""

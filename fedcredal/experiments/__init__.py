@@ -1,0 +1,1 @@
+"""Simulations, sweeps, baselines and reports. Nothing computed here is private."""

@@ -1,0 +1,1 @@
+"""Users' tables, frames and models as checked arrays."""
