@@ -1,0 +1,127 @@
+"""What a credal set and a hull have in common: both are polytopes of distributions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import entr
+
+from fedcredal.credal.measures import Uncertainty, hartley
+from fedcredal.errors import InputError
+from fedcredal.types import Bools, Floats
+
+TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The action with the least worst-case expected loss, and every action's worst case."""
+
+    action: int
+    worst_losses: Floats
+
+    @property
+    def loss(self) -> float:
+        return float(self.worst_losses[self.action])
+
+
+class Polytope(ABC):
+    """A closed convex set of distributions whose upper probability is a possibility measure.
+
+    An event is a sequence of outcome indices. A gamble has one value for each outcome.
+    """
+
+    contour: Floats
+    """Each outcome's upper probability."""
+
+    @abstractmethod
+    def vertices(self) -> Floats:
+        """(vertices, outcomes): the extreme points."""
+
+    @abstractmethod
+    def upper_expectations(self, gambles: ArrayLike) -> Floats:
+        """The greatest expectation of each row of `gambles`."""
+
+    @abstractmethod
+    def max_entropy(self) -> Floats:
+        """The member with the greatest entropy."""
+
+    @abstractmethod
+    def _holds(self, distribution: Floats) -> bool: ...
+
+    def upper(self, event: Iterable[int]) -> float:
+        """The greatest probability that a member gives the event."""
+        return float(self.contour[self._mask(event)].max(initial=0.0))
+
+    def lower(self, event: Iterable[int]) -> float:
+        """The least probability that a member gives the event."""
+        return 1 - float(self.contour[~self._mask(event)].max(initial=0.0))
+
+    def upper_expectation(self, gamble: ArrayLike) -> float:
+        return float(self.upper_expectations([self._vector(gamble, "a gamble")])[0])
+
+    def lower_expectation(self, gamble: ArrayLike) -> float:
+        return 0.0 - self.upper_expectation(-self._vector(gamble, "a gamble"))
+
+    def ihdr(self, alpha: float) -> Bools:
+        """The smallest event whose lower probability is at least 1 - alpha, as a mask."""
+        if not 0 <= alpha < 1:
+            raise InputError(f"alpha is a miss rate, from 0 up to but not 1 (got {alpha!r})")
+        return self.contour > alpha
+
+    def contains(self, distribution: ArrayLike) -> bool:
+        """Whether `distribution` is a member, to within 1e-8."""
+        p = self._vector(distribution, "a distribution")
+        return bool(p.min() >= -TOLERANCE and abs(p.sum() - 1) <= TOLERANCE and self._holds(p))
+
+    def upper_entropy(self) -> float:
+        """The greatest entropy of a member, in nats."""
+        return float(entr(self.max_entropy()).sum())
+
+    def uncertainty(self) -> Uncertainty[float]:
+        """This set's own upper entropy, split by the Hartley measure of its upper probability."""
+        rising, total = np.sort(self.contour), self.upper_entropy()
+        epistemic = float(hartley(rising))
+        second = float(rising[-2]) if len(rising) > 1 else 0.0
+        return Uncertainty(total, epistemic, total - epistemic, second)
+
+    def minimax(self, losses: ArrayLike) -> Decision:
+        """The best action in the worst case, for `losses` of shape (actions, outcomes)."""
+        worst = self.upper_expectations(losses)
+        return Decision(int(worst.argmin()), worst)
+
+    def _mask(self, event: Iterable[int]) -> Bools:
+        given, mask = np.array(list(event)), np.zeros(len(self.contour), dtype=bool)
+        if given.dtype == bool and given.shape == mask.shape:
+            return given
+        if given.size:
+            indices = given.ndim == 1 and given.dtype.kind in "iu"
+            if not indices or given.min() < 0 or given.max() >= len(mask):
+                raise InputError(f"an event is a sequence of indices from 0 to {len(mask) - 1}")
+            mask[given] = True
+        return mask
+
+    def _vector(self, values: ArrayLike, what: str) -> Floats:
+        vector = np.asarray(values, dtype=float)
+        if vector.shape != self.contour.shape or not np.isfinite(vector).all():
+            raise InputError(f"{what} needs {len(self.contour)} finite numbers, one an outcome")
+        return vector
+
+    def _rows(self, gambles: ArrayLike) -> Floats:
+        rows = np.asarray(gambles, dtype=float)
+        if rows.shape[1:] != self.contour.shape or not rows.size or not np.isfinite(rows).all():
+            raise InputError(f"expected rows of {len(self.contour)} finite numbers, one an outcome")
+        return rows
+
+
+def checked_contours(contours: ArrayLike) -> Floats:
+    """A read-only copy of (sets, outcomes) consonant contours."""
+    array = np.array(contours, dtype=float)
+    if array.ndim != 2 or not array.size:
+        raise InputError("a contour is a non-empty sequence of numbers, one for each outcome")
+    if not (array.min() >= 0 and (array.max(axis=1) == 1).all()):
+        raise InputError("a contour's values must lie in [0, 1], and the largest must be exactly 1")
+    array.setflags(write=False)
+    return array
