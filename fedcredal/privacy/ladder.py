@@ -1,0 +1,59 @@
+"""The ladder: a private step contour, found in one walk down a public grid."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedcredal.conformal.contour import StepContour
+from fedcredal.privacy.noise import Noise
+from fedcredal.privacy.offsets import Offsets
+from fedcredal.privacy.scan import SLACK, Scan
+from fedcredal.types import Floats
+
+
+@dataclass(frozen=True)
+class Rung:
+    """A level, and the count of scores at which its scan aims to stop."""
+
+    level: float
+    target: int
+    scan: Scan
+
+
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    """Releases a step contour with a threshold for each rung.
+
+    (epsilon, delta)-private when one row is replaced. The targets decide whether it is a certain
+    superset or covers on average. Proof: docs/guarantees.md.
+    """
+
+    knots: Floats
+    offsets: Offsets
+    rungs: tuple[Rung, ...]
+
+    @property
+    def epsilon(self) -> float:
+        first, *others = (rung.scan.rate for rung in self.rungs)
+        rise, later = self.offsets.rise, sum(others)
+        return (1 + SLACK) * max(
+            rise + first,
+            rise + self.offsets.coupling + later,
+            max(self.offsets.fall, first) + later,
+        )
+
+    @property
+    def delta(self) -> float:
+        return self.offsets.delta()
+
+    def __call__(self, scores: Floats, noise: Noise) -> StepContour:
+        scores = np.sort(scores)
+        i, j = self.offsets.draw(noise)
+        position = len(self.knots)
+        thresholds: list[float] = []
+        for rung in self.rungs:
+            first = not thresholds
+            allowance = rung.scan.allowance(rung.target + (i if first else j), noise, narrow=first)
+            position = rung.scan.descend(scores, self.knots, position, allowance)
+            thresholds.append(self.knots[position] if position < len(self.knots) else np.inf)
+        return StepContour(np.array([rung.level for rung in self.rungs]), np.array(thresholds))

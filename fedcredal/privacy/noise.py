@@ -1,0 +1,71 @@
+"""Exact integer noise from OpenDP."""
+
+from functools import cache, lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from fedcredal.types import Ints
+
+
+class Noise(Protocol):
+    """All the randomness that a site uses. Simulations supply a seeded one of the same law."""
+
+    @property
+    def simulated(self) -> bool:
+        """Whether the draws can be reproduced, and so protect nobody."""
+
+    def laplace(self, rate: float, size: int) -> Ints:
+        """Independent integers with P(k) proportional to exp(-rate |k|)."""
+
+    def below(self, bound: int) -> int:
+        """A uniform integer from 0 to bound - 1, however large."""
+
+    def permutation(self, size: int) -> Ints:
+        """A uniform order of `size` rows. Privacy holds whatever it is."""
+
+
+def geometric(noise: Noise, rate: float, size: int) -> Ints:
+    """Independent integers k >= 0 with P(k) proportional to exp(-rate k)."""
+    draws = noise.laplace(rate, size)
+    return np.where(draws >= 0, draws, -draws - 1)
+
+
+class OpenDPNoise:
+    """Cryptographically secure, and impossible to seed."""
+
+    simulated = False
+
+    def laplace(self, rate: float, size: int) -> Ints:
+        return np.array(_laplace(rate)(np.zeros(size, dtype=np.int64)), dtype=np.int64)
+
+    def below(self, bound: int) -> int:
+        bits = bound.bit_length()
+        while True:
+            draw = int.from_bytes(_fair_bits()(bytes(bits // 8 + 1))) % 2**bits
+            if draw < bound:
+                return draw
+
+    def permutation(self, size: int) -> Ints:
+        return np.random.default_rng().permutation(size)
+
+
+@lru_cache(maxsize=256)
+def _laplace(rate: float) -> Any:
+    from opendp import domains, measurements, metrics, mod
+
+    mod.enable_features("contrib")
+    integers = domains.vector_domain(domains.atom_domain(T="i64"))
+    scale = float(np.nextafter(1 / rate, np.inf))
+    return measurements.make_laplace(integers, metrics.l1_distance(T="i64"), scale)
+
+
+@cache
+def _fair_bits() -> Any:
+    """Randomised response that replaces every bit with a fair coin."""
+    from opendp import domains, measurements, metrics, mod
+
+    mod.enable_features("contrib")
+    return measurements.make_randomized_response_bitvec(
+        domains.bitvector_domain(max_weight=1), metrics.discrete_distance(), f=1.0
+    )

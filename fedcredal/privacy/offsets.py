@@ -1,0 +1,78 @@
+"""The two random offsets that a ladder adds to its targets."""
+
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+
+from fedcredal.privacy.noise import Noise, geometric
+from fedcredal.types import Floats, Ints
+
+# A tail that has decayed by this many factors of e is far below the rounding of a float.
+NEGLIGIBLE = 60.0
+_PROPOSALS = 8
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """The law of i, which the first level uses, and j, which the later levels share.
+
+    P(i, j) ∝ exp(-rise * max(i, j) - coupling * j - fall * max(-i, 0)), for i <= a and
+    0 <= j <= b. A bound of None is no bound. With one level, b = 0.
+    """
+
+    rise: float
+    fall: float
+    coupling: float = 0.0
+    a: int | None = None
+    b: int | None = 0
+
+    def draw(self, noise: Noise) -> tuple[int, int]:
+        while True:
+            up, test = geometric(noise, self.rise, 2 * _PROPOSALS).reshape(2, -1)
+            i = up - geometric(noise, self.fall, _PROPOSALS)
+            j = np.zeros_like(i) if self.b == 0 else geometric(noise, self.coupling, _PROPOSALS)
+            if self.b is not None:
+                j %= self.b + 1
+            accepted = test >= j - np.maximum(i, 0)
+            if self.a is not None:
+                accepted &= i <= self.a
+            if accepted.any():
+                return int(i[accepted][0]), int(j[accepted][0])
+
+    @property
+    def highest(self) -> tuple[int, int]:
+        """The bounds, or where there are none, values that are exceeded only negligibly."""
+        reach = ceil(NEGLIGIBLE / self.rise)
+        return reach if self.a is None else self.a, reach if self.b is None else self.b
+
+    def first(self) -> tuple[Ints, Floats]:
+        """The values of i, and their probabilities."""
+        a, b = self.highest
+        i = np.arange(-ceil(NEGLIGIBLE / self.fall), a + 1)
+        j = np.arange(b + 1)
+        up_to = np.cumsum(np.exp(-self.coupling * j))
+        beyond = _sums_beyond(np.exp(-(self.rise + self.coupling) * j))
+        split = np.clip(i, 0, b)
+        weights = np.exp(-self.rise * np.maximum(i, 0)) * up_to[split] + beyond[split]
+        weights *= np.exp(self.fall * np.minimum(i, 0))
+        return i, weights / weights.sum()
+
+    def later(self) -> tuple[Ints, Floats]:
+        """The values of j, and their probabilities."""
+        a, b = self.highest
+        j = np.arange(b + 1)
+        split = np.minimum(j, a)
+        up_to = split + 1 + 1 / np.expm1(self.fall)
+        beyond = _sums_beyond(np.exp(-self.rise * np.arange(a + 1)))[split]
+        weights = np.exp(-self.coupling * j) * (np.exp(-self.rise * j) * up_to + beyond)
+        return j, weights / weights.sum()
+
+    def delta(self, unit: int = 1) -> float:
+        """A bound on the chance that adding `unit` to i, or 1 to j, leaves the support."""
+        first = 0.0 if self.a is None else self.first()[1][-unit:].sum()
+        return float(first + (self.later()[1][-1] if self.b else 0.0))
+
+
+def _sums_beyond(terms: Floats) -> Floats:
+    return np.append(np.cumsum(terms[:0:-1])[::-1], 0.0)

@@ -1,0 +1,103 @@
+"""The ways of sharing epsilon between a ladder's offsets and its scans."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property, lru_cache
+from math import ceil, exp, log
+
+import numpy as np
+
+from fedcredal.privacy.class_ladder import class_cost
+from fedcredal.privacy.offsets import Offsets
+from fedcredal.privacy.scan import SLACK
+
+# The part of epsilon that the offsets take. Small sites need the low end.
+_RISE_RANGE = (0.1, 0.97)
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Offsets, the first scan's rate, and the sum of the later scans' rates, all per unit."""
+
+    offsets: Offsets
+    rate: float
+    later: float = 0.0
+
+    @cached_property
+    def _summary(self) -> tuple[float, float, float]:
+        values, chances = self.offsets.first()
+        mean = float(values @ chances)
+        deviation = float(np.sqrt((values - mean) ** 2 @ chances))
+        return mean, deviation, float(chances[values <= 0].sum())
+
+    @property
+    def mean(self) -> float:
+        """The mean of the first offset."""
+        return self._summary[0]
+
+    @property
+    def deviation(self) -> float:
+        """Its standard deviation."""
+        return self._summary[1]
+
+    def early_stop(self, headroom: int, knots: int) -> float:
+        """A bound on the chance that the first scan stops above every score.
+
+        `headroom` is its target less the height of an empty knot. All the empty knots together
+        weigh no more than one knot that is log(knots) / rate higher.
+        """
+        margin = headroom - ceil(log(knots) / self.rate * (1 + 1e-3))
+        return self._summary[2] * exp(-self.offsets.fall * margin) if margin >= 0 else 1.0
+
+
+@lru_cache(maxsize=256)
+def ladder_shares(epsilon: float, delta: float | None, *, later: bool) -> tuple[Shares, ...]:
+    """The candidates for a ladder with or without later levels. No delta means pure epsilon."""
+    epsilon *= 1 - 2 * SLACK
+
+    def shares(part: float, a: int | None) -> Shares:
+        rise, rate = part * epsilon, (1 - part) * epsilon
+        if not later:
+            return Shares(Offsets(rise, epsilon, a=a), rate)
+        rest = min(rise, 0.7 * rate)
+        b = None if a is None else a + ceil(1.5 / epsilon)
+        return Shares(Offsets(rise, epsilon - rest, rate - rest, a, b), rate, rest)
+
+    return _candidates(shares, epsilon, delta, unit=1)
+
+
+@lru_cache(maxsize=256)
+def class_shares(epsilon: float, delta: float | None, share: Fraction) -> tuple[Shares, ...]:
+    """The candidates for one level of a per-class release."""
+    unit = share.denominator
+    epsilon *= (1 - 2 * SLACK) / unit
+
+    def shares(part: float, a: int | None) -> Shares:
+        rise, rate = part, 1 - part
+        fall = min((share * rise + rate) / (1 - share), rise * (1 - share) / share, 1.0)
+        scale = epsilon / class_cost(share, rise, fall, rate)
+        return Shares(Offsets(scale * rise, scale * fall, a=a), scale * rate)
+
+    return _candidates(shares, epsilon, delta, unit)
+
+
+def _candidates(
+    shares: Callable[[float, int | None], Shares], epsilon: float, delta: float | None, unit: int
+) -> tuple[Shares, ...]:
+    """With a delta, each bound a gets the least part of epsilon that keeps within it."""
+    if delta is None:
+        return tuple(shares(part, None) for part in np.linspace(0.1, 0.6, 21).tolist())
+    least = -log(delta) / epsilon
+    bounds = np.unique(np.ceil(np.geomspace(0.9 * least, 3.5 * least + 2 * unit, 36)))
+    found = []
+    for a in bounds.astype(int).tolist():
+        low, high = _RISE_RANGE
+        if shares(high, a).offsets.delta(unit) > delta * (1 - SLACK):
+            continue
+        for _ in range(10):
+            middle = (low + high) / 2
+            within = shares(middle, a).offsets.delta(unit) <= delta * (1 - SLACK)
+            low, high = (low, middle) if within else (middle, high)
+        found.append(shares(high, a))
+    return tuple(found)
