@@ -1,0 +1,26 @@
+"""Reproducible noise for simulations, with the same law as OpenDP's."""
+
+import numpy as np
+
+from fedcredal.types import Ints
+
+
+class SeededNoise:
+    """Protects nobody, so every release made with it is marked as simulated."""
+
+    simulated = True
+
+    def __init__(self, seed: int | np.random.SeedSequence | np.random.Generator) -> None:
+        self._generator = np.random.default_rng(seed)
+
+    def laplace(self, rate: float, size: int) -> Ints:
+        up, down = self._generator.geometric(-np.expm1(-rate), (2, size))
+        return up - down
+
+    def below(self, bound: int) -> int:
+        # With 128 spare bits, the remainder is uniform to within 2**-128.
+        words = self._generator.bit_generator.random_raw(bound.bit_length() // 64 + 3)
+        return int.from_bytes(words.tobytes(), "little") % bound
+
+    def permutation(self, size: int) -> Ints:
+        return self._generator.permutation(size)

@@ -1,0 +1,104 @@
+"""Which mechanism a study calls for at a site of a given size, and what it costs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context, Decimal
+from functools import lru_cache, partial
+
+import numpy as np
+
+from fedcredal.conformal.contour import StepContour, exact_contour
+from fedcredal.federation.bodies import Body, ClassSteps, Counts, Steps, count_tree
+from fedcredal.federation.scoring import domain_of
+from fedcredal.federation.study import Study
+from fedcredal.privacy.class_ladder import by_class
+from fedcredal.privacy.noise import Noise
+from fedcredal.privacy.tuning import Forecast, Request, tuned_class_ladders, tuned_ladder
+from fedcredal.types import Floats
+
+# An exact contour with more steps than this is rounded up to multiples of 1 / MOST_STEPS.
+MOST_STEPS = 100_000
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a site's rows become a release's body. All of it follows from public values.
+
+    `epsilon` and `delta` are what is really spent, or None if the study is not private.
+    """
+
+    epsilon: float | None
+    delta: float | None
+    draw: Callable[[Floats, Noise], Body]
+    forecast: Forecast | None = None
+
+
+@lru_cache(maxsize=64)
+def method_for(study: Study, rows: int) -> Method | None:
+    """None if `rows` rows (or people) are too few for an informative private release."""
+    if study.guarantee == "pooled":
+        return _pooled(study)
+    if not study.private or study.epsilon is None:
+        return Method(None, None, partial(_exact, study))
+    delta = study.delta if study.guarantee == "superset" else None
+    request = Request(
+        rows, domain_of(study), study.alpha, study.epsilon, delta, study.risk, study.levels
+    )
+    return _per_class(request, len(study.classes or ())) if study.per_class else _ladder(request)
+
+
+def _ladder(request: Request) -> Method | None:
+    if not (tuned := tuned_ladder(request)):
+        return None
+    ladder, forecast = tuned
+    return Method(
+        _stated(ladder.epsilon, request.epsilon),
+        _stated(ladder.delta, request.delta or 0.0),
+        lambda scores, noise: Steps.of(ladder(scores, noise)),
+        forecast,
+    )
+
+
+def _per_class(request: Request, classes: int) -> Method | None:
+    if not (tuned := tuned_class_ladders(request, classes)):
+        return None
+    ladders, forecast = tuned
+    return Method(
+        _stated(ladders.epsilon, request.epsilon),
+        _stated(ladders.delta, request.delta or 0.0),
+        lambda rows, noise: ClassSteps(classes=tuple(map(Steps.of, ladders(rows, noise)))),
+        forecast,
+    )
+
+
+def _pooled(study: Study) -> Method:
+    domain, epsilon = domain_of(study), study.epsilon if study.private else None
+    tree = count_tree(domain, epsilon)
+
+    def draw(scores: Floats, noise: Noise) -> Body:
+        return Counts(domain=domain, tree=tuple(c.tolist() for c in tree(scores, noise)))
+
+    return Method(epsilon, 0.0 if study.private else None, draw)
+
+
+def _exact(study: Study, values: Floats, _: Noise) -> Body:
+    def steps(scores: Floats) -> Steps:
+        levels = study.levels
+        if levels is None and len(scores) > MOST_STEPS:
+            levels = tuple(np.union1d(np.arange(1, MOST_STEPS) / MOST_STEPS, study.alpha))
+        contour = exact_contour(scores, levels)
+        if study.levels is not None:
+            return Steps.of(contour)
+        new = contour.thresholds < np.append(np.inf, contour.thresholds[:-1])
+        return Steps.of(StepContour(contour.levels[new], contour.thresholds[new]))
+
+    if study.per_class:
+        return ClassSteps(classes=tuple(map(steps, by_class(values, len(study.classes or ())))))
+    return steps(values)
+
+
+def _stated(spent: float, allowed: float) -> float:
+    """What was spent, rounded up to two digits so that it reads and adds up cleanly."""
+    if spent > allowed:
+        raise AssertionError("the mechanism would spend more than the study allows")
+    return min(float(Context(prec=2, rounding=ROUND_CEILING).plus(Decimal(spent))), allowed)

@@ -1,0 +1,43 @@
+"""The server's step: releases in, one predictor out."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+
+from fedcredal.conformal.custom_scores import ScoreFunction
+from fedcredal.errors import FedcredalWarning
+from fedcredal.federation.admission import check_releases
+from fedcredal.federation.combination import bounds, members
+from fedcredal.federation.predictor import Predictor
+from fedcredal.federation.releases import Release
+from fedcredal.federation.study import Study
+
+
+def aggregate(
+    study: Study,
+    releases: Iterable[Release],
+    *,
+    without: Sequence[str] = (),
+    scorer: ScoreFunction | None = None,
+) -> Predictor:
+    """Take the hull of the sites' credal sets. Its regions cover 1 - alpha at every site.
+
+    Every site that the study expects must be there, or be named in `without`: the predictor
+    records those sites, and promises nothing for them.
+    """
+    missing = tuple(sorted({without} if isinstance(without, str) else set(without)))
+    given = tuple(releases)
+    check_releases(study, given, missing)
+    given = tuple(sorted(given, key=lambda release: release.site))
+    predictor = Predictor(study, given, bounds(study, members(study, given)), missing, scorer)
+    for bound in predictor.bounds:
+        if bound.level == study.alpha and bound.threshold is None:
+            cause = "the sites together have" if bound.site is None else f"site {bound.site!r} has"
+            what = "the region is unbounded"
+            if bound.label is not None and study.classes:
+                what = f"class {study.classes[bound.label]!r} is in every set"
+            warnings.warn(
+                f"{what} at alpha = {study.alpha:g}: {cause} too few rows, or extreme scores",
+                FedcredalWarning,
+                stacklevel=2,
+            )
+    return predictor

@@ -1,0 +1,206 @@
+"""Everything public about a study, agreed before anyone looks at data."""
+
+import tomllib
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from fedcredal.errors import InputError
+from fedcredal.federation.files import PathLike, read_text, write_text
+from fedcredal.federation.values import Level, Name, Rows, Value, digest, explained
+from fedcredal.inputs.names import name_of
+
+CLASS_SCORES = ("lac", "aps", "raps")
+INTERVAL_SCORES = ("absolute", "normalized", "cqr")
+CUSTOM = "custom:"
+MOST_SITES = 20_000
+_MOST_BYTES = 4_000_000
+
+
+class Study(Value):
+    """The settings that all sites share. The keys are described in docs/formats.md.
+
+    >>> Study(score="lac", classes=["flu", "cold"], epsilon=1).guarantee
+    'superset'
+    """
+
+    name: Name | None = None
+    model: Name | None = None
+    score: Name
+    classes: Annotated[tuple[Any, ...], Field(min_length=2, max_length=100_000)] | None = None
+    alpha: float = 0.1
+    private: bool = True
+    epsilon: float | None = None
+    delta: Annotated[float, Field(ge=0, lt=1)] = 1e-6
+    guarantee: Literal["superset", "coverage", "pooled"] = "superset"
+    levels: Annotated[tuple[Level, ...], Field(max_length=100)] | None = None
+    risk: Annotated[float, Field(ge=1e-12, le=0.5)] = 1e-5
+    unit: Literal["row", "person"] = "row"
+    per_class: bool = False
+    penalty: Annotated[float, Field(gt=0, le=10)] | None = None
+    free_ranks: Annotated[int, Field(ge=0, le=100_000)] | None = None
+    sites: Annotated[dict[Name, Rows | None], Field(min_length=1, max_length=MOST_SITES)] | None = (
+        None
+    )
+
+    def __init__(self, **keys: Any) -> None:
+        with explained("invalid study"):
+            super().__init__(**keys)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, keys: Any) -> Any:
+        if keys.get("score") == "raps":
+            defaults = {"penalty": 0.01, "free_ranks": 1}
+            keys = keys | {key: value for key, value in defaults.items() if keys.get(key) is None}
+        return keys
+
+    @field_validator("score")
+    @classmethod
+    def _known_score(cls, score: str) -> str:
+        if score in CLASS_SCORES + INTERVAL_SCORES or score.removeprefix(CUSTOM) not in ("", score):
+            return score
+        known = ", ".join(CLASS_SCORES + INTERVAL_SCORES)
+        raise ValueError(f"must be one of {known}, or '{CUSTOM}NAME' for a function of your own")
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _ordered(cls, classes: Any) -> Any:
+        if isinstance(classes, set | frozenset):
+            raise ValueError("must be a list, in the order of the model's columns, not a set")
+        return classes
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct_classes(cls, classes: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+        if classes is None:
+            return None
+        classes = tuple(c.item() if isinstance(c, np.generic) else c for c in classes)
+        for label in classes:
+            named = isinstance(label, str) and label.strip() and label.isprintable()
+            if not (named or (isinstance(label, int | float) and abs(label) < 2**63)):
+                raise ValueError(f"each must be a name or a number, not {label!r:.60}")
+        _refuse_repeats([name_of(label) for label in classes])
+        return classes
+
+    @field_validator("alpha")
+    @classmethod
+    def _miss_rate(cls, alpha: float) -> float:
+        return checked_alpha(alpha)
+
+    @field_validator("epsilon", mode="before")
+    @classmethod
+    def _not_a_flag(cls, epsilon: Any) -> Any:
+        if isinstance(epsilon, bool):
+            raise ValueError("must be a number")
+        return epsilon
+
+    @field_validator("epsilon")
+    @classmethod
+    def _positive_budget(cls, epsilon: float | None) -> float | None:
+        if epsilon is not None and epsilon < 0.01:
+            raise ValueError("the privacy budget must be positive, and at least 0.01")
+        return epsilon
+
+    @field_validator("levels")
+    @classmethod
+    def _holding_alpha(cls, levels: tuple[float, ...] | None, info: Any) -> Any:
+        return None if levels is None else tuple(sorted({*levels, info.data.get("alpha", 0.1)}))
+
+    @field_validator("sites", mode="before")
+    @classmethod
+    def _with_row_counts(cls, sites: Any) -> Any:
+        if isinstance(sites, list | tuple | set | type({}.keys())):
+            _refuse_repeats([str(site).strip() for site in sites])
+            return dict.fromkeys(sites)
+        if isinstance(sites, Mapping):
+            _refuse_repeats([str(site).strip() for site in sites])
+            return {site: None if rows == "unknown" else rows for site, rows in sites.items()}
+        return sites
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        pooled, superset = self.guarantee == "pooled", self.guarantee == "superset"
+        rules = {
+            f"the score {self.score!r} needs `classes`": (
+                self.score in CLASS_SCORES and self.classes is None
+            ),
+            f"the score {self.score!r} is for regression, and takes no `classes`": (
+                self.score in INTERVAL_SCORES and self.classes is not None
+            ),
+            "a private study needs `epsilon`": self.private and self.epsilon is None,
+            "`superset` needs a `delta` above 0 (at least 1e-30): no informative superset is "
+            "purely epsilon-private. The guarantee `coverage` needs no delta": (
+                self.private and superset and self.delta < 1e-30
+            ),
+            "`per_class` needs `classes`": self.per_class and self.classes is None,
+            "`pooled` releases every level for all classes together, so it takes neither "
+            "`levels` nor `per_class`": pooled and (self.per_class or self.levels is not None),
+            "`penalty` and `free_ranks` belong to the score 'raps'": (
+                self.score != "raps" and (self.penalty, self.free_ranks) != (None, None)
+            ),
+        }
+        if broken := [rule for rule, is_broken in rules.items() if is_broken]:
+            raise ValueError("; ".join(broken))
+        return self
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies the study. Keys that are not set play no part, so later keys can be added."""
+        keys = self.model_dump(mode="json", exclude_none=True)
+        if self.classes:
+            keys["classes"] = [name_of(label) for label in self.classes]
+        return digest(keys)
+
+    @cached_property
+    def smallest_site(self) -> tuple[str, int] | None:
+        """The name and size of the smallest site whose size is stated."""
+        stated = [(site, rows) for site, rows in (self.sites or {}).items() if rows]
+        return min(stated, key=lambda site: site[1], default=None)
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Study) and self.fingerprint == other.fingerprint
+
+    def replace(self, **changes: Any) -> "Study":
+        """A study with some keys changed."""
+        return Study(**self.model_dump() | changes)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Study":
+        """Read a `study.toml`."""
+        try:
+            keys = tomllib.loads(read_text(path, _MOST_BYTES))
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InputError(f"{path} is not valid TOML: {error}") from None
+        try:
+            return cls(**keys)
+        except (InputError, TypeError) as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def save(self, path: PathLike) -> None:
+        """Write a `study.toml`. Every setting is spelled out, so defaults cannot change it."""
+        import tomlkit
+
+        keys = self.model_dump(mode="json", exclude_none=True)
+        if self.sites:
+            keys["sites"] = {site: rows or "unknown" for site, rows in self.sites.items()}
+        write_text(path, tomlkit.dumps(keys))
+
+
+def checked_alpha(alpha: float) -> float:
+    """`alpha`, if it is a miss rate."""
+    if not 0 < alpha < 1:
+        raise InputError("alpha is a miss rate strictly between 0 and 1: 0.1 for 90% coverage")
+    return float(alpha)
+
+
+def _refuse_repeats(names: list[str]) -> None:
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise ValueError(f"{repeated[0]!r} is listed twice")

@@ -1,0 +1,166 @@
+"""Arrays, lists and frames as checked NumPy arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fedcredal.errors import InputError, RowError
+from fedcredal.inputs.names import name_of, positions
+from fedcredal.types import Floats, Ints
+
+MOST_ROWS = 100_000_000
+
+
+def numbers(values: Any, what: str) -> Floats:
+    """`values` as float64, not copied if they already are. They may not be finite."""
+    if np.ma.isMaskedArray(values):
+        values = np.ma.filled(values.astype(float), np.nan)
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biufOU":
+            raise InputError(f"{what} must be real numbers, not {array.dtype}")
+        if array.ndim and len(array) > MOST_ROWS:
+            raise InputError(f"{what} have more than the limit of {MOST_ROWS:,} rows")
+        return array.astype(float, copy=False)
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        for row, value in enumerate(values if isinstance(values, Sequence) else np.ravel(values)):
+            if np.ndim(value) == 0 and not _is_number(value):
+                at = (
+                    row if isinstance(values, Sequence) else row // (np.size(values) // len(values))
+                )
+                raise RowError(at, f"{what} must be numbers, but one is {_shown(value)}") from None
+        raise InputError(f"{what} must be numbers, in rows of equal length: {error}") from None
+
+
+def finite(array: Floats, what: str) -> Floats:
+    """`array`, if it has no missing or infinite value."""
+    with np.errstate(all="ignore"):
+        suspect = not np.isfinite(array.sum())
+    if suspect and not np.isfinite(array).all():
+        where = tuple(np.argwhere(~np.isfinite(array))[0])
+        problem = "missing (NaN)" if np.isnan(array[where]) else "infinite"
+        raise RowError(int(where[0]), f"one of the {what} is {problem}. Fix or remove the row")
+    return array
+
+
+def column(values: Any, what: str) -> Floats:
+    """One finite number a row."""
+    return finite(_flat(numbers(values, what), what), what)
+
+
+def matrix(outputs: Any, names: Sequence[Any] | None, what: str = "outputs") -> Floats:
+    """(rows, columns), not yet known to be finite. A frame's columns are taken by name."""
+    header = list(outputs) if isinstance(outputs, Mapping) else getattr(outputs, "columns", None)
+    if header is not None:
+        header = list(header)
+        # pandas numbers the columns of a frame that was given no names.
+        unnamed = header == list(range(len(header))) and _all_text(names)
+        picked = (
+            header if names is None or unnamed else [header[k] for k in positions(header, names)]
+        )
+        columns = [_flat(numbers(outputs[name], what), what) for name in picked]
+        if len({len(values) for values in columns}) != 1:
+            raise InputError(f"the columns of the {what} must be equally long")
+        array = np.column_stack(columns)
+    else:
+        array = numbers(outputs, what)
+    if array.ndim == 1 and (names is None or len(names) == 1):
+        array = array[:, None]
+    elif array.shape == (0,) and names is not None:
+        array = array.reshape(0, len(names))
+    if array.ndim != 2 or (names is not None and array.shape[1] != len(names)):
+        wanted = "columns" if names is None else f"{len(names)} ({_listed(names)})"
+        raise InputError(f"{what} must have shape (rows, {wanted}), but have shape {array.shape}")
+    return array
+
+
+def check_probabilities(block: Floats, first_row: int = 0) -> None:
+    """Refuse rows that are not probabilities, even after rounding to two decimals."""
+    if not len(block):
+        return
+    tolerance = min(0.005 * block.shape[1], 0.5) + 1e-6
+    with np.errstate(all="ignore"):
+        totals = block @ np.ones(block.shape[1])
+    if block.min() >= 0 and 1 - tolerance <= totals.min() and totals.max() <= 1 + tolerance:
+        return
+    row = int(np.argmin((block.min(axis=1) >= 0) & (np.abs(totals - 1) <= tolerance)))
+    if not np.isfinite(block[row]).all():
+        problem = "a probability is missing (NaN) or infinite. Fix or remove the row"
+    elif block[row].min() < 0:
+        problem = "a probability is negative. If these are logits, apply a softmax first"
+    elif abs(totals[row] - 100) <= 100 * tolerance:
+        problem = "the probabilities look like percentages. Divide them by 100"
+    else:
+        problem = (
+            f"the probabilities add up to {totals[row]:.4g}, not 1. Is a class missing, "
+            "or are these logits or other raw scores?"
+        )
+    raise RowError(first_row + row, problem)
+
+
+def class_positions(labels: Any, classes: Sequence[Any]) -> Ints:
+    """Each label's position among the classes."""
+    distinct, codes = factorize(labels, "labels")
+    known = {name_of(label): position for position, label in enumerate(classes)}
+    found = np.array([known.get(name_of(label), -1) for label in distinct], dtype=np.int64)[codes]
+    if found.size and found.min() < 0:
+        row = int(found.argmin())
+        raise RowError(
+            row,
+            f"the label {_shown(distinct[codes[row]])} is not among the study's classes "
+            f"({_listed(classes)})",
+        )
+    return found
+
+
+def factorize(values: Any, what: str) -> tuple[list[Any], Ints]:
+    """The distinct values, and each row's position among them. None may be missing."""
+    array = _flat(np.asarray(values, dtype=object if isinstance(values, list) else None), what)
+    if array.dtype.kind in "iu" and array.size and int(array.max()) - int(array.min()) < 4096:
+        low = int(array.min())
+        return list(range(low, int(array.max()) + 1)), array.astype(np.int64, copy=False) - low
+    seen: dict[Any, int] = {}
+    try:
+        codes = np.array([seen.setdefault(value, len(seen)) for value in array.tolist()], np.int64)
+    except TypeError:
+        raise InputError(f"{what} must be one name or number a row") from None
+    for code, value in enumerate(seen):
+        if _is_missing(value):
+            raise RowError(int((codes == code).argmax()), f"one of the {what} is missing")
+    return list(seen), codes
+
+
+def _flat(array: Any, what: str) -> Any:
+    if array.ndim != 1 and array.shape[1:] != (1,):
+        raise InputError(f"{what} must have one value a row, but have shape {array.shape}")
+    return array.reshape(-1)
+
+
+def _all_text(names: Sequence[Any] | None) -> bool:
+    return names is not None and not any(name_of(name).isdigit() for name in names)
+
+
+def _is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    # NaN differs from itself, and pandas' NA gives NA again.
+    return value is None or (value == value) is not True
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _shown(value: Any) -> str:
+    return repr(value.item() if isinstance(value, np.generic) else value)[:80]
+
+
+def _listed(names: Sequence[Any]) -> str:
+    return ", ".join(map(str, names[:12])) + (", ..." if len(names) > 12 else "")
