@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fedcredal.errors import FedcredalWarning as FedcredalWarning
     from fedcredal.errors import InputError as InputError
     from fedcredal.errors import TooFewRowsError as TooFewRowsError
+    from fedcredal.federation.ledger import Ledger as Ledger
     from fedcredal.federation.loading import load as load
     from fedcredal.federation.predictor import Predictor as Predictor
     from fedcredal.federation.releases import Release as Release
@@ -24,6 +25,7 @@ _HOMES = {
     "FedcredalWarning": "errors",
     "Hull": "credal.hull",
     "InputError": "errors",
+    "Ledger": "federation.ledger",
     "Predictor": "federation.predictor",
     "Release": "federation.releases",
     "Study": "federation.study",

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from fedcredal.cli import deploy, experiments
 from fedcredal.errors import InputError
 
 app = typer.Typer(
@@ -12,6 +13,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(experiments.app)
+app.add_typer(deploy.app)
 
 
 def main() -> None:

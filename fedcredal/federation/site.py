@@ -1,7 +1,7 @@
 """The site's step: calibration rows in, one release out."""
 
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
@@ -16,30 +16,42 @@ from fedcredal.federation.study import Study
 from fedcredal.federation.values import Name, explained
 from fedcredal.privacy.noise import Noise, OpenDPNoise
 
+if TYPE_CHECKING:
+    from fedcredal.federation.ledger import Ledger
+
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
 
 
 def release(
     study: Study,
     outputs: Any,
-    labels: Any,
+    labels: Any = None,
     *,
     site: str,
     person: Any = None,
     scorer: ScoreFunction | None = None,
+    ledger: "Ledger | None" = None,
 ) -> Release:
     """Release a site's contour, (epsilon, delta)-private when one row or person is replaced.
 
     `outputs` are the model's, on rows it was not trained on: (rows, classes) probabilities, or
-    predictions. A frame's columns are matched by name. Every call draws fresh noise, and so
-    spends the budget again.
+    predictions. A frame's columns are matched by name. With no `ledger`, every call draws fresh
+    noise, and so spends the budget again. With one, a study is answered and paid for once.
 
     >>> study = Study(score="absolute", private=False)
     >>> release(study, [0] * 9, range(1, 10), site="north").contour([9, 9.5]).tolist()
     [0.2, 0.1]
     """
     sample = prepare(study, outputs, labels, person=person, scorer=scorer)
+    if ledger is not None:
+        return ledger.unchanged_answer(study, sample, site).release
     return site_step(study, sample, site, OpenDPNoise())
+
+
+def site_name(site: str) -> str:
+    """`site` as releases spell it."""
+    with explained("invalid site name"):
+        return _NAME.validate_python(site)
 
 
 def admitted(study: Study, rows: int, site: str) -> Method:
@@ -47,8 +59,7 @@ def admitted(study: Study, rows: int, site: str) -> Method:
 
     Only public values are read, so a refusal says nothing about the data.
     """
-    with explained("invalid site name"):
-        site = _NAME.validate_python(site)
+    site = site_name(site)
     if study.sites is not None and site not in study.sites:
         listed = ", ".join(list(study.sites)[:20])
         raise InputError(f"site {site!r} is not among the study's sites ({listed})")

@@ -1,0 +1,211 @@
+"""A table's rows, checked against a study."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fedcredal.errors import InputError, RowError
+from fedcredal.federation import scoring
+from fedcredal.federation.files import PathLike
+from fedcredal.federation.sample import Sample, prepare
+from fedcredal.federation.study import Study
+from fedcredal.inputs import arrays
+from fedcredal.inputs.cells import Numbers, find_columns, names_in
+from fedcredal.inputs.delimited import LINE
+from fedcredal.inputs.names import name_of
+from fedcredal.inputs.tables import Progress, Table, open_table
+from fedcredal.types import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Where a file keeps things. `outputs` maps a class, or "prediction", to its header."""
+
+    label: str = "label"
+    site: str = "site"
+    person: str = "person"
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    encoding: str = "utf-8"
+    sheet: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rows:
+    """Checked rows, as `release` and `prepare` take them.
+
+    `labels` holds the study's classes, or numbers. `person` numbers the people in the order of
+    their identifiers. `site` and `groups` hold names, and `lines` each row's place in the file.
+    """
+
+    outputs: Floats
+    labels: NDArray[Any] | None
+    person: Ints | None
+    site: NDArray[Any] | None
+    lines: Ints
+    groups: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    def sample(self, study: Study) -> Sample:
+        return prepare(study, self.outputs, self.labels, person=self.person)
+
+    def take(self, rows: Bools | Ints) -> "Rows":
+        labels, person, site = (
+            None if cells is None else cells[rows]
+            for cells in (self.labels, self.person, self.site)
+        )
+        groups = {name: cells[rows] for name, cells in self.groups.items()}
+        return Rows(self.outputs[rows], labels, person, site, self.lines[rows], groups)
+
+
+class StudyTable:
+    """A table whose header has the columns that a study needs, and those in `needed`."""
+
+    def __init__(
+        self, study: Study, path: PathLike, columns: Columns, needed: Sequence[str] = ()
+    ) -> None:
+        self.study = study
+        self.output_names = _output_names(study, columns)
+        self._names = [*self.output_names, *needed]
+        if len(set(map(name_of, self._names))) < len(self._names):
+            raise InputError(f"one column cannot serve twice: {', '.join(self._names[-20:])}")
+        self.table: Table = open_table(
+            path, self._names, encoding=columns.encoding, sheet=columns.sheet
+        )
+        found = find_columns(self.table.header, self._names)
+        self._places = dict(zip(self._names, found, strict=True))
+        self._numbers: dict[str, Numbers] = defaultdict(Numbers)
+        for name in self._names:
+            self.require(name)
+
+    def has(self, name: str) -> bool:
+        if name not in self._places:
+            self._places[name] = find_columns(self.table.header, [*self._names, name])[-1]
+        return bool(self._places[name])
+
+    def require(self, name: str) -> None:
+        path, header = self.table.path, self.table.header
+        if not self.has(name):
+            shown = ", ".join(f"{text!r:.40}" for text in header[:20])
+            raise InputError(
+                f"{path} has no column named {name!r}. Its columns are {shown}. "
+                "If one has another name, give --column NAME=HEADER"
+            )
+        if len(self._places[name]) > 1:
+            raise InputError(f"{path} has more than one column named {name!r}")
+
+    def cells(self, batch: pl.DataFrame, name: str) -> pl.Series:
+        return batch[str(self._places[name][0])].alias(name)
+
+    def numbers(self, batch: pl.DataFrame, name: str) -> Floats:
+        return self._numbers[name](self.cells(batch, name))
+
+    def outputs(self, batch: pl.DataFrame) -> Floats:
+        """The model's outputs, not yet checked beyond being finite."""
+        return np.column_stack([self.numbers(batch, name) for name in self.output_names])
+
+
+def read_rows(
+    study: Study,
+    path: PathLike,
+    columns: Columns | None = None,
+    site: str | None = None,
+    *,
+    groups: Sequence[str] = (),
+    progress: Progress | None = None,
+) -> Rows:
+    """A table's rows; only those of `site`, if it is given and the table has a site column."""
+    columns = columns or Columns()
+    labelled = study.score != "prototype"
+    source = StudyTable(study, path, columns, [columns.label] * labelled)
+    named = [
+        name
+        for name, usual in ((columns.site, "site"), (columns.person, "person"))
+        if name != usual or (source.has(name) and name not in source.output_names)
+    ]
+    if study.unit == "person":
+        named.append(columns.person)
+    for name in (*named, *groups):
+        source.require(name)
+    parts: dict[Any, list[Any]] = defaultdict(list)
+    seen: dict[str, None] = {}
+    for batch in source.table.batches(progress):
+        if columns.site in named:
+            with source.table.located(batch[LINE]):
+                names, codes = names_in(source.cells(batch, columns.site))
+                seen |= dict.fromkeys(names)
+                own = _own_rows(study, site, names, codes)
+            batch = batch.filter(own)
+            parts["site"].append(np.array(names, dtype=object)[codes[own]])
+        if not len(batch):
+            continue
+        with source.table.located(batch[LINE]):
+            parts["outputs"].append(scoring.checked_outputs(study, source.outputs(batch)))
+            if labelled:
+                parts["labels"].append(_labels(source, batch, columns.label))
+            if columns.person in named:
+                names, codes = names_in(source.cells(batch, columns.person))
+                parts["person"].append(pl.Series(names).gather(codes))
+            for name in dict.fromkeys(groups):
+                names, codes = names_in(source.cells(batch, name), required=False)
+                parts["group", name].append(np.array(names, dtype=object)[codes])
+        parts["lines"].append(batch[LINE].to_numpy().astype(np.int64))
+        if sum(map(len, parts["lines"])) > arrays.MOST_ROWS:
+            raise InputError(f"{path} has more than the limit of {arrays.MOST_ROWS:,} rows")
+    if not parts["lines"]:
+        others = ", ".join(f"{name!r:.40}" for name in list(seen)[:20])
+        detail = f" of site {site!r}. Its {columns.site!r} column holds {others}" if seen else ""
+        raise InputError(f"{path} has no rows{detail}")
+    person = pl.concat(parts["person"]).rank("dense") - 1 if parts["person"] else None
+    return Rows(
+        np.concatenate(parts["outputs"]),
+        np.concatenate(parts["labels"]) if labelled else None,
+        None if person is None else person.to_numpy().astype(np.int64),
+        np.concatenate(parts["site"]) if parts["site"] else None,
+        np.concatenate(parts["lines"]),
+        {name: np.concatenate(parts["group", name]) for name in groups},
+    )
+
+
+def _output_names(study: Study, columns: Columns) -> list[str]:
+    scoring.score_of(study)  # A table cannot hold a function of the user's own.
+    names = [name_of(name) for name in scoring.output_columns(study) or ()]
+    renamed = {name_of(name): header for name, header in columns.outputs.items()}
+    if unknown := renamed.keys() - set(names):
+        raise InputError(f"the study has no column {min(unknown)!r} to rename, only {names[:20]}")
+    return [renamed.get(name, name) for name in names]
+
+
+def _labels(source: StudyTable, batch: pl.DataFrame, name: str) -> NDArray[Any]:
+    if not (classes := source.study.classes):
+        return source.numbers(batch, name)
+    names, codes = names_in(source.cells(batch, name))
+    try:
+        positions = arrays.class_positions(names, classes)
+    except RowError as error:
+        raise RowError(int((codes == error.row).argmax()), error.problem) from None
+    return np.array(classes, dtype=object)[positions[codes]]
+
+
+def _own_rows(study: Study, site: str | None, names: list[str], codes: Ints) -> Bools:
+    """Which rows are the site's. A near miss is refused, since it would drop a row silently."""
+    if site is None:
+        return np.ones(len(codes), dtype=bool)
+    own = name_of(site)
+    for code, name in enumerate(names):
+        if name != own and _letters(name) == _letters(own) and name not in (study.sites or ()):
+            problem = f"the site is {name!r:.60}, not {site!r}. If they are one, spell them alike"
+            raise RowError(int((codes == code).argmax()), problem)
+    return np.array([name == own for name in names])[codes]
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"(?<!\d)[\W_]|[\W_](?!\d)", "", unicodedata.normalize("NFKC", name).casefold())
