@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from fedcredal.errors import InputError
-from fedcredal.federation.bodies import ClassSteps, Counts
+from fedcredal.federation.bodies import ClassSteps, Counts, LossTotal, Prototype
 from fedcredal.federation.releases import Release
-from fedcredal.federation.scoring import domain_of
-from fedcredal.federation.study import MOST_SITES, Study
+from fedcredal.federation.scoring import dimension_of, domain_of
+from fedcredal.federation.study import MOST_SITES, PROTOTYPE, Study
 
 # A study names at most 100 levels, and the default ones are fewer.
 _MOST_LEVELS = 101
@@ -64,6 +64,14 @@ def _has_the_form(study: Study, release: Release) -> bool:
     if isinstance(body, Counts):
         same_noise = release.epsilon == study.epsilon or not study.private
         return study.guarantee == "pooled" and body.domain == domain_of(study) and same_noise
+    if isinstance(body, LossTotal):
+        return study.contour == "evalue" and body.cap == study.cap
+    if study.contour == "evalue" or isinstance(body, Prototype) != (study.score == PROTOTYPE):
+        return False
+    if isinstance(body, Prototype):
+        if len(body.centre) != dimension_of(study):
+            return False
+        body = body.steps
     steps = body.classes if isinstance(body, ClassSteps) else (body,)
     return (
         study.guarantee != "pooled"

@@ -63,6 +63,26 @@ class Counts(Value):
         return self
 
 
+class LossTotal(Value):
+    """A number that is at least the sum of the losses, each clipped to [0, cap]."""
+
+    kind: Literal["loss-total"] = "loss-total"
+    total: Annotated[float, Field(ge=0)]
+    cap: Annotated[float, Field(gt=0)] | None
+
+
+class Prototype(Value):
+    """A centre, and a step contour of the distance to it.
+
+    Under `superset`, the centre is certainly within `error` of the mean of the site's points.
+    """
+
+    kind: Literal["prototype"] = "prototype"
+    centre: tuple[Annotated[float, Field(gt=-1e16, lt=1e16)], ...]
+    error: Annotated[float, Field(ge=0)] | None
+    steps: Steps
+
+
 def count_tree(domain: Domain, epsilon: float | None) -> CountTree:
     """The tree that every site of a `pooled` study uses."""
     return CountTree(Grid(domain, BRANCHES**DEPTH - 1).knots, epsilon or np.inf)
@@ -74,4 +94,6 @@ def pooled_contour(bodies: Sequence[Counts], rows: int, epsilon: float | None) -
     return count_tree(bodies[0].domain, epsilon).contour(tree, rows, len(bodies))
 
 
-Body: TypeAlias = Annotated[Steps | ClassSteps | Counts, Field(discriminator="kind")]
+Body: TypeAlias = Annotated[
+    Steps | ClassSteps | Counts | LossTotal | Prototype, Field(discriminator="kind")
+]

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from fedcredal.conformal.custom_scores import ScoreFunction
 from fedcredal.federation.files import PathLike, read_text, unsealed
 from fedcredal.federation.predictor import Predictor
 from fedcredal.federation.releases import Release
+from fedcredal.federation.scoring import Scorer
 
 
-def load(path: PathLike, *, scorer: ScoreFunction | None = None) -> Any:
-    """The Release or Predictor in a file. `scorer` is the function behind a custom score."""
+def load(path: PathLike, *, scorer: Scorer | None = None) -> Any:
+    """The Release or Predictor in a file. `scorer` is the study's custom score or embedding."""
     kind, content = unsealed(read_text(path), str(path), "release", "predictor")
     if kind == "release":
         return Release.from_content(content, str(path))

@@ -7,8 +7,16 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 
 from fedcredal.conformal.contour import Contour
+from fedcredal.conformal.evalues import EValueContour
 from fedcredal.errors import InputError
-from fedcredal.federation.bodies import Body, ClassSteps, Counts, pooled_contour
+from fedcredal.federation.bodies import (
+    Body,
+    ClassSteps,
+    Counts,
+    LossTotal,
+    Prototype,
+    pooled_contour,
+)
 from fedcredal.federation.files import PathLike, sealed, unsealed, write_text
 from fedcredal.federation.values import Name, Rows, Value, explained
 from fedcredal.inputs import arrays
@@ -38,11 +46,15 @@ class Release(Value):
         return self.epsilon is not None
 
     def contours(self) -> tuple[Contour, ...]:
-        """The released contour, or one for each class."""
+        """The released contour, or one for each class. A prototype's scores are distances."""
         if isinstance(self.body, Counts):
             return (pooled_contour([self.body], self.rows, self.epsilon),)
         if isinstance(self.body, ClassSteps):
             return tuple(steps.contour() for steps in self.body.classes)
+        if isinstance(self.body, LossTotal):
+            return (EValueContour.of(self.body.total, self.rows, self.body.cap),)
+        if isinstance(self.body, Prototype):
+            return (self.body.steps.contour(),)
         return (self.body.contour(),)
 
     def contour(self, scores: ArrayLike) -> Floats:

@@ -5,10 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from fedcredal.conformal.custom_scores import CustomScore, ScoreFunction
+from fedcredal.conformal.class_scores import ClassScore
+from fedcredal.conformal.custom_scores import CustomScore
 from fedcredal.conformal.interval_scores import IntervalScore
+from fedcredal.conformal.prototype import PrototypeScore
 from fedcredal.errors import InputError
-from fedcredal.federation.scoring import checked_blocks, checked_labels, output_matrix, score_of
+from fedcredal.federation.scoring import (
+    Scorer,
+    checked_blocks,
+    checked_labels,
+    checked_outputs,
+    output_columns,
+    output_matrix,
+    score_of,
+)
 from fedcredal.federation.study import Study
 from fedcredal.inputs import arrays
 from fedcredal.inputs.names import name_of
@@ -20,8 +30,9 @@ from fedcredal.types import Floats, Ints
 class Sample:
     """What a mechanism reads from each row, and whose row it is.
 
-    `values` holds one score a row, or (score, class position) under `per_class`. `people`
-    numbers each row's person from 0 with no gaps, or is None if the unit is the row.
+    `values` holds one score a row, or (score, class position) under `per_class`, or a point
+    for the score `prototype`. `people` numbers each row's person from 0 with no gaps, or is None
+    if the unit is the row.
     """
 
     values: Floats
@@ -43,16 +54,32 @@ class Sample:
 def prepare(
     study: Study,
     outputs: Any,
-    labels: Any,
+    labels: Any = None,
     *,
     person: Any = None,
-    scorer: ScoreFunction | None = None,
+    scorer: Scorer | None = None,
 ) -> Sample:
     """Check and score a site's rows. Every error about the data is raised here."""
     score = score_of(study, scorer)
     matrix = output_matrix(study, outputs)
     if not len(matrix):
         raise InputError("the site has no rows")
+    if not isinstance(score, PrototypeScore):
+        values = _scores(study, score, matrix, labels)
+    elif labels is None:
+        values = score.row_by_row(checked_outputs(study, matrix))
+    else:
+        raise InputError("the score 'prototype' takes no labels: its rows are the outcomes")
+    if person is None and "person" in map(name_of, getattr(outputs, "columns", ())):
+        person = None if "person" in (output_columns(study) or ()) else outputs["person"]
+    return Sample(values, checked_people(study, person, len(values)))
+
+
+def _scores(
+    study: Study, score: ClassScore | IntervalScore | CustomScore, matrix: Floats, labels: Any
+) -> Floats:
+    if labels is None:
+        raise InputError(f"the score {study.score!r} needs each row's label")
     truth: Any = checked_labels(study, labels, len(matrix))
     measure: Any = score.of
     if isinstance(score, CustomScore):
@@ -62,10 +89,7 @@ def prepare(
     with np.errstate(over="ignore"):
         parts = [measure(block, truth[rows]) for rows, block in checked_blocks(study, matrix)]
     scores = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    if person is None and "person" in map(name_of, getattr(outputs, "columns", ())):
-        person = None if "person" in (study.classes or ()) else outputs["person"]
-    people = checked_people(study, person, len(scores))
-    return Sample(np.column_stack([scores, truth]) if study.per_class else scores, people)
+    return np.column_stack([scores, truth]) if study.per_class else scores
 
 
 def checked_people(study: Study, person: Any, rows: int) -> Ints | None:

@@ -1,50 +1,68 @@
 """A study's score, and the checks on the outputs and labels that it takes."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from fedcredal.conformal.class_scores import Adaptive, ClassScore, Lac
 from fedcredal.conformal.custom_scores import CustomClassScore, CustomScore, ScoreFunction
 from fedcredal.conformal.grid import Domain
 from fedcredal.conformal.interval_scores import Absolute, Cqr, IntervalScore, Normalized
+from fedcredal.conformal.log_loss import LogLoss
+from fedcredal.conformal.prototype import Embedding, PrototypeScore
 from fedcredal.errors import InputError, RowError
-from fedcredal.federation.study import CUSTOM, Study
+from fedcredal.federation.study import CUSTOM, PROTOTYPE, Study
 from fedcredal.inputs import arrays
 from fedcredal.types import Floats, Ints
 
-Score: TypeAlias = ClassScore | IntervalScore | CustomScore
+Score: TypeAlias = ClassScore | IntervalScore | CustomScore | PrototypeScore
+Scorer: TypeAlias = ScoreFunction | Embedding
+"""The function behind a custom score, or behind a prototype's embedding."""
 
 _INTERVAL_SCORES = {"absolute": Absolute(), "normalized": Normalized(), "cqr": Cqr()}
 # Work on this many values at a time stays in the processor's cache.
 _BLOCK_VALUES = 2**16
 
 
-def score_of(study: Study, scorer: ScoreFunction | None = None) -> Score:
-    """The study's score. A custom one is the user's `scorer`."""
-    if study.score.startswith(CUSTOM) != (scorer is not None):
-        raise InputError(
-            f"the study's score is {study.score!r}, so it takes no function of your own"
-            if scorer
-            else f"the study's score is {study.score!r}: give its function as `scorer`, in Python"
+def score_of(study: Study, scorer: Scorer | None = None) -> Score:
+    """The study's score. A custom one, or a prototype's embedding, is the user's `scorer`."""
+    if (study.score.startswith(CUSTOM) or study.embedding is not None) != (scorer is not None):
+        what = (
+            f"{'embedding' if study.embedding else 'score'} is {study.embedding or study.score!r}"
         )
-    if scorer:
-        custom = CustomScore(scorer)
+        raise InputError(
+            f"the study's {what}, so it takes no function of your own"
+            if scorer is not None
+            else f"the study's {what}: give its function as `scorer`, in Python"
+        )
+    if study.radius is not None:
+        return PrototypeScore(study.radius, dimension_of(study), cast(Embedding | None, scorer))
+    if scorer is not None:
+        custom = CustomScore(cast(ScoreFunction, scorer))
         return CustomClassScore(custom, len(study.classes)) if study.classes else custom
     if study.classes is None:
         return _INTERVAL_SCORES[study.score]
+    if study.score == "nll":
+        return LogLoss()
     return Lac() if study.score == "lac" else Adaptive(study.penalty or 0.0, study.free_ranks or 0)
 
 
 def domain_of(study: Study) -> Domain:
     """Where the study's scores lie."""
+    if study.score == PROTOTYPE:
+        return PrototypeScore.domain
     return CustomScore.domain if study.score.startswith(CUSTOM) else score_of(study).domain
 
 
+def dimension_of(study: Study) -> int:
+    """How many coordinates a prototype has; 0 for other scores."""
+    return study.dimension or len(study.features or ())
+
+
 def output_columns(study: Study) -> tuple[Any, ...] | None:
-    """The names of the model's outputs, in order; None if a custom score takes any."""
+    """The names of the model's outputs or of the features, in order; None if any will do."""
     if study.score in _INTERVAL_SCORES:
         return _INTERVAL_SCORES[study.score].columns
-    return study.classes
+    return study.classes or study.features
 
 
 def output_matrix(study: Study, outputs: Any) -> Floats:

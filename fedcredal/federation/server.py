@@ -3,12 +3,12 @@
 import warnings
 from collections.abc import Iterable, Sequence
 
-from fedcredal.conformal.custom_scores import ScoreFunction
 from fedcredal.errors import FedcredalWarning
 from fedcredal.federation.admission import check_releases
 from fedcredal.federation.combination import bounds, members
 from fedcredal.federation.predictor import Predictor
 from fedcredal.federation.releases import Release
+from fedcredal.federation.scoring import Scorer
 from fedcredal.federation.study import Study
 
 
@@ -17,7 +17,7 @@ def aggregate(
     releases: Iterable[Release],
     *,
     without: Sequence[str] = (),
-    scorer: ScoreFunction | None = None,
+    scorer: Scorer | None = None,
 ) -> Predictor:
     """Take the hull of the sites' credal sets. Its regions cover 1 - alpha at every site.
 
@@ -35,8 +35,9 @@ def aggregate(
             what = "the region is unbounded"
             if bound.label is not None and study.classes:
                 what = f"class {study.classes[bound.label]!r} is in every set"
+            other = "a mean loss above about alpha times `cap`" if study.cap else "extreme scores"
             warnings.warn(
-                f"{what} at alpha = {study.alpha:g}: {cause} too few rows, or extreme scores",
+                f"{what} at alpha = {study.alpha:g}: {cause} too few rows, or {other}",
                 FedcredalWarning,
                 stacklevel=2,
             )

@@ -10,15 +10,19 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from fedcredal.errors import InputError
+from fedcredal.federation.conflicts import CLASS_SCORES as CLASS_SCORES
+from fedcredal.federation.conflicts import INTERVAL_SCORES as INTERVAL_SCORES
+from fedcredal.federation.conflicts import PROTOTYPE as PROTOTYPE
+from fedcredal.federation.conflicts import conflicts
 from fedcredal.federation.files import PathLike, read_text, write_text
 from fedcredal.federation.values import Level, Name, Rows, Value, digest, explained
 from fedcredal.inputs.names import name_of
 
-CLASS_SCORES = ("lac", "aps", "raps")
-INTERVAL_SCORES = ("absolute", "normalized", "cqr")
 CUSTOM = "custom:"
 MOST_SITES = 20_000
 _MOST_BYTES = 4_000_000
+_MOST_FEATURES = 4096
+_Size = Annotated[float, Field(ge=1e-12, le=1e15)]
 
 
 class Study(Value):
@@ -46,6 +50,14 @@ class Study(Value):
     sites: Annotated[dict[Name, Rows | None], Field(min_length=1, max_length=MOST_SITES)] | None = (
         None
     )
+    contour: Literal["pvalue", "evalue"] | None = None
+    cap: _Size | None = None
+    features: Annotated[tuple[Name, ...], Field(min_length=1, max_length=_MOST_FEATURES)] | None = (
+        None
+    )
+    radius: _Size | None = None
+    embedding: Name | None = None
+    dimension: Annotated[int, Field(ge=1, le=_MOST_FEATURES)] | None = None
 
     def __init__(self, **keys: Any) -> None:
         with explained("invalid study"):
@@ -57,17 +69,20 @@ class Study(Value):
         if keys.get("score") == "raps":
             defaults = {"penalty": 0.01, "free_ranks": 1}
             keys = keys | {key: value for key, value in defaults.items() if keys.get(key) is None}
+        if keys.get("contour") == "pvalue":  # The default, spelled out, is the same study.
+            keys = keys | {"contour": None}
         return keys
 
     @field_validator("score")
     @classmethod
     def _known_score(cls, score: str) -> str:
-        if score in CLASS_SCORES + INTERVAL_SCORES or score.removeprefix(CUSTOM) not in ("", score):
+        built_in = (*CLASS_SCORES, *INTERVAL_SCORES, PROTOTYPE)
+        if score in built_in or score.removeprefix(CUSTOM) not in ("", score):
             return score
-        known = ", ".join(CLASS_SCORES + INTERVAL_SCORES)
+        known = ", ".join(built_in)
         raise ValueError(f"must be one of {known}, or '{CUSTOM}NAME' for a function of your own")
 
-    @field_validator("classes", mode="before")
+    @field_validator("classes", "features", mode="before")
     @classmethod
     def _ordered(cls, classes: Any) -> Any:
         if isinstance(classes, set | frozenset):
@@ -87,17 +102,23 @@ class Study(Value):
         _refuse_repeats([name_of(label) for label in classes])
         return classes
 
+    @field_validator("features")
+    @classmethod
+    def _distinct_features(cls, features: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        _refuse_repeats([name_of(feature) for feature in features or ()])
+        return features
+
     @field_validator("alpha")
     @classmethod
     def _miss_rate(cls, alpha: float) -> float:
         return checked_alpha(alpha)
 
-    @field_validator("epsilon", mode="before")
+    @field_validator("epsilon", "cap", "radius", mode="before")
     @classmethod
-    def _not_a_flag(cls, epsilon: Any) -> Any:
-        if isinstance(epsilon, bool):
+    def _not_a_flag(cls, number: Any) -> Any:
+        if isinstance(number, bool):
             raise ValueError("must be a number")
-        return epsilon
+        return number
 
     @field_validator("epsilon")
     @classmethod
@@ -124,27 +145,7 @@ class Study(Value):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        pooled, superset = self.guarantee == "pooled", self.guarantee == "superset"
-        rules = {
-            f"the score {self.score!r} needs `classes`": (
-                self.score in CLASS_SCORES and self.classes is None
-            ),
-            f"the score {self.score!r} is for regression, and takes no `classes`": (
-                self.score in INTERVAL_SCORES and self.classes is not None
-            ),
-            "a private study needs `epsilon`": self.private and self.epsilon is None,
-            "`superset` needs a `delta` above 0 (at least 1e-30): no informative superset is "
-            "purely epsilon-private. The guarantee `coverage` needs no delta": (
-                self.private and superset and self.delta < 1e-30
-            ),
-            "`per_class` needs `classes`": self.per_class and self.classes is None,
-            "`pooled` releases every level for all classes together, so it takes neither "
-            "`levels` nor `per_class`": pooled and (self.per_class or self.levels is not None),
-            "`penalty` and `free_ranks` belong to the score 'raps'": (
-                self.score != "raps" and (self.penalty, self.free_ranks) != (None, None)
-            ),
-        }
-        if broken := [rule for rule, is_broken in rules.items() if is_broken]:
+        if broken := conflicts(self):
             raise ValueError("; ".join(broken))
         return self
 
