@@ -10,8 +10,11 @@ if TYPE_CHECKING:
     from fedcredal.errors import FedcredalWarning as FedcredalWarning
     from fedcredal.errors import InputError as InputError
     from fedcredal.errors import TooFewRowsError as TooFewRowsError
+    from fedcredal.federation.auditing import audit as audit
+    from fedcredal.federation.estimators import model_outputs as model_outputs
     from fedcredal.federation.ledger import Ledger as Ledger
     from fedcredal.federation.loading import load as load
+    from fedcredal.federation.planning import plan as plan
     from fedcredal.federation.predictor import Predictor as Predictor
     from fedcredal.federation.releases import Release as Release
     from fedcredal.federation.server import aggregate as aggregate
@@ -31,7 +34,10 @@ _HOMES = {
     "Study": "federation.study",
     "TooFewRowsError": "errors",
     "aggregate": "federation.server",
+    "audit": "federation.auditing",
     "load": "federation.loading",
+    "model_outputs": "federation.estimators",
+    "plan": "federation.planning",
     "release": "federation.site",
 }
 __all__ = list(_HOMES)

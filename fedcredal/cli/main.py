@@ -1,25 +1,76 @@
 """The `fedcredal` command."""
 
+import io
 import sys
+import warnings
+from typing import Annotated, Any
 
 import typer
 
-from fedcredal.cli import deploy, experiments
-from fedcredal.errors import InputError
+from fedcredal.cli import deploy, exits, experiments
+from fedcredal.cli.aggregate import aggregate
+from fedcredal.cli.audit import audit
+from fedcredal.cli.init import init
+from fedcredal.cli.ledger import ledger
+from fedcredal.cli.plan import plan
+from fedcredal.cli.predict import predict
+from fedcredal.cli.printing import harmless, warn
+from fedcredal.cli.release import release
+from fedcredal.errors import BudgetError, FedcredalWarning, InputError, TooFewRowsError
 
 app = typer.Typer(
     help="Federated, differentially private conformal prediction that is valid at every site.",
+    epilog="Exit codes: 1 bad input, 2 usage, 3 too few rows, 4 the ledger refused, "
+    "5 an audit found low coverage.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
+for command in (init, plan, release, aggregate, predict, audit, ledger):
+    app.command()(command)
 app.add_typer(experiments.app)
 app.add_typer(deploy.app)
 
 
-def main() -> None:
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"fedcredal {version('fedcredal')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command, and exit. Users' errors and our warnings take one line of standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    show_other, shown = warnings.showwarning, set()
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **keys: Any) -> None:
+        if not issubclass(category, FedcredalWarning):
+            show_other(message, category, *place, **keys)
+        elif str(message) not in shown:
+            shown.add(str(message))
+            warn(message)
+
     try:
-        app(prog_name="fedcredal")
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1)
+        with warnings.catch_warnings(action="always", category=FedcredalWarning):
+            warnings.showwarning = show
+            app(arguments, prog_name="fedcredal")
+    except (InputError, OSError) as error:
+        print(harmless(f"Error: {error}"), file=sys.stderr)
+        codes: dict[type, int] = {
+            TooFewRowsError: exits.TOO_FEW_ROWS,
+            BudgetError: exits.LEDGER_REFUSED,
+        }
+        sys.exit(codes.get(type(error), exits.BAD_INPUT))

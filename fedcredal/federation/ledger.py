@@ -5,38 +5,22 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from decimal import Context, Decimal, InvalidOperation
-from functools import reduce
+from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from platformdirs import user_state_path
 
-from fedcredal.errors import BudgetError, InputError
+from fedcredal.errors import BudgetError
+from fedcredal.federation.budget import FIRST_RELEASE, Budget
 from fedcredal.federation.files import PathLike
-from fedcredal.federation.ledger_file import Entry, LedgerFile, opened
+from fedcredal.federation.ledger_file import Entry, opened
+from fedcredal.federation.pooling import check_pool
 from fedcredal.federation.releases import Release
 from fedcredal.federation.sample import Sample
 from fedcredal.federation.site import admitted, site_name, site_step
 from fedcredal.federation.study import Study
 from fedcredal.privacy.noise import OpenDPNoise
-
-# Enough digits to add any floats exactly.
-_EXACT = Context(prec=1000)
-
-
-class Budget(NamedTuple):
-    """An amount of privacy loss, in exact decimals."""
-
-    epsilon: Decimal
-    delta: Decimal
-
-    def __str__(self) -> str:
-        return f"epsilon = {float(self.epsilon):.15g}, delta = {float(self.delta):.15g}"
-
-
-FIRST_RELEASE = Budget(Decimal(4), Decimal("1e-5"))
 
 
 @dataclass(frozen=True)
@@ -62,7 +46,7 @@ class Ledger:
         path = path or os.environ.get("FEDCREDAL_LEDGER")
         default = user_state_path("fedcredal", appauthor=False) / "ledger.sqlite"
         self.path = Path(path or default).expanduser().absolute()
-        self.budget = None if budget is None else _budget(budget)
+        self.budget = None if budget is None else Budget.of(budget)
         self.allow_non_private = allow_non_private
 
     def answer(
@@ -75,16 +59,12 @@ class Ledger:
         site = site_name(site)
         self.check_allowed(study)
         with opened(self.path, write=True) as file:
-            rows = _digest(file, sample)
-            table = rows if whole is None else _digest(file, whole)
+            rows = file.digest(sample)
+            table = rows if whole is None else file.digest(whole)
             entries = file.entries()
             if entry := _find(entries, study, site):
                 return Answer(entry.release, stored=True, changed=entry.rows_digest != rows)
-            method = admitted(study, sample.size, site)
-            cost = None
-            if method.epsilon is not None:
-                cost = Budget(Decimal(str(method.epsilon)), Decimal(str(method.delta)))
-                self._check_budget(site, cost, _account(entries, site, {rows, table}))
+            cost = self._cost(study, sample.size, site, account(entries, site, {rows, table}))
             release = site_step(study, sample, site, OpenDPNoise())
             file.add(
                 Entry(
@@ -108,12 +88,23 @@ class Ledger:
         """`answer`, but refuses if the rows have changed. Only the operator may learn of that."""
         answer = self.answer(study, sample, site, whole=whole)
         if answer.changed:
-            raise BudgetError(
-                f"site {site!r} has already answered this study, from other rows: the table, or "
-                "the share held back, has changed. Nothing was spent. Send the stored release "
-                "(`fedcredal ledger --export FOLDER`), or agree on a new study with another `name`"
-            )
+            raise _changed(site)
         return answer
+
+    def check(
+        self, study: Study, sample: Sample, site: str, *, whole: Sample | None = None
+    ) -> None:
+        """Raise what `unchanged_answer` would, without spending or drawing anything."""
+        site = site_name(site)
+        self.check_allowed(study)
+        entries, digests = self.entries(), []
+        if entries:
+            with opened(self.path, write=False) as file:
+                digests = [file.digest(rows) for rows in (sample, whole or sample)]
+        if not (entry := _find(entries, study, site)):
+            self._cost(study, sample.size, site, account(entries, site, digests))
+        elif entry.rows_digest != digests[0]:
+            raise _changed(site)
 
     def check_allowed(self, study: Study) -> None:
         """Refuse a study that is not private, unless the site itself has allowed that."""
@@ -135,56 +126,48 @@ class Ledger:
             return []
         with opened(self.path, write=False) as file:
             entries = file.entries()
-        return entries if site is None else _account(entries, site_name(site), set())
+        return entries if site is None else account(entries, site_name(site))
 
-    def calibrated_on(self, study: Study, sample: Sample) -> bool:
-        """Whether these are the rows behind a release for the study, or their whole table."""
-        entries = [entry for entry in self.entries() if entry.study == study.fingerprint]
-        if not entries:
+    def calibrated_on(self, study: Study, sample: Sample, site: str) -> bool:
+        """Whether these are the rows behind the site's release, or their whole table."""
+        if not (entry := _find(self.entries(), study, site)):
             return False
         with opened(self.path, write=False) as file:
-            digest = _digest(file, sample)
-        return any(digest in entry.digests for entry in entries)
+            return file.digest(sample) in entry.digests
 
     def hold_back_key(self, study: Study) -> bytes:
         """A secret that picks the rows to hold back: the same on a rerun, new for each study."""
         with opened(self.path, write=True) as file:
             return hmac.digest(file.secret(), b"hold back " + study.fingerprint.encode(), "sha256")
 
-    def _check_budget(self, site: str, cost: Budget, earlier: list[Entry]) -> None:
+    def _cost(self, study: Study, size: int, site: str, earlier: list[Entry]) -> Budget | None:
+        """What the release would cost, if the site can afford it; None if it is not private."""
+        method = admitted(study, size, site)
+        check_pool(study, size, site)
+        if method.epsilon is None:
+            return None
+        cost = Budget(Decimal(str(method.epsilon)), Decimal(str(method.delta)))
         earlier = [entry for entry in earlier if entry.epsilon is not None]
-        before = spent(earlier)
-        after = Budget(*map(_EXACT.add, before, cost))
+        before = Budget.total(entry.cost for entry in earlier)
+        after = Budget.total([before, cost])
         limit = self.budget or FIRST_RELEASE
-        if (self.budget or not earlier) and all(map(Decimal.__le__, after, limit)):
-            return
+        if (self.budget or not earlier) and after.within(limit):
+            return cost
         others = ", ".join(sorted({repr(entry.site) for entry in earlier if entry.site != site}))
         alias = f" (counting releases as {others}: the same rows or name)" if others else ""
         rule = "Its budget is" if self.budget else "With no budget it may make one release, up to"
         raise BudgetError(
             f"site {site!r} has spent {before}{alias}, and this release costs {cost}. {rule} "
             f"{limit}. Nothing was spent. The release needs a total budget (--budget) of at least "
-            f"{after.epsilon.normalize(_EXACT):f},{max(after.delta, FIRST_RELEASE.delta):g}"
+            f"{','.join(after.spelled()[: 1 + (after.delta > FIRST_RELEASE.delta)])}"
         )
 
 
-def spent(entries: Iterable[Entry]) -> Budget:
-    """The total of the private releases among `entries`."""
-    costs = [(entry.epsilon or Decimal(0), entry.delta or Decimal(0)) for entry in entries]
-    return Budget(*(reduce(_EXACT.add, (cost[k] for cost in costs), Decimal(0)) for k in (0, 1)))
-
-
-def _budget(given: Any) -> Budget:
-    parts = given.split(",") if isinstance(given, str) else np.ravel(np.array(given, object))
-    try:
-        epsilon, delta = [Decimal(str(part)) for part in (*parts, FIRST_RELEASE.delta)][:2]
-        if len(parts) <= 2 and 0 < epsilon < 10**9 and 0 <= delta < 1:
-            return Budget(epsilon, delta)
-    except (InvalidOperation, ValueError):
-        pass
-    raise InputError(
-        f"a budget is a positive epsilon, and optionally a delta below 1, such as 2 or 0.5,1e-5; "
-        f"not {given!r:.60}"
+def _changed(site: str) -> BudgetError:
+    return BudgetError(
+        f"site {site!r} has already answered this study, from other rows: the table, or the share "
+        "held back, has changed. Nothing was spent. Send the stored release (`fedcredal ledger "
+        "--export FOLDER`), or agree on a new study with another `name`"
     )
 
 
@@ -192,9 +175,9 @@ def _find(entries: list[Entry], study: Study, site: str) -> Entry | None:
     return next((e for e in entries if (e.study, e.site) == (study.fingerprint, site)), None)
 
 
-def _account(entries: list[Entry], site: str, digests: set[str]) -> list[Entry]:
+def account(entries: list[Entry], site: str, rows: Iterable[str] = ()) -> list[Entry]:
     """The site's entries, and those of every name under which the same rows were released."""
-    names, found = {site.casefold()}, -1
+    names, digests, found = {site.casefold()}, set(rows), -1
     while True:
         linked = [e for e in entries if e.site.casefold() in names or e.digests & digests]
         if len(linked) == found:
@@ -202,22 +185,3 @@ def _account(entries: list[Entry], site: str, digests: set[str]) -> list[Entry]:
         found = len(linked)
         names |= {entry.site.casefold() for entry in linked}
         digests = digests.union(*(entry.digests for entry in linked))
-
-
-def _digest(file: LedgerFile, sample: Sample) -> str:
-    """A keyed hash of the scores and who shares them, whatever the order of the rows.
-
-    Single precision hides the last digits, which file formats round differently.
-    """
-    with np.errstate(over="ignore"):
-        columns = (sample.values.astype(np.float32) + 0).reshape(len(sample.values), -1).T
-    keys = np.zeros(len(sample.values), dtype=np.uint64)
-    for column in columns:
-        keys += column.view(np.uint32)
-        for _ in range(2):  # Mix the bits, so that sums of different rows do not coincide.
-            keys *= np.uint64(0x9E3779B97F4A7C15)
-            keys ^= keys >> np.uint64(31)
-    if sample.people is not None:
-        rows, keys = keys + np.uint64(1), np.zeros(sample.size, dtype=np.uint64)
-        np.add.at(keys, sample.people, rows)
-    return hmac.digest(file.secret(), np.sort(keys).astype("<u8").tobytes(), "sha256").hex()

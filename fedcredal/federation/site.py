@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from pydantic import TypeAdapter
 
 from fedcredal.conformal.contour import rank
-from fedcredal.conformal.custom_scores import ScoreFunction
 from fedcredal.errors import FedcredalWarning, InputError
 from fedcredal.federation.feasibility import least_rows, required_method
 from fedcredal.federation.methods import Method
+from fedcredal.federation.pooling import check_pool
 from fedcredal.federation.releases import Release
 from fedcredal.federation.sample import Sample, prepare
+from fedcredal.federation.scoring import Scorer
 from fedcredal.federation.study import Study
 from fedcredal.federation.values import Name, explained
 from fedcredal.privacy.noise import Noise, OpenDPNoise
@@ -29,7 +30,7 @@ def release(
     *,
     site: str,
     person: Any = None,
-    scorer: ScoreFunction | None = None,
+    scorer: Scorer | None = None,
     ledger: "Ledger | None" = None,
 ) -> Release:
     """Release a site's contour, (epsilon, delta)-private when one row or person is replaced.
@@ -45,6 +46,7 @@ def release(
     sample = prepare(study, outputs, labels, person=person, scorer=scorer)
     if ledger is not None:
         return ledger.unchanged_answer(study, sample, site).release
+    check_pool(study, sample.size, site_name(site))
     return site_step(study, sample, site, OpenDPNoise())
 
 

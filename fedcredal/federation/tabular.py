@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,25 +15,15 @@ from fedcredal.errors import InputError, RowError
 from fedcredal.federation import scoring
 from fedcredal.federation.files import PathLike
 from fedcredal.federation.sample import Sample, prepare
-from fedcredal.federation.study import Study
+from fedcredal.federation.study import PROTOTYPE, Study
+from fedcredal.federation.study_table import Columns as Columns
+from fedcredal.federation.study_table import StudyTable
 from fedcredal.inputs import arrays
-from fedcredal.inputs.cells import Numbers, find_columns, names_in
+from fedcredal.inputs.cells import names_in
 from fedcredal.inputs.delimited import LINE
 from fedcredal.inputs.names import name_of
-from fedcredal.inputs.tables import Progress, Table, open_table
+from fedcredal.inputs.tables import Progress
 from fedcredal.types import Bools, Floats, Ints
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Where a file keeps things. `outputs` maps a class, or "prediction", to its header."""
-
-    label: str = "label"
-    site: str = "site"
-    person: str = "person"
-    outputs: Mapping[str, str] = field(default_factory=dict)
-    encoding: str = "utf-8"
-    sheet: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,53 +56,6 @@ class Rows:
         return Rows(self.outputs[rows], labels, person, site, self.lines[rows], groups)
 
 
-class StudyTable:
-    """A table whose header has the columns that a study needs, and those in `needed`."""
-
-    def __init__(
-        self, study: Study, path: PathLike, columns: Columns, needed: Sequence[str] = ()
-    ) -> None:
-        self.study = study
-        self.output_names = _output_names(study, columns)
-        self._names = [*self.output_names, *needed]
-        if len(set(map(name_of, self._names))) < len(self._names):
-            raise InputError(f"one column cannot serve twice: {', '.join(self._names[-20:])}")
-        self.table: Table = open_table(
-            path, self._names, encoding=columns.encoding, sheet=columns.sheet
-        )
-        found = find_columns(self.table.header, self._names)
-        self._places = dict(zip(self._names, found, strict=True))
-        self._numbers: dict[str, Numbers] = defaultdict(Numbers)
-        for name in self._names:
-            self.require(name)
-
-    def has(self, name: str) -> bool:
-        if name not in self._places:
-            self._places[name] = find_columns(self.table.header, [*self._names, name])[-1]
-        return bool(self._places[name])
-
-    def require(self, name: str) -> None:
-        path, header = self.table.path, self.table.header
-        if not self.has(name):
-            shown = ", ".join(f"{text!r:.40}" for text in header[:20])
-            raise InputError(
-                f"{path} has no column named {name!r}. Its columns are {shown}. "
-                "If one has another name, give --column NAME=HEADER"
-            )
-        if len(self._places[name]) > 1:
-            raise InputError(f"{path} has more than one column named {name!r}")
-
-    def cells(self, batch: pl.DataFrame, name: str) -> pl.Series:
-        return batch[str(self._places[name][0])].alias(name)
-
-    def numbers(self, batch: pl.DataFrame, name: str) -> Floats:
-        return self._numbers[name](self.cells(batch, name))
-
-    def outputs(self, batch: pl.DataFrame) -> Floats:
-        """The model's outputs, not yet checked beyond being finite."""
-        return np.column_stack([self.numbers(batch, name) for name in self.output_names])
-
-
 def read_rows(
     study: Study,
     path: PathLike,
@@ -124,7 +67,7 @@ def read_rows(
 ) -> Rows:
     """A table's rows; only those of `site`, if it is given and the table has a site column."""
     columns = columns or Columns()
-    labelled = study.score != "prototype"
+    labelled = study.score != PROTOTYPE
     source = StudyTable(study, path, columns, [columns.label] * labelled)
     named = [
         name
@@ -175,15 +118,6 @@ def read_rows(
     )
 
 
-def _output_names(study: Study, columns: Columns) -> list[str]:
-    scoring.score_of(study)  # A table cannot hold a function of the user's own.
-    names = [name_of(name) for name in scoring.output_columns(study) or ()]
-    renamed = {name_of(name): header for name, header in columns.outputs.items()}
-    if unknown := renamed.keys() - set(names):
-        raise InputError(f"the study has no column {min(unknown)!r} to rename, only {names[:20]}")
-    return [renamed.get(name, name) for name in names]
-
-
 def _labels(source: StudyTable, batch: pl.DataFrame, name: str) -> NDArray[Any]:
     if not (classes := source.study.classes):
         return source.numbers(batch, name)
@@ -202,7 +136,10 @@ def _own_rows(study: Study, site: str | None, names: list[str], codes: Ints) -> 
     own = name_of(site)
     for code, name in enumerate(names):
         if name != own and _letters(name) == _letters(own) and name not in (study.sites or ()):
-            problem = f"the site is {name!r:.60}, not {site!r}. If they are one, spell them alike"
+            problem = (
+                f"the site is {name!r:.60}, which is nearly {site!r}. Spell them alike, "
+                "or if they are two sites, list both in the study"
+            )
             raise RowError(int((codes == code).argmax()), problem)
     return np.array([name == own for name in names])[codes]
 

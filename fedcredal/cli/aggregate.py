@@ -1,0 +1,59 @@
+"""`fedcredal aggregate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedcredal.cli import options
+from fedcredal.cli.outputs import check_output
+from fedcredal.cli.printing import progress, say, say_json
+from fedcredal.errors import InputError
+
+
+def aggregate(
+    study: options.StudyArgument,
+    releases: Annotated[list[Path], typer.Argument(metavar="RELEASE...", help="One a site.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The predictor.")] = Path(
+        "predictor.json"
+    ),
+    without: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SITE", help="Go on without this expected site. Repeatable."),
+    ] = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Combine the sites' releases into one predictor, which anyone may be given."""
+    from fedcredal.federation import server
+    from fedcredal.federation.admission import check_release
+    from fedcredal.federation.loading import load_release
+    from fedcredal.federation.study import Study
+
+    check_output(output, "predictor", [study, *releases])
+    settings, given = Study.load(study), []
+    with progress("Reading") as advance:
+        for path in releases:
+            given.append(load_release(path))
+            try:
+                check_release(settings, given[-1])
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+            if advance:
+                advance(len(given) / len(releases))
+    predictor = server.aggregate(settings, given, without=without or ())
+    predictor.save(output)
+    if not as_json:
+        say(f"{predictor.summary()}\nWrote {output}.")
+        return
+    say_json(
+        {
+            "output": str(output),
+            "study": settings.fingerprint,
+            "guarantee": settings.guarantee,
+            "sites": predictor.sites,
+            "missing": predictor.missing,
+            "binding_site": predictor.binding_site,
+            "bounds": [bound.model_dump() for bound in predictor.bounds],
+            "summary": predictor.summary(),
+        }
+    )

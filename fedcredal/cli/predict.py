@@ -1,0 +1,70 @@
+"""`fedcredal predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedcredal.cli import options
+from fedcredal.cli.outputs import check_output
+from fedcredal.cli.printing import progress, warn
+
+
+def predict(
+    predictor: options.PredictorArgument,
+    table: options.TableArgument,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help=".csv, .tsv, .parquet or .xlsx. Default: CSV on standard output."
+        ),
+    ] = None,
+    alpha: options.AlphaOption = None,
+    site: Annotated[
+        str | None, typer.Option(help="Use this site's own, tighter rule, valid there only.")
+    ] = None,
+    contours: Annotated[
+        bool, typer.Option("--contours", help="Add each class's plausibility.")
+    ] = False,
+    at: Annotated[
+        list[float] | None,
+        typer.Option(metavar="LABEL", help="For regression, add the contour here. Repeatable."),
+    ] = None,
+    uncertainty: Annotated[
+        bool,
+        typer.Option(
+            "--uncertainty", help="Add total, epistemic and aleatoric uncertainty, and imprecision."
+        ),
+    ] = False,
+    prefix: Annotated[str, typer.Option(help="Start the new columns' names with this.")] = "",
+    column: options.ColumnOption = None,
+    encoding: options.EncodingOption = "utf-8",
+    sheet: options.SheetOption = None,
+) -> None:
+    """Add each row's prediction set or interval to a table, and keep its other columns."""
+    from fedcredal.federation.files import replacing
+    from fedcredal.federation.loading import load_predictor
+    from fedcredal.federation.study_table import StudyTable
+    from fedcredal.federation.table_predictions import Predictions
+    from fedcredal.inputs.table_output import is_text, write_delimited, write_table
+
+    output = None if output == Path("-") else output
+    if output:
+        check_output(output, "table", [predictor, table])
+    rule = load_predictor(predictor)
+    columns = options.columns_of(column, encoding, sheet)
+    source = StudyTable(rule.study, table, columns)
+    wanted = Predictions(rule, alpha, site, contours, tuple(at or ()), uncertainty, prefix)
+    header = wanted.header(source)
+    with progress("Predicting", wanted=bool(output) or not sys.stdout.isatty()) as advance:
+        batches = wanted.batches(source, columns.site, typed=not is_text(output), progress=advance)
+        if output is None:
+            write_delimited(sys.stdout.buffer, header, batches)
+        else:
+            with replacing(output) as draft:
+                write_table(draft, header, batches)
+    if rule.study.guarantee == "pooled":
+        warn(
+            "the guarantee is `pooled`, for all sites' rows together: single sites are NOT covered"
+        )

@@ -1,0 +1,53 @@
+"""What commands show. Users' text is never markup, and never controls the terminal."""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+
+def harmless(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def say(text: str = "") -> None:
+    print(harmless(text), flush=True)
+
+
+def warn(text: object) -> None:
+    print(harmless(f"Warning: {' '.join(str(text).split())}"), file=sys.stderr)
+
+
+def say_json(content: Any) -> None:
+    """Strict JSON, in which an unbounded number is null."""
+    strict = json.loads(json.dumps(content), parse_constant=lambda _: None)
+    print(json.dumps(strict, indent=2), flush=True)
+
+
+def say_table(rows: Sequence[Sequence[str]], align: str) -> None:
+    """`align` has "<" or ">" for each column."""
+    cells = [[harmless(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (f"{c:{side}{w}}" for c, side, w in zip(row, align, widths, strict=True))
+        say("  ".join(padded).rstrip())
+
+
+def shown(value: float | None, form: str) -> str:
+    return "-" if value is None else "unbounded" if math.isinf(value) else format(value, form)
+
+
+@contextmanager
+def progress(title: str, *, wanted: bool = True) -> Iterator[Callable[[float], None] | None]:
+    """A bar for the share of the work that is done, if standard error is a terminal."""
+    if not (wanted and sys.stderr.isatty()):
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=1.0)
+        yield lambda done: bar.update(task, completed=done)

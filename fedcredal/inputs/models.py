@@ -1,0 +1,48 @@
+"""Fitted models with scikit-learn's methods, as sources of outputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fedcredal.errors import InputError
+from fedcredal.inputs import arrays
+from fedcredal.inputs.names import name_of
+from fedcredal.types import Floats
+
+
+def probabilities(model: Any, features: Any, classes: Sequence[Any]) -> Floats:
+    """(rows, classes) in the order of `classes`. A class that the model never saw gets 0."""
+    if not hasattr(model, "predict_proba"):
+        raise InputError(
+            f"a {type(model).__name__} gives no probabilities (predict_proba). "
+            "Wrap it in scikit-learn's CalibratedClassifierCV"
+        )
+    if not hasattr(model, "classes_"):
+        raise InputError(f"the {type(model).__name__} has no `classes_`: fit it first")
+    known = {name_of(label): position for position, label in enumerate(classes)}
+    own = [name_of(label) for label in model.classes_]
+    if strangers := [name for name in own if name not in known]:
+        raise InputError(
+            f"the model's class {strangers[0]!r:.60} is not among the study's classes "
+            f"({', '.join(list(known)[:12])})"
+        )
+    given = arrays.matrix(np.asarray(model.predict_proba(features)), own)
+    ordered = np.zeros((len(given), len(classes)))
+    ordered[:, [known[name] for name in own]] = given
+    return ordered
+
+
+def predictions(model: Any, features: Any, columns: Sequence[str]) -> Floats:
+    """(rows, columns), from one regressor for each column, or one that predicts them all."""
+    models = model if isinstance(model, tuple | list) else [model]
+    for each in models:
+        if not hasattr(each, "predict") or hasattr(each, "classes_"):
+            raise InputError(f"this study needs a regressor, not a {type(each).__name__}")
+    values = np.column_stack([np.asarray(each.predict(features)) for each in models])
+    if values.shape[1] != len(columns):
+        raise InputError(
+            f"this study needs {len(columns)} output(s) a row ({', '.join(columns[:12])}), and got "
+            f"{values.shape[1]}. Give a tuple with one fitted regressor for each"
+        )
+    return arrays.matrix(values, columns)
