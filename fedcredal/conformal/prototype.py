@@ -86,5 +86,9 @@ def widened(contour: StepContour, rows: int, error: float) -> StepContour:
     `contour` must be nowhere below the split contour of the rows' own distances to that centre,
     and the centre must be within `error` of the rows' mean.
     """
-    stretch = (rows + 1) / (rows - 1) if rows > 1 else np.inf
-    return StepContour(contour.levels, (contour.thresholds + error) * stretch + error)
+    return StepContour(contour.levels, reach(contour.thresholds, rows, error))
+
+
+def reach(distance: Floats, rows: int, error: float) -> Floats:
+    """How far from the centre a candidate can be, and be no stranger than a row at `distance`."""
+    return (distance + error) * ((rows + 1) / (rows - 1) if rows > 1 else np.inf) + error

@@ -1,14 +1,14 @@
 """Released contours, read at the outcomes of new rows and made consonant."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fedcredal.conformal.class_scores import ClassScore
 from fedcredal.conformal.contour import Contour, lift
 from fedcredal.conformal.interval_scores import IntervalScore
-from fedcredal.conformal.prototype import PrototypeScore, distances
+from fedcredal.conformal.prototype import PrototypeScore, distances, reach
 from fedcredal.errors import InputError
 from fedcredal.federation import scoring
 from fedcredal.federation.bodies import Prototype
@@ -63,15 +63,18 @@ def of_points(
 ) -> Iterator[Floats]:
     """Each site's contour at the outcomes, for the score `prototype`.
 
-    If `lifted`, every outcome that could be the nearest to the site's true mean is raised to 1.
+    If `lifted`, every outcome that the site's exact contour could lift is raised to 1.
     """
     score = scoring.score_of(study, scorer)
     if not isinstance(score, PrototypeScore):
         raise InputError("p_values is for the score 'prototype': use contour")
     points = score.points(scoring.checked_outputs(study, outcomes))
-    for body in (release.body for release in releases if isinstance(release.body, Prototype)):
+    for release in releases:
+        body = cast(Prototype, release.body)
         scores = distances(points, np.array(body.centre))
         values = body.steps.contour()(scores)
         if lifted:
-            values[scores <= scores.min(initial=np.inf) + 2 * (body.error or 0.0)] = 1.0
+            nearest = scores.min(initial=np.inf, keepdims=True)
+            farthest = reach(nearest, release.rows, body.error) if body.error else nearest
+            values[scores <= farthest] = 1.0
         yield values

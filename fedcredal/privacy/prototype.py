@@ -1,6 +1,7 @@
 """A private centre, and a ladder on the distances to it. Proofs: docs/prototypes.md."""
 
 from dataclasses import dataclass, replace
+from hashlib import shake_256
 from math import ceil, sqrt
 
 import numpy as np
@@ -107,7 +108,7 @@ class PrototypeSplit:
         return self.centre_epsilon / reach * (1 - ROUNDING)
 
     def __call__(self, points: Floats, noise: Noise) -> tuple[Floats, StepContour]:
-        shuffled = points.reshape(len(points), -1)[noise.permutation(len(points))]
+        shuffled = points.reshape(len(points), -1)[_secret_order(len(points), noise)]
         first, others = shuffled[: self.centre_rows], shuffled[self.centre_rows :]
         total = self.lattice.total(first) + noise.laplace(self.rate, self.lattice.dimension)
         centre = self.lattice.mean(total, len(first))
@@ -140,6 +141,12 @@ def tuned_split(request: Request, lattice: Lattice) -> tuple[PrototypeSplit, For
     mechanism = PrototypeSplit(lattice, first, min(request.epsilon, MOST_EPSILON), tuned[0])
     typical = sqrt(2 * lattice.dimension) / mechanism.rate / first
     return (mechanism, tuned[1]) if typical < lattice.units else None
+
+
+def _secret_order(rows: int, noise: Noise) -> Ints:
+    """A uniform order. Privacy rests on this one, so it is expanded from the exact noise."""
+    keys = shake_256(noise.below(2**256).to_bytes(32)).digest(8 * rows)
+    return np.argsort(np.frombuffer(keys, dtype="<u8"))
 
 
 def _climb(
