@@ -2,10 +2,11 @@
 
 import pickle
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -14,12 +15,17 @@ from fedcredal.experiments.seeded import SeededNoise
 from fedcredal.federation.predictor import Predictor
 from fedcredal.federation.releases import Release
 from fedcredal.federation.sample import Sample, prepare
-from fedcredal.federation.scoring import Scorer
+from fedcredal.federation.scoring import Scorer, checked_labels, output_columns, output_matrix
 from fedcredal.federation.site import admitted, site_name, site_step
 from fedcredal.federation.study import Study
 from fedcredal.federation.values import digest
 from fedcredal.flower.processes import exit_on_sigterm
+from fedcredal.flower.relay import WARNING, warn_again
 from fedcredal.flower.simulation import simulate
+from fedcredal.inputs.names import name_of
+
+if TYPE_CHECKING:
+    from fedcredal.flower.coordinator import Coordinator
 
 Sites: TypeAlias = Mapping[str, Sequence[Any]]
 """Each site's (outputs, labels), or (outputs, labels, person)."""
@@ -44,6 +50,65 @@ def run_flower(
             _file(folder, site).write_bytes(pickle.dumps((sample, SeededNoise(generator))))
         predictor = simulate(study, list(samples), partial(_seeded_step, folder))
     return predictor.using(scorer) if scorer else predictor
+
+
+def run_deployment(
+    study: Study, sites: Sites, *, say: Callable[[str], None] | None = None
+) -> Predictor:
+    """Rehearse a deployment on loopback, with real noise. `say` is told of each step."""
+    lines: list[str] = []
+
+    def note(line: str) -> None:
+        lines.append(line)
+        if say and not line.startswith(WARNING):
+            say(line)
+
+    with deployed(study, sites, note) as coordinator:
+        names = list(map(site_name, sites))
+        predictor = coordinator.run(study, timeout=600, say=note, sites=names).predictor
+    warn_again(lines)
+    return predictor
+
+
+@contextmanager
+def deployed(study: Study, sites: Sites, say: Callable[[str], None]) -> Iterator["Coordinator"]:
+    """A loopback deployment, in which each site has the budget for this study."""
+    from fedcredal.flower.rehearsal import MOST_SITES, rehearsal
+
+    if not study.private:
+        raise InputError("deployed sites never answer `private = false`: use another runtime")
+    if len(sites) > MOST_SITES:
+        raise InputError(
+            f"a rehearsal starts a process for each site, and takes at most {MOST_SITES}. "
+            "Flower's simulation takes more"
+        )
+    samples = _samples(study, sites, None)
+    with exit_on_sigterm(), tempfile.TemporaryDirectory() as folder:
+        tables = {
+            site: _write_table(study, given[0], given[1], sample, _file(folder, site))
+            for (site, sample), given in zip(samples.items(), sites.values(), strict=True)
+        }
+        with rehearsal(study, tables, say) as coordinator:
+            yield coordinator
+
+
+def _write_table(
+    study: Study, outputs: Any, labels: Any, sample: Sample, stem: Path
+) -> dict[str, Any]:
+    """Write a site's table, and return the keys of a site file that reads it."""
+    import polars as pl
+
+    matrix, names = output_matrix(study, outputs), output_columns(study) or ()
+    # Numbered headers, since a class may be called "label".
+    headers = {name_of(name): f"output {k}" for k, name in enumerate(names)}
+    columns: dict[str, Any] = dict(zip(headers.values(), matrix.T, strict=True))
+    if labels is not None:
+        truth = checked_labels(study, labels, len(matrix))
+        columns["label"] = np.array(list(headers))[truth.astype(int)] if study.classes else truth
+    if sample.people is not None:
+        columns["person"] = sample.people
+    pl.DataFrame(columns).write_parquet(table := stem.with_suffix(".parquet"))
+    return {"table": str(table), "columns": {"outputs": headers}}
 
 
 def _samples(study: Study, sites: Sites, scorer: Scorer | None) -> dict[str, Sample]:

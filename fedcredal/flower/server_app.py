@@ -14,6 +14,7 @@ from fedcredal.federation.predictor import Predictor
 from fedcredal.federation.server import aggregate
 from fedcredal.federation.study import Study
 from fedcredal.flower.collection import Collection, Node, Outcome
+from fedcredal.flower.relay import WARNING
 
 app = ServerApp()
 
@@ -82,7 +83,7 @@ def predictor_from(
         predictor = aggregate(study, releases, without=without)
     for warning in caught:
         if warning.category is FedcredalWarning:
-            say(f"Warning: {warning.message}")
+            say(f"{WARNING}{warning.message}")
     return predictor
 
 

@@ -4,18 +4,18 @@ import os
 import pickle
 import site
 import tempfile
-import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedcredal.errors import FedcredalWarning, InputError
+from fedcredal.errors import InputError
 from fedcredal.federation.loading import load_predictor
 from fedcredal.federation.predictor import Predictor
 from fedcredal.federation.study import Study
 from fedcredal.flower.processes import exit_on_sigterm, last_lines, running
+from fedcredal.flower.relay import warn_again
 
 if TYPE_CHECKING:
     from fedcredal.flower.client_app import Step
@@ -46,13 +46,6 @@ def simulate(study: Study, sites: Sequence[str], step: "Step") -> Predictor:
             raise InputError(f"Flower's simulation failed:\n{last_lines(folder / 'log')}")
         warn_again((folder / "log").read_text(errors="replace").splitlines())
         return load_predictor(folder / "predictor.json")
-
-
-def warn_again(lines: Sequence[str]) -> None:
-    """Raise in this process the warnings that the ServerApp printed in its own."""
-    for line in lines:
-        if line.startswith("Warning: "):
-            warnings.warn(line.removeprefix("Warning: "), FedcredalWarning, stacklevel=4)
 
 
 def _run(name: str) -> None:

@@ -1,0 +1,102 @@
+"""Flower's SuperLink, with TLS and node authentication, behind the gate."""
+
+import os
+import socket
+import sys
+import threading
+import time
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+import httpx
+import uvicorn
+
+from fedcredal.errors import InputError
+from fedcredal.flower.keys import fingerprint, trusting
+from fedcredal.flower.processes import LOOPBACK, exit_on_sigterm, running
+from fedcredal.flower.server_folder import ServerFolder
+
+
+def serve(path: str | Path) -> None:
+    """Run until stopped. If the SuperLink ends, so does the gate."""
+    folder = ServerFolder.open(path)
+    settings = folder.settings
+    os.umask(0o077)
+    _listening(LOOPBACK, settings.control_port).close()
+    upstream: dict[str, Any] = {
+        "base_url": f"https://{settings.control_address}",
+        "verify": trusting(folder.authority),
+        "trust_env": False,
+    }
+    env = {"FLWR_HOME": str(folder.path / "flower"), "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.5"}
+    with (
+        exit_on_sigterm(),
+        _listening(settings.listen, settings.port) as door,
+        running(f"{__name__}:_flower_superlink", folder.path, env=env) as superlink,
+    ):
+        from fedcredal.flower.gate import gate
+
+        with httpx.Client(**upstream) as client:
+            while superlink.poll() is None and not _healthy(client):
+                time.sleep(0.2)
+        server = uvicorn.Server(
+            uvicorn.Config(
+                gate(httpx.AsyncClient(**upstream, timeout=30)),
+                ssl_certfile=folder.certificate,
+                ssl_keyfile=folder.key,
+                log_level="warning",
+                proxy_headers=False,
+                server_header=False,
+                loop="asyncio",
+                ws="none",
+                timeout_graceful_shutdown=1,
+            )
+        )
+
+        def end_with_superlink() -> None:
+            while superlink.poll() is None:
+                time.sleep(0.5)
+            server.should_exit = True
+
+        if superlink.poll() is None:
+            threading.Thread(target=end_with_superlink, daemon=True).start()
+            authority = fingerprint(folder.authority.read_bytes())
+            print(f"Ready for sites at {settings.address}. Certificate: {authority}", flush=True)
+            server.run([door])
+        raise InputError("the SuperLink has stopped. Its log is above")
+
+
+def _healthy(client: httpx.Client) -> bool:
+    try:
+        return client.get("/health").is_success
+    except httpx.TransportError as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise InputError(f"the SuperLink's certificate is not valid: {error}") from None
+        return False
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on {host}:{port}: {error.strerror}. Is a server running already?"
+        ) from None
+
+
+def _flower_superlink(path: str) -> None:
+    folder = ServerFolder.open(path)
+    sys.argv = [
+        "flower-superlink",
+        f"--host={LOOPBACK}",
+        f"--port={folder.settings.control_port}",
+        f"--ssl-ca-certfile={folder.authority}",
+        f"--ssl-certfile={folder.certificate}",
+        f"--ssl-keyfile={folder.key}",
+        f"--database={folder.path / 'superlink.sqlite'}",
+        "--enable-supernode-auth",
+        "--disable-runtime-dependency-installation",
+    ]
+    entry_points(group="console_scripts")["flower-superlink"].load()()
