@@ -98,8 +98,8 @@ class PrivatePredictionSets:
     high: float
 
     def quantile(self, rows: int) -> float:
-        """The inflated level q, at the γ that makes it least. From 1 up, the set is full."""
-        # With x = γα, q = A / (1 − x) + B ln(m / x), which is least where A x = B (1 − x)².
+        """The inflated level q, at the gamma that makes it least. From 1 up, the set is full."""
+        # With x = gamma α, q = A / (1 − x) + B ln(m / x), which is least where A x = B (1 − x)².
         a, b = (rows + 1) * (1 - self.alpha) / rows, 2 / (self.epsilon * rows)
         x = min(2 * b / (2 * b + a + (a * a + 4 * a * b) ** 0.5), self.alpha)
         return a / (1 - x) + b * log(self.bins / x)

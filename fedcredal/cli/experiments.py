@@ -1,0 +1,184 @@
+"""`demo`, `simulate` and `sweep`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from fedcredal.cli.options import (
+    ColumnOption,
+    EncodingOption,
+    SheetOption,
+    StudyArgument,
+    TableArgument,
+    columns_of,
+)
+
+app = typer.Typer()
+
+_SITES, _VARY = "Making sites", "What to vary (values with commas between)"
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results and report.")]
+Runtime = Annotated[
+    Literal["embedded", "flower", "deployment"],
+    typer.Option(help="What runs the one draw that is saved. The repeats are always embedded."),
+]
+Repeats = Annotated[int, typer.Option(help="How many random splits to average over.")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same results.")]
+Jobs = Annotated[int | None, typer.Option(help="Worker processes. Default: one for each core.")]
+Baselines = Annotated[bool, typer.Option(help="Run the other methods too.")]
+SplitKind = Annotated[
+    Literal["equal", "label-skew", "shift", "unequal"] | None,
+    typer.Option(
+        "--split",
+        metavar="KIND",
+        rich_help_panel=_SITES,
+        help="Deal the rows out to sites: equal, label-skew, shift or unequal. "
+        "Default: use the site column.",
+    ),
+]
+Concentration = Annotated[
+    float | None,
+    typer.Option(help="For label-skew: less is more skewed. Default: 0.5.", rich_help_panel=_SITES),
+]
+Along = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HEADER", help="For shift: the column to sort by.", rich_help_panel=_SITES
+    ),
+]
+_SITES_HELP = "How many sites. Default: the table's, or 10 for a split."
+_ROWS_HELP = "Calibration rows a site. Default: as the study states, or 75% of each site's."
+
+
+def _values(text: str) -> Any:
+    return typer.Option(metavar="LIST", help=text, rich_help_panel=_VARY)
+
+
+@app.command()
+def demo(
+    out: Out = Path("fedcredal-demo"),
+    runtime: Runtime = "embedded",
+    task: Annotated[
+        Literal["delay", "bands"], typer.Option(help="Predict minutes, or one of five bands.")
+    ] = "delay",
+    repeats: Repeats = 100,
+    seed: Seed = 0,
+) -> None:
+    """See 11 airlines share one private rule that covers every one of them."""
+    from fedcredal.cli.experiments_text import say_demo
+    from fedcredal.experiments.demo import run, study_for
+
+    with _resumable(out):
+        results = run(task, out, runtime=runtime, repeats=repeats, seed=seed)
+    say_demo(results, study_for(task), out, runtime)
+
+
+@app.command()
+def simulate(
+    study: StudyArgument,
+    table: TableArgument,
+    out: Out,
+    runtime: Runtime = "embedded",
+    repeats: Repeats = 200,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    baselines: Baselines = True,
+    sites: Annotated[int | None, typer.Option(help=_SITES_HELP, rich_help_panel=_SITES)] = None,
+    rows: Annotated[int | None, typer.Option(help=_ROWS_HELP, rich_help_panel=_SITES)] = None,
+    split: SplitKind = None,
+    concentration: Concentration = None,
+    along: Along = None,
+    column: ColumnOption = None,
+    encoding: EncodingOption = "utf-8",
+    sheet: SheetOption = None,
+) -> None:
+    """Try a study on a table that you may see whole. The results are NOT private."""
+    _run(
+        study,
+        table,
+        out,
+        split=_split(split, concentration, along),
+        columns=columns_of(column, encoding, sheet),
+        **{"sites": sites, "rows": rows, "baselines": baselines},
+        **{"runtime": runtime, "repeats": repeats, "seed": seed, "jobs": jobs},
+    )
+
+
+@app.command()
+def sweep(
+    study: StudyArgument,
+    table: TableArgument,
+    out: Out,
+    epsilon: Annotated[str | None, _values("Budgets, such as 0.25,0.5,1,2.")] = None,
+    delta: Annotated[str | None, _values("Values of delta, for superset.")] = None,
+    alpha: Annotated[str | None, _values("Miss rates.")] = None,
+    guarantee: Annotated[str | None, _values("Default: superset,coverage,pooled.")] = None,
+    sites: Annotated[str | None, _values(_SITES_HELP)] = None,
+    rows: Annotated[str | None, _values(_ROWS_HELP)] = None,
+    repeats: Repeats = 200,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    baselines: Baselines = True,
+    split: SplitKind = None,
+    concentration: Concentration = None,
+    along: Along = None,
+    column: ColumnOption = None,
+    encoding: EncodingOption = "utf-8",
+    sheet: SheetOption = None,
+) -> None:
+    """Simulate every combination of some settings. The results are NOT private."""
+    factors = {"epsilon": epsilon, "delta": delta, "alpha": alpha, "guarantee": guarantee}
+    _run(
+        study,
+        table,
+        out,
+        split=_split(split, concentration, along),
+        columns=columns_of(column, encoding, sheet),
+        **{name: _listed(name, text) for name, text in factors.items()},
+        **{"sites": _listed("sites", sites), "rows": _listed("rows", rows)},
+        **{"baselines": baselines, "repeats": repeats, "seed": seed, "jobs": jobs},
+    )
+
+
+def _listed(name: str, text: str | None) -> list[str] | None:
+    values = None if text is None else [value.strip() for value in text.split(",")]
+    for value in values or ():
+        if value.startswith("0") and value[:2].isdigit():
+            problem = f"has {value!r}. Commas separate the values, so write 1000 and 0.05"
+            raise typer.BadParameter(problem, param_hint=f"--{name}")
+    return values
+
+
+def _split(kind: Any, concentration: float | None, along: str | None) -> Any:
+    from fedcredal.experiments.splits import Split
+
+    if concentration is not None and kind != "label-skew":
+        raise typer.BadParameter("needs --split label-skew", param_hint="--concentration")
+    if (along is not None) != (kind == "shift"):
+        raise typer.BadParameter("and --split shift go together", param_hint="--along")
+    given = {} if concentration is None else {"concentration": concentration}
+    return kind and Split(kind, along=along, **given)
+
+
+def _run(study_file: Path, table: Path, out: Path, **options: Any) -> None:
+    from fedcredal.cli.experiments_text import say_results
+    from fedcredal.experiments import sweeps
+    from fedcredal.federation.study import Study
+
+    study = Study.load(study_file)
+    with _resumable(out):
+        results = sweeps.sweep(study, table, out=out, **options)
+    say_results(results, study, out)
+
+
+@contextmanager
+def _resumable(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(f"Stopped. Finished cells are kept in {out}: run again to go on.", file=sys.stderr)
+        raise

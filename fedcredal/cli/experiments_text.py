@@ -1,0 +1,98 @@
+"""What `demo`, `simulate` and `sweep` print."""
+
+import textwrap
+from pathlib import Path
+
+import polars as pl
+
+from fedcredal.cli.printing import say, say_table
+from fedcredal.experiments.catalogue import METHODS
+from fedcredal.experiments.findings import Row, amount, findings, percent
+from fedcredal.experiments.scored import size_name
+from fedcredal.experiments.selection import at, reference, varied
+from fedcredal.experiments.summaries import by_cell, by_site
+from fedcredal.federation.study import Study
+
+_DEMO_COLUMNS = {
+    "fcp": ("Pooled", "calibration"),
+    "exact-hull": ("Hull,", "not private"),
+    "coverage": ("Private hull,", "'coverage'"),
+    "superset": ("Private hull,", "'superset'"),
+}
+_DRAWN_BY = {
+    "embedded": "with seeded noise",
+    "flower": "run through Flower's simulation",
+    "deployment": "run through a Flower deployment",
+}
+_MOST_LINES = 60
+
+
+def say_demo(results: pl.DataFrame, study: Study, out: Path, runtime: str) -> None:
+    results = at(results, reference(results, study))
+    cells = {row["method"]: row for row in by_cell(results).to_dicts()}
+    sites = {(row["site"], row["method"]): row for row in by_site(results).to_dicts()}
+    names = sorted(study.sites or (), key=lambda site: sites[site, "fcp"]["coverage"])
+    regions = "sets of delay bands" if study.classes else "intervals"
+    _paragraph(
+        f"{len(names)} airlines share one model of arrival delay, but not their flights. They want "
+        f"one rule whose {regions} cover {1 - study.alpha:.0%} of flights at EVERY airline. Each "
+        f"calibrates on {results['site_rows'][0]:,} flights and releases one small private file "
+        f"(epsilon = {study.epsilon:g}), and the server takes their hull."
+    )
+    table = [
+        [corner, *(f"{lines[k]}  " for lines in _DEMO_COLUMNS.values())]
+        for k, corner in enumerate(("", "Coverage, %"))
+    ]
+    table += [[f"  {n}", *(_covered(sites[n, method]) for method in _DEMO_COLUMNS)] for n in names]
+    shown = [cells[method] for method in _DEMO_COLUMNS]
+    size, digits = ("Bands in a set", 2) if study.classes else ("Width, minutes", 1)
+    table += [
+        ["Airlines short", *(f"{cell['sites_short']}  " for cell in shown)],
+        [size, *(f"{c['size']:.{digits}f} ± {c['size_margin']:.{digits}f}  " for c in shown)],
+    ]
+    say_table(table, "<>>>>")
+    say()
+    _paragraph(
+        f"* Short of the target by more than chance explains. Figures are means over "
+        f"{shown[0]['repeats']:,} random splits of these flights, with 95% intervals. 'coverage' "
+        "holds on average over the privacy noise, and 'superset' whatever noise is drawn."
+    )
+    say(f"Report:   {out / 'report.html'}")
+    say(f"One draw: {out / 'predictor.json'} and releases/, {_DRAWN_BY[runtime]}")
+
+
+def say_results(results: pl.DataFrame, study: Study, out: Path) -> None:
+    summary = by_cell(results)
+    for paragraph in findings(summary, study):
+        _paragraph(paragraph)
+    factors = varied(summary)
+    if len(summary) > _MOST_LINES:
+        setting, factors = reference(summary, study), []
+        summary = at(summary, setting)
+        say(f"At {', '.join(f'{key} = {value:g}' for key, value in setting.items() if value)}:")
+    table = [["Method", *factors, "Worst site  ", size_name(study).capitalize()]]
+    for cell in summary.to_dicts():
+        values = ["-" if cell[factor] is None else f"{cell[factor]:g}" for factor in factors]
+        if cell["repeats"]:
+            worst = percent(cell["worst_coverage"], cell["worst_margin"])
+            measures = [worst + (" *" if cell["sites_short"] else "  "), amount(cell["size"])]
+        else:
+            verdict, _, reason = cell["note"].partition(": ")
+            measures = [f"{verdict}:  ", reason] if verdict == "refused" else [f"{verdict}  ", ""]
+        table.append([METHODS[cell["method"]].title, *values, *measures])
+    say_table(table, "<" + ">" * (len(table[0]) - 1))
+    say()
+    _paragraph(
+        "* Short of the target by more than chance explains. Intervals are 95%, for means over "
+        "splits of these rows and the privacy noise. These results are NOT private."
+    )
+    say(f"Report: {out / 'report.html'}")
+
+
+def _covered(row: Row) -> str:
+    mark = "*" if row["short"] else " "
+    return f"{100 * row['coverage']:.1f} ± {100 * row['margin']:.1f} {mark}"
+
+
+def _paragraph(text: str) -> None:
+    say(textwrap.fill(text, 79) + "\n")

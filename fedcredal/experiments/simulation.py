@@ -1,0 +1,51 @@
+"""One study, simulated beside the baselines."""
+
+from typing import Any
+
+import polars as pl
+
+from fedcredal.errors import InputError
+from fedcredal.experiments.draws import Draw
+from fedcredal.experiments.options import Options
+from fedcredal.experiments.population import Population
+from fedcredal.experiments.splits import Kind, Split
+from fedcredal.experiments.sweeps import sweep
+from fedcredal.federation.scoring import Scorer
+from fedcredal.federation.study import Study
+from fedcredal.federation.tabular import Columns
+from fedcredal.federation.values import explained
+
+
+def simulate(
+    study: Study, table: Any, *, sites: int | None = None, rows: int | None = None, **options: Any
+) -> pl.DataFrame:
+    """A `sweep` of the study's own setting: one row for each method, repeat and site.
+
+    >>> from fedcredal.experiments import flights
+    >>> results = simulate(Study(score="absolute", epsilon=1), flights.table(), repeats=2)
+    >>> len(results.filter(method="superset"))
+    22
+    """
+    if swept := options.keys() & {"epsilon", "delta", "alpha"}:
+        raise InputError(f"simulate takes `{min(swept)}` from the study. To vary it, use sweep")
+    return sweep(study, table, sites=sites, rows=rows, **options)
+
+
+def one_draw(
+    study: Study,
+    table: Any,
+    *,
+    sites: int | None = None,
+    rows: int | None = None,
+    seed: int = 0,
+    split: Split | Kind | None = None,
+    columns: Columns | None = None,
+    scorer: Scorer | None = None,
+) -> Draw:
+    """The first repeat of `simulate`, with its releases, for the plots of contours and hulls."""
+    with explained("invalid simulation"):
+        Options.model_validate({"sites": sites, "rows": rows, "seed": seed})
+    split = Split(split) if isinstance(split, str) else split
+    population = Population.of(study, table, split, columns, scorer)
+    consortium = population.sites(sites, rows, seed)
+    return Draw.of(study.replace(sites=None), population.scored, consortium, seed)

@@ -1,0 +1,87 @@
+"""Means over repeats, with their intervals.
+
+An interval measures only what the repeats vary: the split of these rows, and the privacy noise.
+"""
+
+import polars as pl
+from scipy.special import stdtrit
+
+from fedcredal.experiments.catalogue import METHODS
+from fedcredal.experiments.runner import SETTING
+
+# The chance that a cell whose every site is covered is said to leave one short.
+FALSE_ALARM = 0.001
+
+
+def by_site(results: pl.DataFrame) -> pl.DataFrame:
+    """One row for each cell and site (and class, under `per_class`).
+
+    `margin` is half the 95% interval of `coverage`. `short` says that coverage is below 1 − α by
+    more than chance explains, allowing for the number of sites. `binds` is a share of repeats.
+    """
+    coverage = pl.col("coverage")
+    sites = results.group_by(*SETTING, "site", "class", maintain_order=True).agg(
+        pl.col("site_rows", "resampled", "note").first(),
+        coverage.mean(),
+        pl.col("size", "binds").mean(),
+        repeats=coverage.count(),
+        error=_error(coverage),
+    )
+    tests = sites.select(pl.len().over(SETTING)).to_series().to_numpy()
+    freedom = sites["repeats"].to_numpy() - 1.0
+    strict = pl.Series(stdtrit(freedom, 1 - FALSE_ALARM / tests), nan_to_null=True)
+    # Few repeats of few test rows can all agree by chance. That is no proof of a shortfall.
+    error = pl.max_horizontal("error", pl.when(pl.col("error") == 0).then(0.5))
+    return sites.with_columns(
+        margin=pl.col("error") * pl.Series(stdtrit(freedom, 0.975), nan_to_null=True),
+        short=(coverage + strict * error < 1 - pl.col("alpha")).fill_null(False),
+    ).drop("error")
+
+
+def by_cell(results: pl.DataFrame) -> pl.DataFrame:
+    """One row for each cell: its worst site, its pooled coverage and its regions' mean size.
+
+    `size` is infinite if any repeat's regions were unbounded; `unbounded` is the share that were.
+    Pooled coverage weights each site by its rows plus one, as the `pooled` guarantee does.
+    """
+    worst = (
+        by_site(results)
+        .group_by(SETTING, maintain_order=True)
+        .agg(
+            pl.col("site", "class", "coverage", "margin")
+            .sort_by("coverage", nulls_last=True, maintain_order=True)
+            .first()
+            .name.prefix("worst_"),
+            pl.col("note").first(),
+            sites_short=pl.col("site").filter("short").n_unique(),
+        )
+    )
+    weight = (pl.col("site_rows") + 1) * pl.col("coverage").is_not_null()
+    pooled, size = pl.col("pooled"), pl.col("size")
+    means = (
+        results.drop_nulls("repeat")
+        .group_by(*SETTING, "repeat", maintain_order=True)
+        .agg(size.mean(), pooled=(pl.col("coverage") * weight).sum() / weight.sum())
+        .group_by(SETTING, maintain_order=True)
+        .agg(
+            size.mean(),
+            size_margin=_error(size).fill_nan(None),
+            unbounded=size.is_infinite().mean(),
+            pooled_coverage=pooled.mean(),
+            pooled_margin=_error(pooled),
+            repeats=pl.len(),
+        )
+    )
+    factor = pl.Series(stdtrit(means["repeats"].to_numpy() - 1.0, 0.975))
+    means = means.with_columns(pl.col("size_margin", "pooled_margin") * factor)
+    promises = {method: entry.promise for method, entry in METHODS.items()}
+    ran = pl.col("repeats").is_not_null()
+    return (
+        worst.join(means, SETTING, "left", nulls_equal=True, maintain_order="left")
+        .with_columns(pl.when(ran).then(pl.col("worst_site", "worst_class", "sites_short")))
+        .select(pl.exclude("note"), pl.col("method").replace(promises).alias("covers"), "note")
+    )
+
+
+def _error(values: pl.Expr) -> pl.Expr:
+    return values.std() / values.count().sqrt()

@@ -1,0 +1,74 @@
+"""A study's methods and the baselines, over a grid of settings."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from fedcredal.errors import InputError
+from fedcredal.experiments import folder
+from fedcredal.experiments.options import Options
+from fedcredal.experiments.population import Population
+from fedcredal.experiments.runner import run_cells
+from fedcredal.experiments.splits import Kind, Split
+from fedcredal.federation.files import PathLike
+from fedcredal.federation.scoring import Scorer
+from fedcredal.federation.study import Study
+from fedcredal.federation.tabular import Columns
+from fedcredal.federation.values import explained
+
+MOST_SETTINGS = 10_000
+
+
+def sweep(
+    study: Study,
+    table: Any,
+    *,
+    split: Split | Kind | None = None,
+    columns: Columns | None = None,
+    scorer: Scorer | None = None,
+    out: PathLike | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> pl.DataFrame:
+    """One row for each method, setting, repeat and site. The results are NOT private.
+
+    `table` is a file's path, a frame or a mapping of columns. Its sites are those of its `site`
+    column, or are made by `split`. Give a list for any of `epsilon`, `delta`, `alpha`,
+    `guarantee`, `sites` (how many) and `rows` (calibration rows a site). The other options are
+    `repeats` (200), `seed` (0), `baselines` (True), `jobs` (all cores) and `runtime`.
+
+    `out` is a folder for the CSV files, figures and report. Cells are kept there as they finish,
+    and a later call reuses them. See docs/simulations.md.
+
+    >>> from fedcredal.experiments import flights
+    >>> study = Study(score="absolute", epsilon=1)
+    >>> results = sweep(study, flights.table(), epsilon=[0.1, 1], sites=2, repeats=2)
+    >>> results.filter(method="superset", epsilon=0.1)["note"][0].startswith("refused: needs")
+    True
+    """
+    with explained("invalid simulation"):
+        asked = Options(**options)
+    if asked.runtime != "embedded" and out is None:
+        raise InputError("a runtime runs the one draw that is saved, so it needs `out`")
+    if asked.runtime == "deployment" and scorer is not None:
+        raise InputError("a deployment reads tables, so it cannot run a score of your own")
+    if asked.settings > MOST_SETTINGS:
+        raise InputError(f"the sweep has more than the limit of {MOST_SETTINGS:,} settings")
+    split = Split(split) if isinstance(split, str) else split
+    population = Population.of(study, table, split, columns, scorer)
+    cells = asked.cells(study)
+    consortia = {
+        shape: population.sites(*shape, asked.seed) for shape in {(c.sites, c.rows) for c in cells}
+    }
+    sites = {cell: consortia[cell.sites, cell.rows] for cell in cells}
+    kept = None if out is None else folder.claim(Path(out))
+    shown = sys.stderr.isatty() if progress is None else progress
+    scored = population.scored
+    results = run_cells(scored, sites, asked.repeats, asked.seed, asked.jobs, kept, shown)
+    if out is not None:
+        from fedcredal.experiments.report import publish
+
+        publish(Path(out), results, scored, sites, asked, scorer)
+    return results
