@@ -1,37 +1,44 @@
 """Integer noise with a certain bound, for sums. Proofs: docs/evalues.md, docs/prototypes.md."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
-from math import ceil, exp, expm1, log, sqrt
+from math import exp, isqrt, log, sqrt
 
 import numpy as np
+from scipy.special import gammaincc
 
 from fedcredal.privacy.noise import Noise, geometric
 from fedcredal.types import Ints
 
 # Rates are this much lower than epsilon allows: far more than their floating-point rounding.
 _SLACK = 1e-9
-# Rényi orders, less one. Any order gives a valid bound, so a coarse search loses nothing sure.
+# Rényi orders, less one. Each gives a valid bound, and the least is taken.
 _ORDERS = np.geomspace(1e-2, 1e6, 400)
+# √dimension is rounded up to a multiple of 1 / _FINE, so that acceptance is a test on integers.
+_FINE = 64
 
 
 @dataclass(frozen=True)
 class BoundedLaplace:
-    """One integer with P(k) ∝ exp(-rate |k|) for |k| <= bound.
+    """An integer vector with P(k) ∝ exp(-rate ⌈|k|⌉) for Euclidean length |k| <= bound.
 
-    Added to an integer that a row moves by at most `sensitivity`, it is (epsilon, delta)-private.
+    Added to an integer vector that a row moves by a length of at most `sensitivity`, it is
+    (epsilon, delta)-private. It is for few dimensions: beyond 12, drawing it gets slow.
     """
 
+    dimension: int
     sensitivity: int
     epsilon: float
     bound: int
 
     @classmethod
-    def calibrated(cls, sensitivity: int, epsilon: float, delta: float) -> "BoundedLaplace":
+    def calibrated(
+        cls, dimension: int, sensitivity: int, epsilon: float, delta: float
+    ) -> "BoundedLaplace":
         """The one with the least bound."""
-        bounds = range(sensitivity, ceil(sensitivity * (3 - log(delta) / epsilon)))
-        least = bisect_left(bounds, True, key=lambda b: cls(sensitivity, epsilon, b).delta <= delta)
-        return cls(sensitivity, epsilon, bounds[least])
+        bound = _least(lambda bound: cls(dimension, sensitivity, epsilon, bound).delta <= delta)
+        return cls(dimension, sensitivity, epsilon, bound)
 
     @property
     def rate(self) -> float:
@@ -39,14 +46,26 @@ class BoundedLaplace:
 
     @property
     def delta(self) -> float:
-        """The chance of the `sensitivity` values at one end, which a neighbour cannot reach."""
-        rate, beyond = self.rate, self.bound + 1
-        end = exp(-rate * (beyond - self.sensitivity)) * -expm1(-rate * self.sensitivity)
-        return (1 + _SLACK) * end / (1 + exp(-rate) - 2 * exp(-rate * beyond))
+        """A bound on the chance of the outer shell, which a neighbour may not reach."""
+        cell = sqrt(self.dimension) / 2
+        lengths = self.bound + np.array([-self.sensitivity - cell, cell, -cell])
+        inner, outer, whole = gammaincc(self.dimension, self.rate * np.maximum(lengths, 0))
+        if whole > 0.5 or self.bound < self.sensitivity:
+            return 1.0
+        shell = (1 + _SLACK) * exp(self.rate * (2 * cell + 1)) * (inner - outer) / (1 - whole)
+        return float(shell / 2 if self.dimension == 1 else shell)  # On a line, only one end counts.
 
     def draw(self, noise: Noise) -> Ints:
+        """Independent coordinates, at a rate about √dimension times lower, thinned to this law."""
+        slower = isqrt(self.dimension * _FINE**2 - 1) + 1
         while True:
-            if abs((draw := noise.laplace(self.rate, 1))[0]) <= self.bound:
+            draw = noise.laplace(self.rate * _FINE / slower, self.dimension)
+            squared = sum(k * k for k in draw.tolist())
+            length = isqrt(squared - 1) + 1 if squared else 0
+            excess = slower * length - _FINE * int(np.abs(draw).sum())
+            if length <= self.bound and (
+                not excess or geometric(noise, self.rate / slower, 1)[0] >= excess
+            ):
                 return draw
 
 
@@ -73,9 +92,8 @@ class BoundedGaussian:
         def allowed(scale: int, bound: int, share: float) -> bool:
             return cls(dimension, sensitivity, epsilon, scale, bound).delta <= share * delta
 
-        sizes = range(1, 2**50)
-        scale = sizes[bisect_left(sizes, True, key=lambda scale: allowed(scale, 2**70, 0.5))]
-        bound = sizes[bisect_left(sizes, True, key=lambda bound: allowed(scale, bound, 1.0))]
+        scale = _least(lambda scale: allowed(scale, 2**70, 0.5))
+        bound = _least(lambda bound: allowed(scale, bound, 1.0))
         return cls(dimension, sensitivity, epsilon, scale, bound)
 
     @property
@@ -95,6 +113,11 @@ class BoundedGaussian:
             draws = _gaussian(noise, self.scale, self.dimension)
             if sum(k * k for k in draws) <= self.bound**2:
                 return np.array(draws, dtype=np.int64)
+
+
+def _least(allowed: Callable[[int], bool]) -> int:
+    sizes = range(1, 2**50)
+    return sizes[bisect_left(sizes, True, key=allowed)]
 
 
 def _gaussian(noise: Noise, scale: int, size: int) -> list[int]:

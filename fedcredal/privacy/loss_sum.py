@@ -24,7 +24,7 @@ class LossSum:
 
     @classmethod
     def calibrated(cls, cap: float, epsilon: float, delta: float) -> "LossSum":
-        return cls(cap, BoundedLaplace.calibrated(UNITS_IN_A_CAP, epsilon, delta))
+        return cls(cap, BoundedLaplace.calibrated(1, UNITS_IN_A_CAP, epsilon, delta))
 
     @property
     def epsilon(self) -> float:

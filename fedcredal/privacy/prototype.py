@@ -17,8 +17,11 @@ from fedcredal.types import Floats, Ints
 UNITS_IN_A_RADIUS = 2**14
 # The centre's share of epsilon, best first. The later ones leave a small site's ladder enough.
 _CENTRE_SHARES = (0.65, 0.5, 0.35)
-# Under `coverage`, one row in this many goes to the centre.
-_SPLIT = 4
+# Up to here Laplace noise has the smaller bound, and needs no more than half of epsilon.
+_FEW_DIMENSIONS = 12
+# Under `coverage`, the centre takes a quarter of the rows, or half if that leaves it noisier than
+# this share of the ball's radius.
+_NOISY = 0.15
 
 
 @dataclass(frozen=True)
@@ -118,16 +121,13 @@ class PrototypeSplit:
 def tuned_superset(request: Request, lattice: Lattice) -> tuple[PrototypeSuperset, Forecast] | None:
     """None if the ladder is uninformative, or the margin would be the ball's whole radius."""
     epsilon, delta = min(request.epsilon, MOST_EPSILON), (request.delta or 0.0) / 2
-    for share in _CENTRE_SHARES:
+    few = lattice.dimension <= _FEW_DIMENSIONS
+    for share in _CENTRE_SHARES[1:] if few else _CENTRE_SHARES:
         rest = (1 - share) * epsilon * (1 - 1e-12)
         if not (tuned := tuned_ladder(replace(request, epsilon=rest, delta=delta))):
             continue
-        budget = (lattice.sensitivity, share * epsilon, delta)
-        law = (
-            BoundedLaplace.calibrated(*budget)
-            if lattice.dimension == 1
-            else BoundedGaussian.calibrated(lattice.dimension, *budget)
-        )
+        family = BoundedLaplace if few else BoundedGaussian
+        law = family.calibrated(lattice.dimension, lattice.sensitivity, share * epsilon, delta)
         mechanism = PrototypeSuperset(lattice, law, tuned[0])
         return (mechanism, tuned[1]) if 2 * mechanism.error(request.rows) < lattice.radius else None
     return None
@@ -135,12 +135,14 @@ def tuned_superset(request: Request, lattice: Lattice) -> tuple[PrototypeSuperse
 
 def tuned_split(request: Request, lattice: Lattice) -> tuple[PrototypeSplit, Forecast] | None:
     """None if the ladder is uninformative, or the centre's noise would fill the ball."""
-    first = request.rows // _SPLIT
-    if not first or not (tuned := tuned_ladder(replace(request, rows=request.rows - first))):
-        return None
-    mechanism = PrototypeSplit(lattice, first, min(request.epsilon, MOST_EPSILON), tuned[0])
-    typical = sqrt(2 * lattice.dimension) / mechanism.rate / first
-    return (mechanism, tuned[1]) if typical < lattice.units else None
+    epsilon = min(request.epsilon, MOST_EPSILON)
+    noise_of_the_sum = 2 * sqrt(2) * lattice.dimension / epsilon  # Typically, in radii.
+    quarter, half = request.rows // 4, request.rows // 2
+    for first in (half, quarter) if noise_of_the_sum > _NOISY * quarter else (quarter,):
+        rest = replace(request, rows=request.rows - first)
+        if noise_of_the_sum < first and (tuned := tuned_ladder(rest)):
+            return PrototypeSplit(lattice, first, epsilon, tuned[0]), tuned[1]
+    return None
 
 
 def _secret_order(rows: int, noise: Noise) -> Ints:

@@ -12,6 +12,7 @@ from fedcredal.conformal.full import product_grid
 from fedcredal.conformal.full_prototype import prototype_conformal
 from fedcredal.conformal.prototype import projected
 from fedcredal.experiments import flights
+from fedcredal.federation.methods import method_for
 
 ALPHA, CALIBRATION, HOURS = 0.1, 2000, 2.5
 
@@ -26,19 +27,30 @@ def studies(dimension: int, radius: float) -> dict[str, fc.Study]:
     }
 
 
+def extra(study: fc.Study, exact: fc.Study, rows: int, draws: int, generator) -> str:
+    """The mean share by which a study's radius exceeds that of the exact one."""
+    if method_for(study, rows) is None:
+        return "refused"
+    shares = []
+    for _ in range(draws):
+        site = {"site": (generator.normal(size=(rows, len(study.features))), None)}
+        wide, narrow = (federate(s, site, generator).threshold() for s in (study, exact))
+        shares.append(wide / narrow - 1)
+    return f"{np.mean(shares):+.1%}"
+
+
 def widths(draws: int, generator: np.random.Generator) -> None:
     """Standard normal points, in a ball that holds nearly all of them."""
     lines = []
     for dimension in (1, 2, 16, 128):
-        line, chosen = [dimension], studies(dimension, np.sqrt(dimension) + 2).values()
-        for rows in (1000, 2000, 5000, 20_000):
-            ratios = []
-            for _ in range(draws):
-                site = {"site": (generator.normal(size=(rows, dimension)), None)}
-                radii = np.array([federate(s, site, generator).threshold() for s in chosen])
-                ratios.append(radii[1:] / radii[0] - 1)
-            line.append("{1:+.1%} / {0:+.1%}".format(*np.mean(ratios, axis=0)))
-        lines.append(line)
+        exact, coverage, superset = studies(dimension, np.sqrt(dimension) + 2).values()
+        cells = [
+            " / ".join(
+                extra(study, exact, rows, draws, generator) for study in (superset, coverage)
+            )
+            for rows in (1000, 2000, 5000, 20_000)
+        ]
+        lines.append([dimension, *cells])
     print("Extra radius at epsilon = 1: `superset` / `coverage`\n")
     table(["Dimensions", "1,000 rows", "2,000", "5,000", "20,000"], lines)
 

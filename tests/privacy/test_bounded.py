@@ -13,11 +13,12 @@ from fedcredal.privacy.noise import OpenDPNoise
 def chances(law, margin=0):
     """The documented law on a square of integers that holds its support."""
     axis = np.arange(-law.bound - margin, law.bound + margin + 1)
+    squares = axis**2 if law.dimension == 1 else axis[:, None] ** 2 + axis**2
     if isinstance(law, BoundedLaplace):
-        weights = np.exp(-law.rate * np.abs(axis)) * (np.abs(axis) <= law.bound)
+        weights = np.exp(-law.rate * np.ceil(np.sqrt(squares)))
     else:
-        squares = axis[:, None] ** 2 + axis**2
-        weights = np.exp(-squares / (2 * law.scale**2)) * (squares <= law.bound**2)
+        weights = np.exp(-squares / (2 * law.scale**2))
+    weights *= squares <= law.bound**2
     return weights / weights.sum()
 
 
@@ -35,11 +36,16 @@ BUDGETS = [(1.0, 1e-6), (0.3, 1e-3), (6.0, 1e-9), (2.0, 0.4)]
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), BUDGETS)
-def test_bounded_laplace_spends_what_it_states_and_no_smaller_bound_would_do(epsilon, delta):
-    law = BoundedLaplace.calibrated(5, epsilon, delta)
-    assert exact_delta(law, 5) <= law.delta <= delta
-    assert exact_delta(law, 5) == pytest.approx(law.delta)
-    assert exact_delta(replace(law, bound=law.bound - 1), 5) > delta
+def test_bounded_laplace_spends_nearly_all_that_it_states_on_one_number(epsilon, delta):
+    law = BoundedLaplace.calibrated(1, 200, epsilon, delta)
+    assert 0.85 * delta < exact_delta(law, 200) <= law.delta <= delta
+
+
+@pytest.mark.parametrize(("epsilon", "delta"), BUDGETS)
+def test_bounded_laplace_spends_at_most_what_it_states_in_the_plane(epsilon, delta):
+    law = BoundedLaplace.calibrated(2, 4, epsilon, delta)
+    assert exact_delta(law, 4) <= law.delta <= delta
+    assert exact_delta(replace(law, bound=law.bound // 3), 4) > delta
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), BUDGETS)
@@ -50,7 +56,10 @@ def test_bounded_gaussian_spends_at_most_what_it_states(epsilon, delta):
 
 
 @pytest.mark.parametrize("noise", [SeededNoise(0), OpenDPNoise()], ids=["seeded", "opendp"])
-@pytest.mark.parametrize("law", [BoundedLaplace(2, 1.0, 3), BoundedGaussian(2, 1, 1.0, 2, 4)])
+@pytest.mark.parametrize(
+    "law",
+    [BoundedLaplace(1, 2, 1.0, 3), BoundedLaplace(2, 2, 1.5, 4), BoundedGaussian(2, 1, 1.0, 2, 4)],
+)
 def test_draws_follow_the_law(law, noise):
     """Each case fails by chance once in ten million runs."""
     p = chances(law)
@@ -61,8 +70,9 @@ def test_draws_follow_the_law(law, noise):
     assert stats.chisquare(counts[p > 0], 3000 * p[p > 0]).pvalue > 1e-7
 
 
-@pytest.mark.parametrize(("dimension", "epsilon"), [(4096, 0.0035), (2, 21.0)])
-def test_extreme_budgets_draw_without_overflow(dimension, epsilon):
-    law = BoundedGaussian.calibrated(dimension, 2**15, epsilon, 5e-31)
+@pytest.mark.parametrize("epsilon", [0.0035, 21.0])
+@pytest.mark.parametrize(("family", "dimension"), [(BoundedGaussian, 4096), (BoundedLaplace, 12)])
+def test_extreme_budgets_draw_without_overflow(family, dimension, epsilon):
+    law = family.calibrated(dimension, 2**15, epsilon, 5e-31)
     assert law.delta <= 5e-31
     assert 0 < np.linalg.norm(law.draw(OpenDPNoise()).astype(float)) <= law.bound

@@ -31,13 +31,13 @@ def law_of(mechanism, losses):
 
 
 def test_replacing_any_loss_costs_at_most_the_stated_budget():
-    mechanism = LossSum(2.0, BoundedLaplace.calibrated(3, 1.0, 1e-3))
+    mechanism = LossSum(2.0, BoundedLaplace.calibrated(1, 60, 1.0, 1e-3))
     laws = [law_of(mechanism, [loss] + [0.1] * 30) for loss in (-5, 0, 0.7, 1.9, 2, 50, np.inf)]
     spent = max(
         sum(max(p[total] - exp(mechanism.epsilon) * q[total], 0) for total in p)
         for p, q in product(laws, repeat=2)
     )
-    assert 0.99 * mechanism.delta < spent <= mechanism.delta <= 1e-3
+    assert 0.9 * mechanism.delta < spent <= mechanism.delta <= 1e-3
 
 
 @given(st.lists(st.floats(-1, 5), min_size=1, max_size=30), st.sampled_from([0.3, 1.0, 7.0]))
