@@ -4,12 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fedcredal.conformal.full import full_conformal as full_conformal
+    from fedcredal.conformal.full import product_grid as product_grid
+    from fedcredal.conformal.full_prototype import prototype_conformal as prototype_conformal
+    from fedcredal.conformal.full_prototype import prototype_sets as prototype_sets
     from fedcredal.credal.credal_set import CredalSet as CredalSet
     from fedcredal.credal.hull import Hull as Hull
     from fedcredal.errors import BudgetError as BudgetError
     from fedcredal.errors import FedcredalWarning as FedcredalWarning
     from fedcredal.errors import InputError as InputError
     from fedcredal.errors import TooFewRowsError as TooFewRowsError
+    from fedcredal.experiments.simulation import simulate as simulate
+    from fedcredal.experiments.sweeps import sweep as sweep
     from fedcredal.federation.auditing import audit as audit
     from fedcredal.federation.estimators import model_outputs as model_outputs
     from fedcredal.federation.ledger import Ledger as Ledger
@@ -35,10 +41,16 @@ _HOMES = {
     "TooFewRowsError": "errors",
     "aggregate": "federation.server",
     "audit": "federation.auditing",
+    "full_conformal": "conformal.full",
     "load": "federation.loading",
     "model_outputs": "federation.estimators",
     "plan": "federation.planning",
+    "product_grid": "conformal.full",
+    "prototype_conformal": "conformal.full_prototype",
+    "prototype_sets": "conformal.full_prototype",
     "release": "federation.site",
+    "simulate": "experiments.simulation",
+    "sweep": "experiments.sweeps",
 }
 __all__ = list(_HOMES)
 

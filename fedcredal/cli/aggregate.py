@@ -23,7 +23,10 @@ def aggregate(
     ] = None,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Combine the sites' releases into one predictor, which anyone may be given."""
+    """Combine the sites' releases into one predictor, which anyone may be given.
+
+    Give the STUDY file, and one RELEASE for each site that it expects.
+    """
     from fedcredal.federation import server
     from fedcredal.federation.admission import check_release
     from fedcredal.federation.loading import load_release

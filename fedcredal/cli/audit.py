@@ -30,7 +30,11 @@ def audit(
     encoding: options.EncodingOption = "utf-8",
     sheet: options.SheetOption = None,
 ) -> None:
-    """Measure coverage on labelled rows. The result is not private: keep it at the site."""
+    """Measure coverage on labelled rows. The result is not private: keep it at the site.
+
+    TABLE is a CSV, TSV, Parquet or Excel file of rows that were used neither for training nor
+    for the release. The exit code is 5 if coverage is significantly low where it was promised.
+    """
     from fedcredal.federation import auditing
     from fedcredal.federation.ledger import Ledger
     from fedcredal.federation.loading import load_predictor

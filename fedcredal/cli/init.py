@@ -35,7 +35,10 @@ def init(
     encoding: options.EncodingOption = "utf-8",
     sheet: options.SheetOption = None,
 ) -> None:
-    """Draft a commented study file from a table's header. Nothing in its rows is used."""
+    """Draft a commented study file from a table's header. Nothing in its rows is used.
+
+    TABLE is a CSV, TSV, Parquet or Excel file.
+    """
     from fedcredal.federation.drafting import drafted, guessed_keys
     from fedcredal.federation.files import write_text
     from fedcredal.federation.study import Study

@@ -24,6 +24,7 @@ app = typer.Typer(
     "5 an audit found low coverage.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode="markdown",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

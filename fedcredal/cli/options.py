@@ -23,7 +23,7 @@ ColumnOption = Annotated[
         "--column",
         metavar="NAME=HEADER",
         help="Find label, site, person, a class or an output under another header. Repeatable. "
-        "'*=p_*' finds every class with a prefix.",
+        "`*=p_*` finds every class with a prefix.",
         rich_help_panel=_READING,
     ),
 ]

@@ -27,7 +27,10 @@ def plan(
     ] = 0.0,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Show what each guarantee would give, and what would work. Needs no data."""
+    """Show what each guarantee would give, and what would work. Needs no data.
+
+    STUDY is the study file. The exit code is 3 if a site of a known size cannot answer it.
+    """
     from fedcredal.federation import planning
     from fedcredal.federation.study import Study
 

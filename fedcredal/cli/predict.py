@@ -42,7 +42,11 @@ def predict(
     encoding: options.EncodingOption = "utf-8",
     sheet: options.SheetOption = None,
 ) -> None:
-    """Add each row's prediction set or interval to a table, and keep its other columns."""
+    """Add each row's prediction set or interval to a table, and keep its other columns.
+
+    TABLE is a CSV, TSV, Parquet or Excel file of model outputs.
+    PREDICTOR is the file that `aggregate` wrote.
+    """
     from fedcredal.federation.files import replacing
     from fedcredal.federation.loading import load_predictor
     from fedcredal.federation.study_table import StudyTable

@@ -51,7 +51,12 @@ def release(
     encoding: options.EncodingOption = "utf-8",
     sheet: options.SheetOption = None,
 ) -> None:
-    """Make a site's private release, debit its ledger, and print a privacy statement."""
+    """Make a site's private release, debit its ledger, and print a privacy statement.
+
+    TABLE is a CSV, TSV, Parquet or Excel file, with a `label` column and the outputs of a
+    model that was not trained on these rows. A site answers each STUDY once: running this again
+    gives the same release, at no cost.
+    """
     if (hold_back is None) != (held_out is None):
         raise typer.BadParameter("--hold-back SHARE and --held-out FILE go together")
     if output is None and not dry_run:
@@ -131,7 +136,7 @@ def _report(
         say_json(facts | {"spent": dict(zip(total._fields, total.spelled(), strict=True))})
         return
     lines = {"Study": f"{study.name or ''} {study.fingerprint[:12]}".strip(), **statement}
-    lines["Spent so far"] = f"{total}, in {book.path}"
+    lines["Ledger"] = f"{book.path}" + f". Spent so far: {total}" * study.private
     say_table([[f"{heading}:", text] for heading, text in lines.items()], "<<")
     if facts["output"] is None:
         say("\nDry run: nothing was spent or written.")

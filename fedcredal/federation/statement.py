@@ -34,9 +34,11 @@ def privacy_statement(
         "Leaves the site": f"the name {site!r}, {counted}, the study's settings, and {content}",
         "Not protected": "; ".join(exposed),
     }
+    promise = _PROMISES[study.guarantee]
     if not study.private:
+        promise = promise if study.guarantee == "pooled" else "at every site"
         statement = {
             "Privacy": "NONE. The study says private = false",
             "Leaves the site": f"the name {site!r}, {counted}, and exact figures from its rows",
         }
-    return statement | {"Coverage": f"{100 - 100 * study.alpha:g}% {_PROMISES[study.guarantee]}"}
+    return statement | {"Coverage": f"{100 - 100 * study.alpha:g}% {promise}"}

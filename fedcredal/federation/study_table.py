@@ -57,6 +57,11 @@ class StudyTable:
             self._places[name] = find_columns(self.table.header, [*self._names, name])[-1]
         return bool(self._places[name])
 
+    def has_other(self, name: str) -> bool:
+        """Whether there is such a column, and it is not one of the model's outputs."""
+        taken = [self._places[output] for output in self.output_names]
+        return self.has(name) and self._places[name] not in taken
+
     def require(self, name: str) -> None:
         path, header = self.table.path, self.table.header
         if not self.has(name):

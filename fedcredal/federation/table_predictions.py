@@ -49,7 +49,7 @@ class Predictions:
     ) -> Iterator[pl.DataFrame]:
         """If `typed`, the model's outputs become numbers. All other cells stay as they are."""
         rows, strangers = 0, set[str]()
-        has_sites = source.has(site_column) and site_column not in source.output_names
+        has_sites = source.has_other(site_column)
         for batch in source.table.batches(progress):
             with source.table.located(batch[LINE]):
                 outputs = source.outputs(batch)

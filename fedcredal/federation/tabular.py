@@ -72,7 +72,7 @@ def read_rows(
     named = [
         name
         for name, usual in ((columns.site, "site"), (columns.person, "person"))
-        if name != usual or (source.has(name) and name not in source.output_names)
+        if name != usual or source.has_other(name)
     ]
     if study.unit == "person":
         named.append(columns.person)
@@ -108,7 +108,7 @@ def read_rows(
         detail = f" of site {site!r}. Its {columns.site!r} column holds {others}" if seen else ""
         raise InputError(f"{path} has no rows{detail}")
     person = pl.concat(parts["person"]).rank("dense") - 1 if parts["person"] else None
-    return Rows(
+    rows = Rows(
         np.concatenate(parts["outputs"]),
         np.concatenate(parts["labels"]) if labelled else None,
         None if person is None else person.to_numpy().astype(np.int64),
@@ -116,6 +116,19 @@ def read_rows(
         np.concatenate(parts["lines"]),
         {name: np.concatenate(parts["group", name]) for name in groups},
     )
+    if not study.classes and _ends_in_totals(rows):
+        raise InputError(
+            f"{source.table.place(rows.lines[-1])} holds the totals of the rows above. Remove it"
+        )
+    return rows
+
+
+def _ends_in_totals(rows: Rows) -> bool:
+    """A spreadsheet's last row of sums would pass for one more row of a regression."""
+    columns = [*rows.outputs.T, *([] if rows.labels is None else [rows.labels])]
+    with np.errstate(all="ignore"):
+        matches = [abs(cells[:-1].sum() / cells[-1] - 1) < 1e-4 for cells in columns]
+    return len(rows) > 10 and len(columns) > 1 and all(matches)
 
 
 def _labels(source: StudyTable, batch: pl.DataFrame, name: str) -> NDArray[Any]:

@@ -66,7 +66,7 @@ class Delimited:
         except pl.exceptions.ComputeError:  # polars names no line, and refuses `5" tall`.
             frame = pl.DataFrame(self._rows(block, first), schema=schema, orient="row")
         line = pl.int_range(pl.len()) + first
-        if len(frame) != block.count("\n"):
+        if len(frame) != block.count("\n", 0, -1) + 1:
             breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))
             line += breaks.cum_sum() - breaks
         frame = frame.with_columns(line.alias(LINE))

@@ -54,10 +54,12 @@ class _Sheet:
             self.name, header_row=self.skipped - 1, schema_sample_rows=None
         ).to_polars()
         frame.columns = [str(k) for k in range(frame.width)]
-        # Excel keeps every number as a float, but an identifier 12 should not become 12.0.
+        # Excel has only floats and times, but 12 should not become 12.0, nor a day its midnight.
         floats = (cells for cells in frame if cells.dtype.is_float())
         whole = [c.name for c in floats if ((c % 1 == 0) & (c.abs() < 2**53)).all()]
-        frame = frame.with_columns(pl.col(whole).cast(pl.Int64))
+        times = (cells for cells in frame if cells.dtype == pl.Datetime)
+        days = [c.name for c in times if (c.dt.truncate("1d") == c).all()]
+        frame = frame.with_columns(pl.col(whole).cast(pl.Int64), pl.col(days).cast(pl.Date))
         yield frame.with_row_index(LINE, self.skipped + 1), 1.0
 
 

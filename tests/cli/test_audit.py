@@ -1,0 +1,66 @@
+import numpy as np
+import polars as pl
+
+
+def test_figures_are_given_by_class_and_by_any_column(desk):
+    desk.study(classes=["a", "b", "c"])
+    desk.classes()
+    desk.calibrate()
+    desk.classes("new.csv", 600, seed=1, ward=["east", "west", None] * 200)
+    table = desk.run("predict p.json new.csv").table.with_columns(
+        hit=pl.col("set").str.contains(pl.col("label")), size=pl.col("set_size").cast(int)
+    )
+    groups = desk.run("audit p.json new.csv --by ward --json").json["groups"]
+    assert len(groups) == 6
+    for group in groups:
+        column = pl.col("label" if group["by"] == "class" else "ward").fill_null("")
+        rows = table.filter(column == group["group"])
+        assert (group["coverage"], group["mean_size"]) == (rows["hit"].mean(), rows["size"].mean())
+        assert not group["promised"]
+    result = desk.run("audit p.json new.csv --by ward")
+    assert "own eyes" in result.out
+    assert "ward = (blank)" in result.out
+    assert not result.err
+
+
+def test_a_shifted_population_fails_the_audit(desk):
+    desk.study()
+    desk.numbers()
+    desk.calibrate()
+    desk.numbers("new.csv", 500, seed=1, spread=2)
+    assert "significantly below 90%" in desk.run("audit p.json new.csv", code=5).out
+
+
+def test_calibration_rows_are_recognised_with_and_without_the_ledger(desk):
+    desk.study()
+    desk.numbers()
+    desk.calibrate()
+    pl.read_csv("t.csv").reverse().write_parquet("copy.parquet")
+    assert "are the calibration rows" in desk.run("audit p.json copy.parquet").err
+    assert "probably the same rows" in desk.run("audit p.json t.csv --ledger elsewhere").err
+
+
+def test_held_back_rows_pass_for_new_and_their_whole_table_does_not(desk):
+    desk.study(alpha=0.001)
+    desk.numbers(site=["north", "south"] * 500)
+    desk.calibrate("--hold-back 0.5 --held-out held.csv")
+    result = desk.run("audit p.json held.csv --json").json
+    assert not result["calibration_rows"]
+    assert result["overall"]["mean_size"] is None
+    assert desk.run("audit p.json t.csv --json").json["calibration_rows"]
+
+
+def test_a_sites_own_rule_is_audited_on_its_own_rows(desk):
+    desk.study()
+    spread, site = np.tile([1, 5], 500), ["north", "south"] * 500
+    desk.numbers(spread=spread, site=site)
+    desk.calibrate(north="t.csv", south="t.csv")
+    desk.numbers("new.csv", spread=spread, site=site, seed=1)
+    own = desk.run("audit p.json new.csv --site north --json").json["overall"]
+    shared = desk.run("audit p.json new.csv --json").json["groups"]
+    assert own["rows"] == 500
+    assert own["mean_size"] < shared[0]["mean_size"] / 3
+    assert [(each["group"], each["promised"]) for each in shared] == [
+        ("north", True),
+        ("south", True),
+    ]

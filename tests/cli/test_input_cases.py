@@ -1,0 +1,174 @@
+"""Inputs that have caught other libraries out, through the commands."""
+
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import fedcredal as fc
+
+RELEASE = "release study.toml t.csv --site north -o north.json --allow-non-private"
+
+
+def sets(desk, table="t.csv"):
+    return desk.run(f"predict p.json {table}").table["set"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("rows", "alpha", "threshold"),
+    [(8, 0.1, np.inf), (9, 0.1, 9), (10, 0.1, 10), (19, 0.1, 18), (149, 0.18, 123)],
+)
+def test_the_threshold_has_the_exact_rank(desk, rows, alpha, threshold):
+    desk.study(alpha=alpha)
+    desk.table(prediction=[0] * rows, label=range(1, rows + 1))
+    assert ("9 rows are needed" in desk.calibrate()) == (rows == 8)
+    first = desk.run("predict p.json t.csv").table.row(0, named=True)
+    assert (float(first["interval_lower"]), float(first["interval_upper"])) == (
+        -threshold,
+        threshold,
+    )
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2], [1, 2, 3], [2, 0, 1], ["flu", "cold", "covid"]])
+def test_names_and_order_of_classes_do_not_change_the_sets(desk, names):
+    proba = np.random.default_rng(0).dirichlet([1] * 3, 200)
+    labels = np.argsort(-proba, axis=1)[np.arange(200), np.arange(200) % 5 // 4]
+    threshold = np.sort(1 - proba[np.arange(200), labels])[180]
+    desk.study(classes=names)
+    desk.table(**{str(names[k]): proba[:, k] for k in (2, 0, 1)}, label=np.array(names)[labels])
+    desk.calibrate()
+    assert sets(desk) == ["|".join(np.array(names, str)[1 - row <= threshold]) for row in proba]
+
+
+def test_a_class_that_one_site_never_saw_shifts_nothing(desk):
+    desk.study(classes=["a", "b", "c"])
+    desk.table("n.csv", a=[0.1] * 20, b=[0.1] * 20, c=[0.8] * 20, label=["c"] * 20)
+    desk.table("s.csv", a=[0.7] * 20, b=[0.2] * 20, c=[0.1] * 20, label=["a"] * 20)
+    desk.calibrate(north="n.csv", south="s.csv")
+    assert (set(sets(desk, "n.csv")), set(sets(desk, "s.csv"))) == ({"c"}, {"a"})
+
+
+def test_an_unknown_label_is_named_with_its_line(desk):
+    desk.study(classes=["a", "b"])
+    desk.table(a=[1] * 4, b=[0] * 4, label=["a", "a", "b", "z"])
+    assert "t.csv, line 5: the label 'z'" in desk.refused(RELEASE)
+
+
+def test_a_perfect_model_gets_single_classes(desk):
+    desk.study(classes=[0, 1, 2])
+    desk.table(**{"0": [1] * 100, "1": [0] * 100, "2": [0] * 100}, label=[0] * 100)
+    desk.calibrate()
+    assert set(sets(desk)) == {"0"}
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+def test_float32_and_rounded_probabilities_match_their_float64_cast(desk, rounded):
+    proba = np.random.default_rng(0).dirichlet([1] * 10, 50).round(2) if rounded else [[0.1] * 10]
+    table = pl.DataFrame(np.resize(proba, (50, 10)).astype(np.float32), list("abcdefghij"))
+    found = []
+    for kind in (pl.Float32, pl.Float64):
+        desk.study(classes=table.columns, name=str(kind))
+        table.cast(kind).with_columns(label=pl.lit("a")).write_parquet("t.parquet")
+        desk.calibrate(north="t.parquet")
+        found.append(sets(desk, "t.parquet"))
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(("row", "word"), [((2.2, -1.3), "logits"), ((70, 30), "percentages")])
+def test_logits_and_percentages_are_called_so(desk, row, word):
+    desk.study(classes=["a", "b"])
+    desk.table(a=[row[0]], b=[row[1]], label=["a"])
+    assert word in desk.refused(RELEASE)
+
+
+def test_an_interval_is_never_inverted(desk):
+    desk.study(score="cqr")
+    desk.table(lower=[-10] * 20, upper=[10] * 20, label=[0] * 20)
+    desk.calibrate()
+    desk.table("new.csv", lower=[5, 0, -20], upper=[1, 1, 20])
+    ends = desk.run("predict p.json new.csv").table.cast(pl.Float64).to_numpy()[:, 2:]
+    assert ends.tolist() == [[3, 3], [0.5, 0.5], [-10, 10]]
+
+
+@pytest.mark.parametrize("column", ["prediction", "label"])
+@pytest.mark.parametrize("cell", ["NaN", "inf", "-inf", None, "NA", "1e999"])
+def test_a_value_that_is_not_finite_is_refused_with_its_line(desk, column, cell):
+    desk.study(epsilon=1)
+    columns = {"prediction": ["0"] * 1000, "label": ["1"] * 1000}
+    columns[column][700] = cell
+    desk.table(**columns)
+    assert f"t.csv, line 702: '{column}'" in desk.refused(RELEASE)
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        *((f"epsilon = {value}", "'epsilon'") for value in ("nan", "inf", 0, -1)),
+        *((f"epsilon = 1\nalpha = {value}", "between 0 and 1") for value in (0, 1, 90)),
+        ("epsilon = 1\ndelta = 0", "needs a `delta` above 0"),
+    ],
+)
+def test_senseless_settings_are_refused_with_the_reason(desk, setting, reason):
+    Path("study.toml").write_text(f'score = "absolute"\n{setting}')
+    desk.numbers()
+    assert reason in desk.refused(RELEASE)
+    assert reason in desk.refused("plan study.toml")
+
+
+def test_no_sites_no_rows_and_a_repeated_site_are_refused(desk):
+    desk.study()
+    assert "RELEASE" in desk.run("aggregate study.toml", code=2).err
+    desk.table(prediction=[], label=[])
+    assert "has no rows" in desk.refused(RELEASE)
+    desk.numbers(rows=20, site=["south"] * 20)
+    assert "no rows of site 'north'" in desk.refused(RELEASE)
+    desk.calibrate(south="t.csv")
+    assert "more than one" in desk.refused("aggregate study.toml south.json south.json")
+
+
+def test_a_budget_adds_up_in_decimals(desk):
+    desk.numbers(rows=30_000)
+    for epsilon in (0.1, 0.2):
+        desk.study(epsilon=epsilon, guarantee="pooled")
+        desk.run(f"{RELEASE} --budget 0.3")
+    desk.study(epsilon=0.01, guarantee="pooled")
+    assert "at least 0.31" in desk.refused(f"{RELEASE} --budget 0.3", code=4)
+    Path("study.toml").write_text('score = "absolute"\nepsilon = 0.001')
+    desk.refused(f"{RELEASE} --budget 0.3")
+
+
+def test_numpys_seed_does_not_fix_the_noise(desk):
+    desk.study(epsilon=1, guarantee="pooled")
+    desk.numbers()
+    bodies = []
+    for ledger in ("one", "two"):
+        np.random.seed(0)  # noqa: NPY002
+        desk.run(f"{RELEASE} --ledger {ledger}")
+        bodies.append(fc.load("north.json").body)
+    assert bodies[0] != bodies[1]
+
+
+@pytest.mark.parametrize(("rows", "code"), [(1000, 0), (100, 3)])
+def test_what_a_release_says_depends_on_public_values_only(desk, rows, code):
+    desk.study(epsilon=1)
+    said = []
+    for last in (0.0, 1e300):
+        desk.table(prediction=[0.0] * rows, label=[*np.linspace(0, 1, rows - 1), last])
+        said.append(desk.run(RELEASE, code))
+        Path("ledger.sqlite").unlink(missing_ok=True)
+    assert said[0] == said[1]
+
+
+def test_no_array_has_rows_times_rows_cells(desk):
+    desk.study(classes=["a", "b", "c"])
+    desk.classes(rows=20)
+    desk.calibrate(small="t.csv")  # Imports are slow to trace.
+    desk.classes(rows=50_000)
+    tracemalloc.start()
+    desk.calibrate()
+    assert len(desk.run("predict p.json t.csv --contours").table) == 50_000
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50_000**2 / 8

@@ -1,0 +1,34 @@
+import fedcredal as fc
+
+
+def test_a_small_site_stops_a_large_one_until_the_advice_is_taken(desk):
+    study = desk.study(epsilon=1, sites={"large": 3000, "small": 300})
+    desk.numbers("large.csv", 3000)
+    desk.numbers("small.csv", 300, seed=1)
+    plan = desk.run("plan study.toml --json", code=3).json
+    assert plan["sites"]["small"] == [300, None]
+    assert 'Set guarantee = "coverage"' in desk.run("plan study.toml", code=3).out
+    error = desk.refused("release study.toml large.csv --site large -o large.json", code=3)
+    assert "site 'small'" in error
+    assert "would work" in error
+
+    study.replace(**plan["changes"]).save("study.toml")
+    assert "gives useful releases" in desk.run("plan study.toml").out
+    desk.calibrate(large="large.csv", small="small.csv")
+    assert fc.load("p.json").sites == ("large", "small")
+
+
+def test_without_sizes_it_gives_the_least_rows_of_each_guarantee(desk):
+    desk.study(epsilon=1)
+    plan = desk.run("plan study.toml --json").json
+    least = {each["guarantee"]: each["least_rows"] for each in plan["outlooks"]}
+    assert least["coverage"] < least["superset"] < least["pooled"]
+    desk.run(f"plan study.toml --rows {least['superset']}")
+    desk.run(f"plan study.toml --rows {least['superset'] - 1}", code=3)
+    desk.run(f"plan study.toml --rows {least['superset']} --hold-back 0.1", code=3)
+
+
+def test_senseless_sizes_are_refused(desk):
+    desk.study(epsilon=1)
+    for options in ("--rows 0", "--rows 10000000000", "--sites 0", "--rows 900 --hold-back 20"):
+        desk.refused(f"plan study.toml {options}")
