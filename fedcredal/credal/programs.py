@@ -9,7 +9,12 @@ from scipy import sparse
 from fedcredal.credal.polytope import TOLERANCE
 from fedcredal.types import Bools, Floats
 
-_HIGHS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+_HIGHS: dict[str, Any] = {
+    "primal_feasibility_tolerance": 1e-10,
+    "dual_feasibility_tolerance": 1e-10,
+    "small_matrix_value": 1e-12,
+    "presolve": "off",
+}
 
 
 def best_mixtures(values: Floats) -> Floats:
@@ -41,40 +46,57 @@ def extreme(points: Floats) -> Bools:
 
 def least_slack(contours: Floats, distribution: Floats) -> float:
     """The least total mass by which a member of the hull falls short of `distribution`."""
-    member, constraints = _member(contours)
-    slack = cp.Variable(len(distribution), nonneg=True)
-    return _solve_linear(cp.Minimize(cp.sum(slack)), [*constraints, member + slack >= distribution])
+    x, part, room = _parts(contours)
+    limits = sparse.vstack([part, room], format="csc")
+    bounds = np.concatenate([distribution, np.zeros(room.shape[0] - 1), [1.0]])
+    return 1 - _solve_linear(cp.Maximize(part.sum(axis=0) @ x), [limits @ x <= bounds])
 
 
 def max_entropy(contours: Floats) -> Floats:
     """The hull's member of greatest entropy."""
     possible = contours.max(axis=0) > 0
-    member, constraints = _member(contours[:, possible])
-    _solve(cp.Problem(cp.Maximize(cp.sum(cp.entr(member))), constraints), cp.CLARABEL)
+    x, part, room = _parts(contours[:, possible])
+    # Masses are scaled to average 1, which the solver needs when there are many. Each term rises
+    # until its outcome has all the mass, so the best part is a whole member.
+    total = possible.sum()
+    bounds = np.append(np.zeros(room.shape[0] - 1), total)
+    objective = cp.sum(cp.entr(part @ x)) + (1 + np.log(total)) * part.sum(axis=0) @ x
+    _solve(cp.Problem(cp.Maximize(objective), [room @ x <= bounds]), cp.CLARABEL)
     best = np.zeros(len(possible))
-    best[possible] = np.maximum(member.value, 0)
+    best[possible] = np.maximum(part @ x.value, 0)
     return best / best.sum()
 
 
-def _member(contours: Floats) -> tuple[Any, list[Any]]:
-    """A variable member of the hull, and its constraints.
+def _parts(contours: Floats) -> tuple[Any, Any, Any]:
+    """A variable x >= 0 and two matrices: `part` @ x is at most a member of the hull, outcome by
+    outcome, whenever `room` @ x is at most (0, ..., 0, 1).
 
-    Set j has weight w_j and gives its outcomes the masses Q_j. In ascending order of its contour
-    π_j, the tail sums of Q_j must stay within w_j π_j and end at w_j. The variables are the
-    masses, the room left at each tail, and the weights, so the matrix has O(size) entries.
+    Set j has weight w_j and gives the outcomes masses Q_j. At each value v of its contour, the
+    mass on outcomes no more plausible than v is at most w_j v. So x holds the masses, the room
+    that each value passes up to the next, and the weights, which add up to at most 1.
     """
     sets, outcomes = contours.shape
     order = np.argsort(contours, axis=1)
-    increments = np.diff(np.take_along_axis(contours, order, axis=1), prepend=0.0).ravel()
-    size = contours.size
-    x = cp.Variable(2 * size + sets, nonneg=True)
-    carry = sparse.eye_array(size) - sparse.diags_array(
-        (np.arange(1, size) % outcomes > 0) * 1.0, offsets=-1
-    )
-    supply = sparse.csr_array((increments, (np.arange(size), np.arange(size) // outcomes)))
-    flow = sparse.hstack([sparse.eye_array(size), carry, -supply])
-    member = _sums(order.ravel(), outcomes) @ x[:size]
-    return member, [flow @ x == 0, cp.sum(x[:size]) == 1, cp.sum(x[2 * size :]) == 1]
+    increments = np.diff(np.take_along_axis(contours, order, axis=1), prepend=0.0)
+    starts = increments > 0
+    starts[:, 0] = True
+    value = np.cumsum(starts) - 1
+    values, owner = value[-1] + 1, np.nonzero(starts)[0]
+    passing = np.flatnonzero(owner[:-1] == owner[1:])
+    passed = contours.size + np.arange(len(passing))
+    weights = contours.size + len(passing) + np.arange(sets)
+    entries = [
+        (value, np.arange(contours.size), 1.0),
+        (passing, passed, 1.0),
+        (passing + 1, passed, -1.0),
+        (np.arange(values), weights[owner], -increments[starts]),
+        (values, weights, 1.0),
+    ]
+    rows, columns, numbers = np.hstack([np.broadcast_arrays(*entry) for entry in entries])
+    room = sparse.csc_array((numbers, (rows.astype(int), columns.astype(int))))
+    part = _sums(order.ravel(), outcomes)
+    part.resize((outcomes, room.shape[1]))
+    return cp.Variable(room.shape[1], nonneg=True), part, room
 
 
 def _sums(groups: Any, count: int) -> Any:
