@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedcredal.conformal import rows
 from fedcredal.conformal.grid import Domain
 from fedcredal.types import Bools, Floats, Ints
 
@@ -28,7 +29,7 @@ class ClassScore(ABC):
     def region(self, outputs: Floats, threshold: float | Floats) -> Bools:
         """The classes that score at most the threshold (one, or one a class), or least."""
         scores = self.every(outputs)
-        return scores <= np.maximum(threshold, scores.min(axis=1, keepdims=True))
+        return scores <= np.maximum(threshold, rows.least(scores))
 
 
 class Lac(ClassScore):
@@ -41,6 +42,14 @@ class Lac(ClassScore):
 
     def of(self, outputs: Floats, labels: Ints) -> Floats:
         return 1 - outputs[np.arange(len(labels)), labels]
+
+    def region(self, outputs: Floats, threshold: float | Floats) -> Bools:
+        if isinstance(threshold, np.ndarray):
+            return super().region(outputs, threshold)
+        sets = 1 - outputs <= threshold
+        if len(empty := np.flatnonzero(rows.count(sets) == 0)):
+            sets[empty] = super().region(outputs.take(empty, axis=0), threshold)
+        return sets
 
 
 @dataclass(frozen=True)
@@ -63,8 +72,7 @@ class Adaptive(ClassScore):
         return "penalised" if self.penalty else "unit"
 
     def _by_rank(self, falling: Floats) -> Floats:
-        scores = np.zeros(falling.shape)
-        np.cumsum(falling[:, :-1], axis=1, out=scores[:, 1:])
+        scores = rows.sums_before(falling)
         np.minimum(scores, 1.0, out=scores)
         if self.penalty:
             ranks = np.arange(1, falling.shape[1] + 1)
@@ -79,3 +87,16 @@ class Adaptive(ClassScore):
         scores = np.empty(outputs.shape)
         np.put_along_axis(scores, order, np.maximum.accumulate(by_rank, axis=1), axis=1)
         return scores
+
+    def of(self, outputs: Floats, labels: Ints) -> Floats:
+        each = np.arange(len(labels))
+        likelier = rows.count(outputs > outputs[each, labels][:, None])
+        return self._by_rank(np.sort(outputs, axis=1)[:, ::-1])[each, likelier]
+
+    def region(self, outputs: Floats, threshold: float | Floats) -> Bools:
+        if isinstance(threshold, np.ndarray):
+            return super().region(outputs, threshold)
+        falling = np.sort(outputs, axis=1)[:, ::-1]
+        scores = self._by_rank(falling)
+        last = rows.count(scores <= max(threshold, scores[:, 0].max(initial=0))) - 1
+        return outputs >= falling[np.arange(len(last)), last][:, None]

@@ -10,7 +10,11 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fedcredal.conformal.rows import least
 from fedcredal.types import Floats
+
+# Up to this many steps, comparing with each is quicker than a binary search.
+_FEW_STEPS = 24
 
 
 class Contour(Protocol):
@@ -41,7 +45,13 @@ class StepContour:
         return np.append(self.levels, 1.0)
 
     def __call__(self, scores: ArrayLike) -> Floats:
-        return self.values[::-1][np.searchsorted(self.thresholds[::-1], np.asarray(scores))]
+        points = np.asarray(scores)
+        if len(self.thresholds) > _FEW_STEPS:
+            return self.values[::-1][np.searchsorted(self.thresholds[::-1], points)]
+        reached = np.zeros(points.shape, dtype=np.uint8)
+        for threshold in self.thresholds:
+            reached += (points <= threshold).view(np.uint8)
+        return self.values.take(reached)
 
     def threshold(self, alpha: float) -> float:
         reached = np.searchsorted(self.levels, alpha, side="right")
@@ -83,5 +93,4 @@ def envelope(contours: Sequence[StepContour]) -> StepContour:
 
 def lift(contours: Floats, scores: Floats) -> Floats:
     """Make each row consonant, in place, by raising its least-score outcomes to 1."""
-    contours[scores == scores.min(axis=-1, keepdims=True)] = 1.0
-    return contours
+    return np.maximum(contours, scores == least(scores), out=contours)

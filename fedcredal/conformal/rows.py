@@ -1,0 +1,35 @@
+"""Operations along the rows of a block, in the layout that is quickest for its width."""
+
+import numpy as np
+
+from fedcredal.types import Bools, Floats, Ints
+
+# NumPy pays a fixed cost for each row, so below this width it is quicker to work by column.
+_NARROW = 48
+
+
+def least(block: Floats) -> Floats:
+    """Each row's minimum, as a column."""
+    return _laid_out(block).min(axis=-1, keepdims=True)
+
+
+def count(block: Bools) -> Ints:
+    """How many are true in each row."""
+    small = np.uint8 if block.shape[1] < 256 else np.uint32
+    return _laid_out(block).view(np.uint8).sum(axis=1, dtype=small).astype(np.int64)
+
+
+def sums_before(block: Floats) -> Floats:
+    """Each entry's sum of the entries to its left, added in order."""
+    sums = np.empty(block.shape, order="F" if block.shape[1] < _NARROW else "C")
+    sums[:, 0] = 0
+    if block.shape[1] < _NARROW:
+        for k in range(1, block.shape[1]):
+            np.add(sums[:, k - 1], block[:, k - 1], out=sums[:, k])
+    else:
+        np.cumsum(block[:, :-1], axis=1, out=sums[:, 1:])
+    return sums
+
+
+def _laid_out(block: Floats | Bools) -> np.ndarray:
+    return np.asfortranarray(block) if block.shape[-1] < _NARROW else block

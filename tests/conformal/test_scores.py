@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedcredal.conformal.class_scores import Adaptive, ClassScore, Lac
+from fedcredal.conformal.interval_scores import Absolute, Cqr, Normalized
+
+class_scores = st.sampled_from([Lac(), Adaptive(), Adaptive(0.05, 2), Adaptive(0.3, 0)])
+
+
+@st.composite
+def probabilities(draw):
+    generator = np.random.default_rng(draw(st.integers(0, 999)))
+    classes = draw(st.sampled_from([2, 3, 10, 60, 300]))
+    rows = generator.dirichlet(np.full(classes, draw(st.sampled_from([0.01, 1.0]))), 8)
+    return rows.round(draw(st.sampled_from([2, 17])))
+
+
+@given(probabilities())
+def test_adaptive_scores_follow_their_definition(outputs):
+    likelier = outputs[:, None, :] > outputs[:, :, None]
+    mass = np.minimum((likelier * outputs[:, None, :]).sum(axis=2), 1)
+    expected = mass + 0.05 * np.maximum(likelier.sum(axis=2) + 1 - 2, 0)
+    assert np.allclose(Adaptive(0.05, 2).every(outputs), expected)
+
+
+@given(class_scores, probabilities(), st.integers(0, 99))
+def test_fast_forms_equal_the_plain_ones_to_the_last_bit(score, outputs, seed):
+    generator = np.random.default_rng(seed)
+    labels = generator.integers(outputs.shape[1], size=len(outputs))
+    own = ClassScore.of(score, outputs, labels)
+    assert (score.of(outputs, labels) == own).all()
+    for threshold in [-1.0, 0.0, np.inf, *own.tolist(), *np.nextafter(own, -1).tolist()]:
+        sets = score.region(outputs, threshold)
+        assert (sets == ClassScore.region(score, outputs, threshold)).all()
+        assert sets[np.arange(len(sets)), outputs.argmax(axis=1)].all()
+    order = generator.permutation(outputs.shape[1])
+    assert (score.every(outputs[:, order]) == score.every(outputs)[:, order]).all()
+
+
+@pytest.mark.parametrize("score", [Absolute(), Normalized(), Cqr()], ids=type)
+def test_a_label_lies_in_the_interval_of_its_own_settled_score_and_no_tighter_one(score):
+    generator = np.random.default_rng(0)
+    outputs = (generator.integers(1, 99, (5000, 2)) / 10)[:, : len(score.columns)]
+    labels = generator.integers(-99, 99, 5000) / 10
+    scores = score.settled(outputs, labels)
+    assert np.allclose(scores, score.of(outputs, labels), rtol=1e-12, atol=1e-12)
+    low, high = score.region(outputs, scores).T
+    assert ((low <= labels) & (labels <= high)).all()
+    low, high = score.region(outputs, scores - 1e-9).T
+    assert (low <= high).all()
+    assert ((labels < low) | (labels > high) | np.isclose(labels, score.centre(outputs))).all()
