@@ -1,12 +1,13 @@
 """The two random offsets that a ladder adds to its targets."""
 
 from dataclasses import dataclass
-from math import ceil
+from functools import cached_property
+from math import ceil, exp, expm1
 
 import numpy as np
 
 from fedcredal.privacy.noise import Noise, geometric
-from fedcredal.types import Floats, Ints
+from fedcredal.types import Floats
 
 # A tail that has decayed by this many factors of e is far below the rounding of a float.
 NEGLIGIBLE = 60.0
@@ -46,32 +47,49 @@ class Offsets:
         reach = ceil(NEGLIGIBLE / self.rise)
         return reach if self.a is None else self.a, reach if self.b is None else self.b
 
-    def first(self) -> tuple[Ints, Floats]:
-        """The values of i, and their probabilities."""
+    @cached_property
+    def first(self) -> Floats:
+        """P(i = 0), P(i = 1), and so on. Below 0, each step divides by exp(fall)."""
         a, b = self.highest
-        i = np.arange(-ceil(NEGLIGIBLE / self.fall), a + 1)
-        j = np.arange(b + 1)
+        i, j = np.arange(a + 1), np.arange(b + 1)
         up_to = np.cumsum(np.exp(-self.coupling * j))
         beyond = _sums_beyond(np.exp(-(self.rise + self.coupling) * j))
-        split = np.clip(i, 0, b)
-        weights = np.exp(-self.rise * np.maximum(i, 0)) * up_to[split] + beyond[split]
-        weights *= np.exp(self.fall * np.minimum(i, 0))
-        return i, weights / weights.sum()
+        split = np.minimum(i, b)
+        weights = np.exp(-self.rise * i) * up_to[split] + beyond[split]
+        return weights / (weights.sum() + weights[0] / expm1(self.fall))
 
-    def later(self) -> tuple[Ints, Floats]:
-        """The values of j, and their probabilities."""
+    def chance_up_to(self, value: int) -> float:
+        """P(i <= value), for a value of at most 0."""
+        return float(self.first[0]) * exp(self.fall * value) / -expm1(-self.fall)
+
+    @cached_property
+    def mean(self) -> float:
+        """E[i]."""
+        return self.excess(0) - self.chance_up_to(-1) / -expm1(-self.fall)
+
+    def excess(self, value: int) -> float:
+        """E[max(i - value, 0)]."""
+        if value < 0:
+            return self.mean - value + self.chance_up_to(value - 1) / -expm1(-self.fall)
+        return float(np.arange(len(self.first) - value) @ self.first[value:])
+
+    @cached_property
+    def later(self) -> Floats:
+        """P(j = 0), P(j = 1), and so on."""
         a, b = self.highest
         j = np.arange(b + 1)
         split = np.minimum(j, a)
         up_to = split + 1 + 1 / np.expm1(self.fall)
         beyond = _sums_beyond(np.exp(-self.rise * np.arange(a + 1)))[split]
         weights = np.exp(-self.coupling * j) * (np.exp(-self.rise * j) * up_to + beyond)
-        return j, weights / weights.sum()
+        return weights / weights.sum()
 
     def delta(self, unit: int = 1) -> float:
         """A bound on the chance that adding `unit` to i, or 1 to j, leaves the support."""
-        first = 0.0 if self.a is None else self.first()[1][-unit:].sum()
-        return float(first + (self.later()[1][-1] if self.b else 0.0))
+        if self.a is not None and self.a < unit:
+            return 1.0
+        first = 0.0 if self.a is None else self.first[-unit:].sum()
+        return float(first + (self.later[-1] if self.b else 0.0))
 
 
 def _sums_beyond(terms: Floats) -> Floats:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, lru_cache
-from math import ceil, exp, log
+from functools import lru_cache
+from math import ceil, hypot, log, sinh
 
 import numpy as np
 
@@ -24,22 +24,10 @@ class Shares:
     rate: float
     later: float = 0.0
 
-    @cached_property
-    def _summary(self) -> tuple[float, float, float]:
-        values, chances = self.offsets.first()
-        mean = float(values @ chances)
-        deviation = float(np.sqrt((values - mean) ** 2 @ chances))
-        return mean, deviation, float(chances[values <= 0].sum())
-
     @property
-    def mean(self) -> float:
-        """The mean of the first offset."""
-        return self._summary[0]
-
-    @property
-    def deviation(self) -> float:
-        """Its standard deviation."""
-        return self._summary[1]
+    def spread(self) -> float:
+        """Roughly the standard deviation of the first offset."""
+        return hypot(*(0.5 / sinh(rate / 2) for rate in (self.offsets.rise, self.offsets.fall)))
 
     def early_stop(self, headroom: int, knots: int) -> float:
         """A bound on the chance that the first scan stops above every score.
@@ -48,7 +36,7 @@ class Shares:
         weigh no more than one knot that is log(knots) / rate higher.
         """
         margin = headroom - ceil(log(knots) / self.rate * (1 + 1e-3))
-        return self._summary[2] * exp(-self.offsets.fall * margin) if margin >= 0 else 1.0
+        return self.offsets.chance_up_to(-margin) if margin >= 0 else 1.0
 
 
 @lru_cache(maxsize=256)

@@ -8,7 +8,6 @@ import numpy as np
 
 from fedcredal.conformal.contour import decimal, rank
 from fedcredal.privacy.offsets import Offsets
-from fedcredal.types import Floats
 
 # Absorbs rounding and the tails that `Offsets` leaves out, relative to the number of rows.
 _MARGIN = 1e-11
@@ -18,12 +17,11 @@ def first_target(level: float, rows: int, offsets: Offsets) -> int:
     """Bounded offsets give a certain superset, and unbounded ones coverage on average."""
     if offsets.a is not None:
         return rank(level, rows) - offsets.a
-    i, chances = offsets.first()
     return _highest(
-        lambda target: np.maximum(target + i, 0) @ chances,
+        lambda target: offsets.excess(-target),
         _allowed(level, rows),
         start=rank(level, rows),
-        lowest=-int(i[-1]),
+        lowest=-offsets.highest[0],
     )
 
 
@@ -34,14 +32,15 @@ def later_target(
     if offsets.b is not None:
         target = rank(level, rows) - offsets.b
         return target if target > earlier[-1] else None
-    (i, i_chances), (j, j_chances) = offsets.first(), offsets.later()
+    j = np.arange(len(offsets.later))
     pivot = max(earlier[-1] + ceil(3 / offsets.rise), 0)
-    spill = np.maximum(earlier[0] + i - pivot, 0) @ i_chances
-    spill += np.maximum(earlier[-1] + j - pivot, 0) @ j_chances
+    spill = offsets.excess(pivot - earlier[0])
+    spill += float(np.maximum(earlier[-1] + j - pivot, 0) @ offsets.later)
 
     def misses(target: int) -> float:
         room = np.maximum(target + j - pivot, 0)
-        return pivot + spill + (room + np.expm1(-rate * room) / np.expm1(rate)) @ j_chances
+        excess = room + np.expm1(-rate * room) / np.expm1(rate)
+        return pivot + spill + float(excess @ offsets.later)
 
     target = _highest(misses, _allowed(level, rows), rank(level, rows), lowest=earlier[-1])
     return target if target > earlier[-1] else None
@@ -51,12 +50,13 @@ def class_target(share: Fraction, offsets: Offsets) -> int:
     """One target for classes of every size, relative to share * (size + 1), in units."""
     if offsets.a is not None:
         return 1 - share.denominator - offsets.a
-    i, chances = offsets.first()
+    # The worst case is a class with no rows: it may miss `share` of one row, `numerator` units.
+    shift = share.numerator + share.denominator - 1
     return _highest(
-        lambda target: np.maximum(target + i + share.denominator - 1, -share.numerator) @ chances,
-        allowed=-1e-9,
+        lambda target: offsets.excess(-target - shift),
+        allowed=share.numerator * (1 - _MARGIN),
         start=0,
-        lowest=-int(i[-1]) - 2 * share.denominator,
+        lowest=-offsets.highest[0] - shift,
     )
 
 
@@ -64,9 +64,7 @@ def _allowed(level: float, rows: int) -> float:
     return float(decimal(level) * (rows + 1)) - _MARGIN * (rows + 1)
 
 
-def _highest(
-    misses: Callable[[int], float | Floats], allowed: float, start: int, lowest: int
-) -> int:
+def _highest(misses: Callable[[int], float], allowed: float, start: int, lowest: int) -> int:
     """The highest target, from `lowest` up, whose expected misses are allowed."""
     low, high, step = lowest, max(start, lowest + 1), 1
     while misses(high) <= allowed:

@@ -10,6 +10,8 @@ from fractions import Fraction
 from functools import partial
 from math import ceil, exp, expm1, floor, log, sinh
 
+import numpy as np
+
 from fedcredal.conformal.contour import decimal, rank
 from fedcredal.conformal.grid import Domain, Grid
 from fedcredal.privacy.class_ladder import ClassLadders, ClassRung
@@ -91,7 +93,7 @@ def tuned_class_ladders(request: Request, classes: int) -> tuple[ClassLadders, F
     for level in levels:
         share = _share(level)
         choice = _choose(
-            class_shares(epsilon, delta, share),
+            () if _hopeless(level, rows, epsilon) else class_shares(epsilon, delta, share),
             partial(_class_headroom, share, rows),
             _Aim(request, level, rows, share.denominator, coarsenings=(1, 2, 4)),
         )
@@ -111,6 +113,11 @@ def tuned_class_ladders(request: Request, classes: int) -> tuple[ClassLadders, F
         max(choice.risk for _, _, choice in choices),
     )
     return ClassLadders(classes, grid.knots, tuple(rungs)), forecast
+
+
+def _hopeless(level: float, rows: int, epsilon: float) -> bool:
+    """No shares can work: even the smallest grid's empty knots outweigh the target."""
+    return level * (rows + 1) * min(epsilon, MOST_EPSILON) < 2
 
 
 def _class_headroom(share: Fraction, rows: int, shares: Shares) -> int:
@@ -140,9 +147,11 @@ def _first_rung(request: Request, level: float, *, later: bool) -> _Choice | Non
 
     def headroom(shares: Shares) -> int:
         if shares.offsets.a is None:  # An estimate: the exact target is found once, at the end.
-            return floor(level * (rows + 1) - shares.mean - 1e-3)
+            return floor(level * (rows + 1) - shares.offsets.mean - 1e-3)
         return first_target(level, rows, shares.offsets)
 
+    if _hopeless(level, rows, request.epsilon):
+        return None
     candidates = ladder_shares(min(request.epsilon, MOST_EPSILON), request.delta, later=later)
     return _choose(
         candidates, headroom, _Aim(request, level, rows, 1, (1,) if later else (1, 2, 4))
@@ -160,13 +169,13 @@ def _choose(
             share = coarsening * _spacing(rate) / aim.rows if aim.rows else 1.0
             grid = Grid.spaced(aim.request.domain, aim.level, share)
             if (risk := shares.early_stop(room, grid.size)) <= aim.request.risk:
-                aimed = (room + shares.mean - 1) / aim.unit + 1
+                aimed = (room + shares.offsets.mean - 1) / aim.unit + 1
                 lag = _lag(rate, grid.share(aim.level) * aim.rows) - (aim.unit - 1) / aim.unit / 2
                 choices.append(_Choice(shares, grid, exact - aimed + lag, risk))
                 break
     return min(
         choices,
-        key=lambda c: c.overshoot + _COST_OF_SPREAD * c.shares.deviation / aim.unit,
+        key=lambda c: c.overshoot + _COST_OF_SPREAD * c.shares.spread / aim.unit,
         default=None,
     )
 
@@ -180,13 +189,13 @@ def _ladder(
     target = first_target(first, rows, offsets)
     rungs = [Rung(first, target, _first_scan(shares, target, grid, unit=1))]
     overshoots = [choice.overshoot]
-    mean = float(offsets.later()[0] @ offsets.later()[1])
+    mean = float(np.arange(len(offsets.later)) @ offsets.later)
     weights = [len(levels) if level == request.alpha else 1 for level in levels]
     for level, weight in zip(levels, weights, strict=True):
         rate = shares.later * weight / sum(weights)
         later = later_target(level, rows, offsets, rate, [rung.target for rung in rungs])
         if later is None:
-            if request.levels is None:
+            if request.levels is None or level == request.alpha:
                 return None
             continue
         stride = max(round(_spacing(rate) / (grid.share(level) * rows)), 1)

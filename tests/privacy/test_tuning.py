@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from fedcredal.conformal.contour import rank
+from fedcredal.experiments.seeded import SeededNoise
+from fedcredal.privacy.tuning import Request, tuned_class_ladders, tuned_ladder
+from tests.privacy.laws import ladder_law
+
+requests = st.builds(
+    Request,
+    rows=st.integers(1, 60).map(lambda k: int(1.25**k)),
+    domain=st.sampled_from(["unit", "positive", "signed", "penalised"]),
+    alpha=st.sampled_from([0.001, 0.05, 0.1, 0.123456, 0.4, 0.9]),
+    epsilon=st.sampled_from([0.1, 0.5, 1.0, 8.0, 1e6]),
+    delta=st.sampled_from([None, 1e-12, 1e-6, 0.3]),
+    risk=st.sampled_from([1e-5, 0.1]),
+)
+
+
+@settings(max_examples=60)
+@given(requests, st.sampled_from([None, (0.01, 0.5), (0.11, 0.12, 0.95)]), st.booleans())
+@example(Request(10**8, "signed", 0.1, 0.01, None, 1e-5), None, False)
+def test_a_tuned_mechanism_keeps_within_its_budget_and_risk(request, levels, per_class):
+    if levels:
+        request = Request(**vars(request) | {"levels": tuple(sorted({request.alpha, *levels}))})
+    tuned = tuned_class_ladders(request, 3) if per_class else tuned_ladder(request)
+    if tuned is None:
+        assert request.rows * request.alpha * min(request.epsilon, 4) < 2500
+        return
+    mechanism, forecast = tuned
+    assert mechanism.epsilon <= request.epsilon
+    assert mechanism.delta <= (request.delta or 0)
+    assert forecast.risk <= request.risk
+    assert request.alpha in forecast.levels
+    assert list(forecast.levels) == sorted(set(forecast.levels))
+
+
+@pytest.mark.parametrize(("rows", "delta"), [(520, 1e-6), (240, None)])
+def test_the_stated_risk_bounds_the_chance_of_stopping_above_every_score(rows, delta):
+    ladder, forecast = tuned_ladder(Request(rows, "positive", 0.1, 1.0, delta, 1e-5))
+    law = ladder_law(ladder, np.zeros(rows))
+    assert forecast.risk / 20 < law[2:].sum() <= forecast.risk <= 1e-5
+
+
+@pytest.mark.parametrize(
+    ("rows", "epsilon", "delta", "most"),
+    [
+        (1000, 1, 1e-6, 24),
+        (5000, 1, 1e-6, 25),
+        (1000, 4, 1e-6, 6.8),
+        (1000, 1, None, 2),
+        (5000, 1, None, 2),
+        (1000, 4, None, 1.3),
+    ],
+)
+def test_the_overshoot_at_alpha_is_small_and_as_forecast(rows, epsilon, delta, most):
+    """The bounds are over 5 standard errors above the means: false alarms are below 1e-6."""
+    ladder, forecast = tuned_ladder(Request(rows, "positive", 0.1, epsilon, delta, 1e-5))
+    noise, generator, overshoots = SeededNoise(0), np.random.default_rng(0), []
+    for _ in range(1000):
+        scores = generator.exponential(size=rows)
+        above = (scores[:, None] > ladder(scores, noise).thresholds).sum(axis=0)
+        overshoots.append([rank(level, rows) - 1 for level in forecast.levels] - above)
+    assert len(forecast.levels) >= 5
+    assert np.mean(overshoots, axis=0)[0] <= most
+    assert np.mean(overshoots, axis=0) == pytest.approx(forecast.overshoots, rel=0.25, abs=1)
