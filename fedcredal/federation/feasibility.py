@@ -1,11 +1,12 @@
 """What it would take for a site that is too small to make an informative release."""
 
 from bisect import bisect_left
+from contextlib import suppress
 from decimal import Decimal
 from math import ceil
 
 from fedcredal.conformal.contour import decimal
-from fedcredal.errors import TooFewRowsError
+from fedcredal.errors import InputError, TooFewRowsError
 from fedcredal.federation.methods import Method, method_for
 from fedcredal.federation.study import Study
 from fedcredal.inputs.arrays import MOST_ROWS
@@ -57,8 +58,13 @@ def remedies(study: Study, rows: int) -> list[str]:
         'guarantee = "coverage"': {"guarantee": "coverage"},
         "per_class = false": {"per_class": False},
         "risk = 0.01, a 1% chance at each such site that the region is useless": {"risk": 0.01},
+        'guarantee = "pooled", which covers the pooled population and no single site': {
+            "guarantee": "pooled",
+            "levels": None,
+        },
     }
-    found += [text for text, keys in changes.items() if method_for(study.replace(**keys), rows)]
-    if not study.per_class:
-        found.append('guarantee = "pooled", which covers the pooled population and no single site')
-    return found or ["fewer classes or a larger alpha"]
+    for text, keys in changes.items():
+        with suppress(InputError):  # Not every study can take every change.
+            if method_for(study.replace(**keys), rows):
+                found.append(text)
+    return found or ["a larger alpha"]
