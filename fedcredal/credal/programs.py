@@ -85,7 +85,7 @@ def _parts(contours: Floats) -> tuple[Any, Any, Any]:
     passing = np.flatnonzero(owner[:-1] == owner[1:])
     passed = contours.size + np.arange(len(passing))
     weights = contours.size + len(passing) + np.arange(sets)
-    entries = [
+    entries: list[tuple[Any, Any, Any]] = [
         (value, np.arange(contours.size), 1.0),
         (passing, passed, 1.0),
         (passing + 1, passed, -1.0),
