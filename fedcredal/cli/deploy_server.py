@@ -56,9 +56,12 @@ def register(
 ) -> None:
     """Let a site connect, and tie its name to its key."""
     from fedcredal.flower.coordinator import coordinating
+    from fedcredal.flower.keys import fingerprint, public_key
 
+    pem = public_key(key)
     with coordinating(folder) as coordinator:
-        say(f"Registered {site}. Its key: {coordinator.register(site, key)}")
+        coordinator.register(site, pem)
+    say(f"Registered {site}. Its key: {fingerprint(pem)}")
 
 
 @server.command()

@@ -21,7 +21,7 @@ from fedcredal.flower.protocol import MEANINGS, Code
 Outcome: TypeAlias = Release | str
 """A site's release, or why there is none."""
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.5
 _LOST = (
     ErrorCode.MESSAGE_UNAVAILABLE,
     ErrorCode.REPLY_MESSAGE_UNAVAILABLE,

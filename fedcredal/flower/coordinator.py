@@ -27,12 +27,11 @@ from fedcredal.federation.loading import load_predictor
 from fedcredal.federation.predictor import Predictor
 from fedcredal.federation.site import site_name
 from fedcredal.federation.study import Study
-from fedcredal.flower import keys
 from fedcredal.flower.clients import connect
 from fedcredal.flower.server_app import expected_sites
 from fedcredal.flower.server_folder import ServerFolder
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.5
 # Time for the ServerApp to start and to aggregate, beyond the wait for sites.
 _SPARE_SECONDS = 300
 
@@ -60,9 +59,9 @@ class Coordinator:
         nodes = self._control.ListNodes(control.ListNodesRequest()).nodes_info
         return sorted((n for n in nodes if n.status != "unregistered"), key=lambda n: n.name)
 
-    def register(self, site: str, public_key: Path) -> str:
-        """Tie a name to a key, and return the key's fingerprint. Doing so twice is harmless."""
-        site, key = site_name(site), keys.public_key(public_key)
+    def register(self, site: str, key: bytes) -> None:
+        """Tie a name to a public key. Doing so twice is harmless."""
+        site = site_name(site)
         known = {node.name: node.public_key for node in self.sites()}
         if site in known and known[site] != key:
             raise InputError(f"site {site!r} has another key. `fedcredal server remove` it first")
@@ -70,7 +69,6 @@ class Coordinator:
             raise InputError(f"this key belongs to site {holders[0]!r}")
         if site not in known:
             self._control.RegisterNode(control.RegisterNodeRequest(public_key=key, name=site))
-        return keys.fingerprint(key)
 
     def remove(self, site: str) -> None:
         if not (nodes := [node for node in self.sites() if node.name == site]):

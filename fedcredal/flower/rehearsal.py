@@ -10,7 +10,7 @@ from typing import Any
 
 from fedcredal.errors import InputError
 from fedcredal.federation.study import Study
-from fedcredal.flower import site_file
+from fedcredal.flower import keys, site_file
 from fedcredal.flower.coordinator import Coordinator, NotRunningError, coordinating
 from fedcredal.flower.processes import LOOPBACK, exit_on_sigterm, free_ports, last_lines, running
 from fedcredal.flower.server_folder import ServerFolder
@@ -44,7 +44,7 @@ def rehearsal(
                 with suppress(NotRunningError), coordinating(server.path) as coordinator:
                     if ready([node.status for node in coordinator.sites()]):
                         return
-                time.sleep(0.25)
+                time.sleep(0.5)
             raise InputError(f"the deployment did not start within {_START_SECONDS} s")
 
         say(f"Starting a SuperLink at {server.settings.address} and {len(sites)} SuperNodes.")
@@ -63,6 +63,6 @@ def rehearsal(
         wait_until(lambda _: True)
         coordinator = stack.enter_context(coordinating(server.path))
         for site, folder in folders.items():
-            coordinator.register(site, folder / site_file.PUBLIC_KEY)
+            coordinator.register(site, keys.public_key(folder / site_file.PUBLIC_KEY))
         wait_until(lambda statuses: set(statuses) == {"online"})
         yield coordinator

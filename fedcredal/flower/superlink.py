@@ -29,7 +29,7 @@ def serve(path: str | Path) -> None:
         "verify": trusting(folder.authority),
         "trust_env": False,
     }
-    env = {"FLWR_HOME": str(folder.path / "flower"), "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.5"}
+    env = {"FLWR_HOME": str(folder.path / "flower")}
     with (
         exit_on_sigterm(),
         _listening(settings.listen, settings.port) as door,

@@ -1,0 +1,49 @@
+"""Registered sites that reply wrongly. Each argument is a folder, named for its fault."""
+
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+
+import fedcredal as fc
+from fedcredal.experiments.seeded import SeededNoise
+from fedcredal.federation.sample import Sample
+from fedcredal.federation.site import site_step
+from fedcredal.flower import node, protocol
+from fedcredal.flower.site_file import SiteFile
+
+FAULTS = ["garbled", "impostor", "stale", "seeded", "unreadable", "halfway"]
+
+
+def serve(folder):
+    from flwr.app import ConfigRecord, Message, RecordDict
+
+    class Unreadable(ConfigRecord):
+        """The server knows no record of this class."""
+
+    def app(message, _):
+        study, site = protocol.read_request(message.content)
+        proba, labels = np.full((1000, 3), 1 / 3), ["flu"] * 1000
+        if site == "impostor":
+            content = protocol.reply(fc.release(study, proba, labels, site="north"))
+        elif site == "stale":
+            content = protocol.reply(
+                fc.release(study.replace(name="old"), proba, labels, site=site)
+            )
+        elif site == "seeded":
+            content = protocol.reply(site_step(study, Sample(proba[:, 0]), site, SeededNoise(0)))
+        else:
+            record = Unreadable if site == "unreadable" else ConfigRecord
+            content = RecordDict({"fedcredal-1": record({"release": f"\x1b[2J{{{site}"})})
+        return Message(content, reply_to=message)
+
+    supernode = node.SuperNode(SiteFile.load(folder), app)
+    if folder.name == "halfway":  # Announces its reply, and never uploads it.
+        supernode._fleet.PushObject = None
+    supernode.run()
+
+
+if __name__ == "__main__":
+    for argument in sys.argv[1:]:
+        threading.Thread(target=serve, args=[Path(argument)]).start()

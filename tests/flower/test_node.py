@@ -1,0 +1,63 @@
+import ssl
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import httpx
+import pytest
+
+import fedcredal as fc
+from fedcredal.flower import clients
+from fedcredal.flower.node import checked
+
+
+def test_a_node_follows_no_redirect_and_takes_no_proxy_from_the_environment(idle, monkeypatch):
+    paths = []
+
+    class Redirect(BaseHTTPRequestHandler):
+        def do_POST(self):
+            paths.append(self.path)
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(307)
+            self.send_header("location", f"https://{idle.address}/elsewhere")
+            self.end_headers()
+
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(idle.server / "server.crt", idle.server / "server.key")
+    monkeypatch.setenv("https_proxy", f"http://{idle.address}")
+    monkeypatch.setenv("no_proxy", "none")
+    with HTTPServer(("127.0.0.1", idle.port), Redirect) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            with pytest.raises(httpx.HTTPStatusError, match="307"):
+                checked(idle.root / "north")[0]._poll()
+        finally:
+            server.shutdown()
+    assert paths == ["/v1/fleet/activate-node"]
+
+
+def test_a_node_does_not_start_with_another_version_of_flower(idle, monkeypatch):
+    monkeypatch.setattr(clients, "version", lambda _: "1.43.0")
+    with pytest.raises(fc.InputError, match=r"1\.42\.x only, not 1\.43\.0"):
+        checked(idle.root / "north")
+
+
+def test_a_node_does_not_start_if_flower_renames_its_http_client(idle, monkeypatch):
+    build = clients.ProtobufClient.__init__
+
+    def renamed(self, *arguments, **keys):
+        build(self, *arguments, **keys)
+        self._session = self.__dict__.pop("_client")
+
+    monkeypatch.setattr(clients.ProtobufClient, "__init__", renamed)
+    with pytest.raises(AttributeError, match="_client"):
+        checked(idle.root / "north")
+
+
+def test_flowers_telemetry_is_off_whatever_the_environment_says(idle):
+    code = "import fedcredal.flower.node, flwr.supercore.telemetry as t\n"
+    code += "print(t.FLWR_TELEMETRY_ENABLED)"
+    env = idle.env | {"FLWR_TELEMETRY_ENABLED": "1"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "0\n"
