@@ -110,11 +110,11 @@ class PrivatePredictionSets:
         if q >= 1:
             return np.array([np.inf]), np.array([1.0])
         edges = np.linspace(self.low, self.high, self.bins + 1)[1:]
-        counts = np.bincount(np.searchsorted(edges[:-1], scores), minlength=self.bins)
+        counts = np.bincount(np.searchsorted(edges[:-1], np.sort(scores)), minlength=self.bins)
         up_to = np.cumsum(counts)
         weights = np.maximum((up_to - counts) / q, (len(scores) - up_to) / (1 - q))
         return edges, softmax(-self.epsilon * weights / (2 * max(1 / q, 1 / (1 - q))))
 
     def __call__(self, scores: Floats, generator: np.random.Generator) -> float:
         edges, chances = self.law(scores)
-        return float(generator.choice(edges, p=chances))
+        return float(edges[np.searchsorted(np.cumsum(chances[:-1]), generator.random(), "right")])

@@ -30,14 +30,18 @@ def contours(draw: Draw) -> Figure:
     high = max(high, threshold) if np.isfinite(threshold) else high
     scores = np.linspace(low, high + 0.04 * ((high - low) or 1), 400)
     exact = np.array([own[group](scores) for own in draw.exact.values()])
-    released = np.max([own[group](scores) for own in draw.released.values()], axis=0)
+    released = np.array([own[group](scores) for own in draw.released.values()])
     what = "Pooled contour (sites NOT covered)" if None in draw.released else "Hull of the releases"
     with canvas(3.9) as (figure, axes):
         lines = axes.plot(scores, exact[:_MOST_SITES_DRAWN].T, color=FAINT, linewidth=0.7)
         lines[0].set_label("Each site, exact")
         axes.plot(scores, exact.max(axis=0), color=INK, linewidth=1.3, label="Hull, exact")
         colour = LOOKS[study.guarantee]["color"]
-        axes.step(scores, released, where="post", color=colour, linewidth=2, label=what)
+        if len(released) > 1:
+            thin = released[:_MOST_SITES_DRAWN].T
+            lines = axes.plot(scores, thin, color=colour, linewidth=0.7, alpha=0.3)
+            lines[0].set_label("Each site, released")
+        axes.plot(scores, released.max(axis=0), color=colour, linewidth=2, label=what)
         level = f"α = {study.alpha:g}"
         axes.axhline(study.alpha, color=INK, linewidth=1, linestyle="--", label=level)
         of = f", class {study.classes[group]}" if study.per_class and study.classes else ""

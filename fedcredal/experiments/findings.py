@@ -45,7 +45,14 @@ def percent(share: float, margin: float | None = None) -> str:
 def amount(size: float) -> str:
     if not isfinite(size):
         return "unbounded"
-    return f"{size:,.0f}" if 1000 <= abs(size) < 1e9 else f"{size:#.4g}"
+    return f"{size:,.0f}" if 999.95 <= abs(size) < 1e9 else f"{size:#.4g}"
+
+
+def estimate(size: float, margin: float) -> str:
+    """A mean and half its interval, to the same decimal place."""
+    mean = amount(size)
+    places = len(mean.partition(".")[2])
+    return f"{mean} ± {margin:.1e}" if "e" in mean else f"{mean} ± {margin:,.{places}f}"
 
 
 def _target(row: Row) -> str:
@@ -91,17 +98,18 @@ def _pooled(row: Row, size: str) -> str:
 
 
 def _costs(lead: Row, ran: dict[str, Row], size: str) -> str:
-    def more(row: Row | None, than: Row | None) -> str | None:
-        if not (row and than and isfinite(row["size"]) and 0 < than["size"] < float("inf")):
+    def more(row: Row | None, than: Row | None, key: str = "size") -> str | None:
+        if not (row and than and isfinite(row[key]) and 0 < than[key] < float("inf")):
             return None
-        return f"{100 * (row['size'] / than['size'] - 1):+.1f}%"
+        return f"{100 * (row[key] / than[key] - 1):+.1f}%"
 
     hull, parts = ran.get("exact-hull"), []
     if lead["epsilon"] and (change := more(lead, hull)):
         parts.append(f"Privacy changes the {size} by {change}, against the hull without it.")
     if lead["epsilon"] and (pps := ran.get("pps")):
         change = more(pps, hull) if pps["epsilon"] == lead["epsilon"] else None
-        parts += [f"Private Prediction Sets changes it by {change}."] if change else []
+        if parts and change and (usual := more(pps, hull, "median_size")):
+            parts.append(f"With Private Prediction Sets it is {change} (in the median, {usual}).")
     if change := more(hull, ran.get("local")):
         parts.append(
             f"Having one rule for all sites changes the {size} by {change}, against each site "

@@ -24,6 +24,9 @@ def _listed(values: Any) -> list[Any]:
 Several: TypeAlias = Annotated[list[T], Field(min_length=1), BeforeValidator(_listed)]
 
 
+Baseline: TypeAlias = Literal["local", "fcp", "fedcp-qq", "exact-hull", "pps"]
+
+
 class Options(Value):
     """A factor that is None keeps the study's value, or the table's."""
 
@@ -33,7 +36,7 @@ class Options(Value):
     guarantee: Several[Literal["superset", "coverage", "pooled"]] | None = None
     sites: Several[Annotated[int, Field(ge=1, le=MOST_SITES)]] | None = None
     rows: Several[Annotated[int, Field(ge=1, le=10_000_000)]] | None = None
-    baselines: bool = True
+    baselines: bool | list[Baseline] = True
     repeats: Annotated[int, Field(ge=2, le=1_000_000)] = 200
     seed: Annotated[int, Field(ge=0)] = 0
     jobs: Annotated[int, Field(ge=1, le=1024)] | None = None
@@ -46,8 +49,9 @@ class Options(Value):
 
     def cells(self, study: Study) -> list[Cell]:
         """Every method in every setting. One that ignores ε or δ appears once for all of them."""
-        methods = [*(BASELINES if self.baselines else ["exact-hull"])]
-        methods += [name for name in GUARANTEES if name in (self.guarantee or GUARANTEES)]
+        others = BASELINES if self.baselines is True else self.baselines or ()
+        wanted = {"exact-hull", *others, *(self.guarantee or GUARANTEES)}
+        methods = [method for method in METHODS if method in wanted]
         budgets: list[Any] = self.epsilon or ([study.epsilon] if study.private else [])
         cells = []
         for sites, rows, alpha, method in product(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator, PercentFormatter
+from matplotlib.ticker import NullLocator
 
 from fedcredal.errors import InputError
 from fedcredal.experiments.catalogue import METHODS
@@ -67,7 +67,7 @@ def coverage(
         )
         axes.set_yticks(range(len(names)), map(clipped, names))
         axes.set(xlim=(low, high), ylim=(len(names) - 0.4, -0.6), xlabel="Coverage")
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(_percent)
         axes.grid(axis="y")
         legend(figure)
     return figure
@@ -96,6 +96,7 @@ def drivers(results: pl.DataFrame, method: str = "superset", **setting: float | 
         .drop_nulls("binds")
         .group_by("site", maintain_order=True)
         .agg(pl.col("binds").mean())
+        .filter(pl.col("binds") > 0)
         .sort("binds", descending=True, maintain_order=True)
         .head(8)
     )
@@ -106,7 +107,7 @@ def drivers(results: pl.DataFrame, method: str = "superset", **setting: float | 
         axes.bar_label(bars, [f"{share:.0%}" for share in shares["binds"]], padding=3)
         axes.set_yticks(range(len(shares)), map(clipped, shares["site"]))
         axes.set(xlim=(0, 1.12), xlabel="Share of repeats in which it sets the threshold")
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(_percent)
         axes.invert_yaxis()
     return figure
 
@@ -132,10 +133,17 @@ def _against(
             else:
                 errors = rows[margin].fill_null(0)
                 axes.errorbar(rows[factor], rows[value], errors, label=title, **look)
+        others = cells.filter(pl.col("method") != "pps", pl.col(value).is_finite())[
+            value
+        ].to_numpy()
+        if value == "size" and len(others) and (span := np.ptp(others)):
+            # Private Prediction Sets can be ten times as wide, which would flatten the rest.
+            top = min(axes.get_ylim()[1], others.max() + span)
+            axes.set_ylim(others.min() - 0.08 * span, top)
         if value == "worst_coverage":
             targets = [1 - (tick if factor == "alpha" else chosen["alpha"]) for tick in ticks]
             axes.plot(ticks, targets, "_--", color=INK, linewidth=1, label="Target")
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(_percent)
         axes.set(xscale="log", xlabel=FACTORS[factor], ylabel=label)
         marked = ticks[:: len(ticks) // 9 + 1]
         axes.set_xticks(marked, [f"{tick:g}" for tick in marked])
@@ -144,6 +152,10 @@ def _against(
         axes.grid(axis="y")
         legend(figure)
     return figure
+
+
+def _percent(share: float, _: object) -> str:
+    return f"{100 * share:.4g}%"
 
 
 def _title(method: str, epsilon: float | None) -> str:

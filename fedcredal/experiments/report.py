@@ -15,7 +15,7 @@ from fedcredal.experiments import folder, plots
 from fedcredal.experiments.catalogue import GUARANTEES, METHODS
 from fedcredal.experiments.consortium import Site
 from fedcredal.experiments.draws import Draw
-from fedcredal.experiments.findings import Row, amount, findings, percent
+from fedcredal.experiments.findings import Row, amount, estimate, findings, percent
 from fedcredal.experiments.options import Options
 from fedcredal.experiments.rules import Cell
 from fedcredal.experiments.scored import Scored, size_name
@@ -123,7 +123,7 @@ def _site_table(per_site: pl.DataFrame, methods: list[str]) -> dict[str, Any]:
     """The least covered sites' rows, by site and then by method."""
     rows = per_site.filter(pl.col("method").is_in(methods)).drop_nulls("coverage")
     sites: dict[str, dict[str, Row]] = {}
-    for row in rows.sort("coverage", maintain_order=True).iter_rows(named=True):
+    for row in rows.sort(pl.col("method") == "local", "coverage").iter_rows(named=True):
         if row["site"] in sites or len(sites) < plots.MOST_SITES_SHOWN:
             sites.setdefault(row["site"], {}).setdefault(row["method"], row)
     return {"sites": sites, "methods": [m for m in dict.fromkeys(methods) if m in rows["method"]]}
@@ -137,6 +137,6 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"percent": percent, "amount": amount}
+    environment.globals |= {"percent": percent, "amount": amount, "estimate": estimate}
     environment.globals |= {"METHODS": METHODS, "FACTORS": FACTORS}
     return environment.get_template("report.html")

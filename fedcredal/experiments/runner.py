@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 
 import joblib
@@ -51,7 +50,7 @@ def run_cells(
     files, frames = {}, {}
     if kept:
         data = (scored.study.fingerprint, scored.values, scored.class_needs, scored.outputs)
-        common = joblib.hash((version("fedcredal"), data, scored.needs, repeats, seed))
+        common = joblib.hash((_code(), data, scored.needs, repeats, seed))
         files = {c: kept / f"{joblib.hash((common, repr(c), cells[c]))}.parquet" for c in cells}
         frames = {cell: _kept(file) for cell, file in files.items() if file.exists()}
     waiting = sorted(
@@ -80,6 +79,12 @@ def run_cells(
     if progress and (reused := len(cells) - len(waiting)):
         print(f"Reused {reused} of {len(cells)} cells from an earlier run.", file=sys.stderr)
     return pl.concat(frames[cell] for cell in cells)
+
+
+def _code() -> list[bytes | str]:
+    """What else results depend on, so that an upgrade does not reuse the old code's."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return [np.__version__, *(source.read_bytes() for source in sources)]
 
 
 def _kept(file: Path) -> pl.DataFrame:

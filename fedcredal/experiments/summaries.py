@@ -66,6 +66,7 @@ def by_cell(results: pl.DataFrame) -> pl.DataFrame:
         .agg(
             size.mean(),
             size_margin=_error(size).fill_nan(None),
+            median_size=size.quantile(0.5, "higher"),
             unbounded=size.is_infinite().mean(),
             pooled_coverage=pooled.mean(),
             pooled_margin=_error(pooled),

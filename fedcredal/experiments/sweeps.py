@@ -37,7 +37,8 @@ def sweep(
     `table` is a file's path, a frame or a mapping of columns. Its sites are those of its `site`
     column, or are made by `split`. Give a list for any of `epsilon`, `delta`, `alpha`,
     `guarantee`, `sites` (how many) and `rows` (calibration rows a site). The other options are
-    `repeats` (200), `seed` (0), `baselines` (True), `jobs` (all cores) and `runtime`.
+    `repeats` (200), `seed` (0), `baselines` (True, False or a list of names), `jobs` (all
+    cores) and `runtime`.
 
     `out` is a folder for the CSV files, figures and report. Cells are kept there as they finish,
     and a later call reuses them. See docs/simulations.md.
