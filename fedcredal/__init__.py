@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fedcredal.errors import InputError as InputError
     from fedcredal.errors import TooFewRowsError as TooFewRowsError
     from fedcredal.experiments.simulation import simulate as simulate
+    from fedcredal.experiments.splits import Split as Split
     from fedcredal.experiments.sweeps import sweep as sweep
     from fedcredal.federation.auditing import audit as audit
     from fedcredal.federation.estimators import model_outputs as model_outputs
@@ -37,6 +38,7 @@ _HOMES = {
     "Ledger": "federation.ledger",
     "Predictor": "federation.predictor",
     "Release": "federation.releases",
+    "Split": "experiments.splits",
     "Study": "federation.study",
     "TooFewRowsError": "errors",
     "aggregate": "federation.server",

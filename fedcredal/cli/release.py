@@ -81,7 +81,7 @@ def release(
         rows = read_rows(settings, table, columns, site, progress=advance)
     sample, whole, held, stored = rows.sample(settings), None, None, False
     if hold_back is not None:
-        held = held_back(rows, hold_back, book.hold_back_key(settings))
+        held = held_back(rows, hold_back, book.hold_back_key(settings, site))
         sample, whole = rows.take(~held).sample(settings), sample
     try:
         book.check(settings, sample, site, whole=whole)

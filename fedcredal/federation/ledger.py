@@ -135,10 +135,11 @@ class Ledger:
         with opened(self.path, write=False) as file:
             return file.digest(sample) in entry.digests
 
-    def hold_back_key(self, study: Study) -> bytes:
-        """A secret that picks the rows to hold back: the same on a rerun, new for each study."""
+    def hold_back_key(self, study: Study, site: str) -> bytes:
+        """A secret that picks the rows to hold back: the same on a rerun, new for each release."""
+        purpose = f"hold back {study.fingerprint} {site_name(site)}"
         with opened(self.path, write=True) as file:
-            return hmac.digest(file.secret(), b"hold back " + study.fingerprint.encode(), "sha256")
+            return hmac.digest(file.secret(), purpose.encode(), "sha256")
 
     def _cost(self, study: Study, size: int, site: str, earlier: list[Entry]) -> Budget | None:
         """What the release would cost, if the site can afford it; None if it is not private."""

@@ -8,7 +8,7 @@ from fedcredal.conformal.contour import rank
 from fedcredal.federation.feasibility import _EPSILONS
 from fedcredal.federation.methods import method_for
 from fedcredal.federation.pooling import least_pooled_rows, pooled_deviation
-from fedcredal.federation.study import Study
+from fedcredal.federation.study import PROTOTYPE, Study
 from fedcredal.inputs.arrays import MOST_ROWS
 
 # A release is useful if privacy takes at most this part of alpha: 92.5% coverage for 90%.
@@ -54,7 +54,9 @@ def _note(study: Study, rows: int | None, sites: int) -> str | None:
     if study.guarantee == "pooled":
         return f"figures are for {sites:,} site(s) taken together. Single sites are NOT covered"
     method = method_for(study, rows) if rows else None
-    notes = ["e-values usually cover far more than this"] * (study.contour == "evalue")
+    widened = study.score == PROTOTYPE and study.guarantee == "superset"
+    floor = "the coverage is a floor, and is usually well exceeded"
+    notes = [floor] * (widened or study.contour == "evalue")
     return "; ".join([*notes, *([method.cost] if method and method.cost else [])]) or None
 
 

@@ -39,7 +39,8 @@ class StudyTable:
         self, study: Study, path: PathLike, columns: Columns, needed: Sequence[str] = ()
     ) -> None:
         self.study = study
-        self.output_names = _output_names(study, columns)
+        scoring.score_of(study)  # A table cannot hold a function of the user's own.
+        self.output_names = output_headers(study, columns)
         self._names = [*self.output_names, *needed]
         if len(set(map(name_of, self._names))) < len(self._names):
             raise InputError(f"one column cannot serve twice: {', '.join(self._names[-20:])}")
@@ -90,8 +91,8 @@ class StudyTable:
         return batch.with_columns(pl.Series(*p) for p in pairs if batch[p[0]].dtype == pl.String)
 
 
-def _output_names(study: Study, columns: Columns) -> list[str]:
-    scoring.score_of(study)  # A table cannot hold a function of the user's own.
+def output_headers(study: Study, columns: Columns) -> list[str]:
+    """The header of each of the study's outputs, in order."""
     names = [name_of(name) for name in scoring.output_columns(study) or ()]
     renamed = {name_of(name): header for name, header in columns.outputs.items()}
     pattern = renamed.pop("*", "*")

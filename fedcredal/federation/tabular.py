@@ -84,10 +84,10 @@ def read_rows(
         if columns.site in named:
             with source.table.located(batch[LINE]):
                 names, codes = names_in(source.cells(batch, columns.site))
-                seen |= dict.fromkeys(names)
-                own = _own_rows(study, site, names, codes)
+                seen |= dict.fromkeys(names.head(20))
+                own = _own_rows(study, site, names.to_list(), codes)
             batch = batch.filter(own)
-            parts["site"].append(np.array(names, dtype=object)[codes[own]])
+            parts["site"].append(names.to_numpy()[codes[own]])
         if not len(batch):
             continue
         with source.table.located(batch[LINE]):
@@ -96,10 +96,10 @@ def read_rows(
                 parts["labels"].append(_labels(source, batch, columns.label))
             if columns.person in named:
                 names, codes = names_in(source.cells(batch, columns.person))
-                parts["person"].append(pl.Series(names).gather(codes))
+                parts["person"].append(names.gather(codes))
             for name in dict.fromkeys(groups):
                 names, codes = names_in(source.cells(batch, name), required=False)
-                parts["group", name].append(np.array(names, dtype=object)[codes])
+                parts["group", name].append(names.to_numpy()[codes])
         parts["lines"].append(batch[LINE].to_numpy().astype(np.int64))
         if sum(map(len, parts["lines"])) > arrays.MOST_ROWS:
             raise InputError(f"{path} has more than the limit of {arrays.MOST_ROWS:,} rows")
@@ -136,7 +136,7 @@ def _labels(source: StudyTable, batch: pl.DataFrame, name: str) -> NDArray[Any]:
         return source.numbers(batch, name)
     names, codes = names_in(source.cells(batch, name))
     try:
-        positions = arrays.class_positions(names, classes)
+        positions = arrays.class_positions(names.to_list(), classes)
     except RowError as error:
         raise RowError(int((codes == error.row).argmax()), error.problem) from None
     return np.array(classes, dtype=object)[positions[codes]]

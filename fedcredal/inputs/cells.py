@@ -14,6 +14,7 @@ from fedcredal.types import Floats, Ints
 
 # Our own output puts an apostrophe before text that a spreadsheet would run as a formula.
 _GUARD = re.compile(r"^'(?=\s*[-=+@])")
+_PLAIN = r"^[A-Za-z0-9_-]+$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 
 
@@ -33,14 +34,19 @@ def find_columns(header: Sequence[str], names: Sequence[Any]) -> list[list[int]]
     return [exact[name] or folded[name.casefold()] for name in wanted]
 
 
-def names_in(cells: pl.Series, *, required: bool = True) -> tuple[list[str], Ints]:
+def names_in(cells: pl.Series, *, required: bool = True) -> tuple[pl.Series, Ints]:
     """The distinct names in a column, and each row's position among them."""
-    text = cells.cast(pl.String).fill_null("")
+    if cells.dtype.is_nested() or cells.dtype == pl.Duration:
+        raise InputError(f"the column {cells.name!r} must hold names or numbers, not {cells.dtype}")
+    text = cells.bin.encode("hex") if cells.dtype == pl.Binary else cells.cast(pl.String)
+    text = text.fill_null("")
     distinct = text.unique(maintain_order=True)
     codes = text.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.int64)
-    names = [cell_name(name) for name in distinct.to_list()]
+    # There may be millions of identifiers, and `cell_name` leaves the plain ones as they are.
+    odd = (~distinct.str.contains(_PLAIN) | distinct.str.contains("(?i)^(true|false)$")).arg_true()
+    names = distinct.clone().scatter(odd, [cell_name(name) for name in distinct.gather(odd)])
     if required:
-        blank = np.array([not name for name in names], dtype=bool)[codes]
+        blank = (names == "").to_numpy()[codes]
         if cells.dtype.is_float():
             blank |= cells.is_nan().fill_null(True).to_numpy()
         if blank.any():

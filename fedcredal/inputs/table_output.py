@@ -1,9 +1,12 @@
 """Writing tables that are safe to open in a spreadsheet."""
 
+import io
 import math
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import date
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,6 +18,7 @@ from fedcredal.inputs.tables import PARQUET, WORKBOOKS
 _FORMULA = r"^(\s*[-=+@]|[\t\r])"
 _NUMBER = r"^\s*[-+]?(\d[\d.,]*|[.,]\d+|inf)?([eE][-+]?\d+)?\s*$"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+_TIME = "yyyy-mm-dd hh:mm:ss"
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_TEXT = 1_048_576, 16_384, 32_767
 
 
@@ -103,19 +107,19 @@ def _workbook(
         if (rows := rows + len(batch)) > _SHEET_ROWS or len(header) > _SHEET_COLUMNS:
             raise too_large
     options = {"constant_memory": True, "tmpdir": scratch, "remove_timezone": True}
+    zipped = io.BytesIO()
     try:
-        with xlsxwriter.Workbook(
-            path, options | {"default_date_format": "yyyy-mm-dd hh:mm:ss"}
-        ) as b:
-            sheet = b.add_worksheet()
-            lines = (line for part in ([header], *(f.iter_rows() for f in frames)) for line in part)
-            for row, line in enumerate(lines):
+        with xlsxwriter.Workbook(zipped, options | {"default_date_format": _TIME}) as book:
+            sheet, day = book.add_worksheet(), book.add_format({"num_format": "yyyy-mm-dd"})
+            for row, line in enumerate(chain([header], *(frame.iter_rows() for frame in frames))):
                 for column, cell in enumerate(line):
-                    write = sheet.write_string if _as_text(cell) else sheet.write
-                    if write(row, column, str(cell) if _as_text(cell) else cell):
+                    if not _as_text(cell):
+                        sheet.write(row, column, cell, day if type(cell) is date else None)
+                    elif sheet.write_string(row, column, str(cell)):
                         raise too_large
     except xlsxwriter.exceptions.XlsxFileError as error:
         raise OSError(str(error)) from error
+    path.write_bytes(zipped.getbuffer())
 
 
 def _as_text(cell: Any) -> bool:

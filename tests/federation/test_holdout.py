@@ -32,11 +32,12 @@ def test_every_choice_is_equally_likely(person):
     assert chisquare(counts).pvalue > 1e-4
 
 
-def test_the_key_is_secret_to_a_ledger_and_new_for_each_study(tmp_path):
+def test_the_key_is_secret_to_a_ledger_and_new_for_each_release(tmp_path):
     one, two = (fc.Study(score="absolute", epsilon=epsilon) for epsilon in (1, 2))
-    keys = [fc.Ledger(tmp_path / name).hold_back_key(s) for name in "aab" for s in (one, two)]
-    assert keys[:2] == keys[2:4]
-    assert len(set(keys)) == 4
+    releases = [(one, "north"), (one, "south"), (two, "north")]
+    keys = [fc.Ledger(tmp_path / name).hold_back_key(*each) for name in "aab" for each in releases]
+    assert keys[:3] == keys[3:6]
+    assert len(set(keys)) == 6
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 1, -0.1, 20, float("nan")])

@@ -2,6 +2,7 @@ import datetime
 import gzip
 
 import numpy as np
+import polars as pl
 import pytest
 import xlsxwriter
 
@@ -108,6 +109,18 @@ def test_people_are_told_apart_by_their_whole_identifier(read):
     people = ["007", "7", " 7", "90071992547409921", "90071992547409922"]
     rows = read("label,prediction,person\n" + "".join(f"1,2,{name}\n" for name in people))
     assert np.array_equal(rows.person, [0, 1, 1, 2, 3])
+
+
+def test_parquets_types_are_read_as_names_or_refused(read, tmp_path):
+    study = fc.Study(score="lac", classes=[False, True], private=False)
+    table = pl.DataFrame({"False": [0.5] * 2, "True": [0.5] * 2, "label": [True, False]})
+    table.with_columns(person=pl.Series([b"\xff", b"\xfe"])).write_parquet(tmp_path / "t.pq")
+    rows = read(None, "t.pq", study)
+    assert (rows.labels.tolist(), rows.person.tolist()) == ([True, False], [1, 0])
+    for column in ("label", "True"):
+        table.with_columns(pl.concat_list(column)).write_parquet(tmp_path / "t.pq")
+        with pytest.raises(fc.InputError, match="must hold"):
+            read(None, "t.pq", study)
 
 
 def test_a_workbooks_table_is_found_under_a_title_and_keeps_every_digit(read, tmp_path):
