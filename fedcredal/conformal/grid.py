@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from math import asinh, ceil, log, nextafter
+from math import asinh, ceil, log, log2, nextafter
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -13,6 +13,8 @@ from fedcredal.types import Floats
 Domain: TypeAlias = Literal["unit", "positive", "signed", "penalised"]
 
 MOST_KNOTS = 2**22
+# Large grids come in few sizes, so that they can be built once and shared.
+_SHARED_FROM = 2**17
 _LOG_RANGE = log(1e20)
 # Logits beyond 36 round to 0 or 1. An over-confident model's logits are spread out as well as
 # large, so past _BEND the steps grow in proportion.
@@ -40,6 +42,8 @@ class Grid:
     def spaced(cls, domain: Domain, level: float, share: float) -> "Grid":
         """The grid that typically leaves `share` of the rows between knots near `level`."""
         size = ceil(_LENGTH[domain] * _density(domain, level) / share)
+        if size > _SHARED_FROM:
+            size = 2 ** round(log2(size))
         return cls(domain, min(max(size, 256), MOST_KNOTS))
 
     def share(self, level: float) -> float:
@@ -62,7 +66,7 @@ def _density(domain: Domain, level: float) -> float:
     return -level * log(level) * (0.6 if domain == "signed" else 1.0)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=32)
 def _knots(domain: Domain, size: int) -> Floats:
     step = _LENGTH[domain] / (size - 4)
 

@@ -37,7 +37,7 @@ class ClassRung:
     def __call__(self, scores: Floats, knots: Floats, noise: Noise) -> float:
         i, _ = self.offsets.draw(noise)
         scan = self.rung.scan
-        allowance = scan.allowance(self.rung.target + i, noise, narrow=True)
+        allowance = scan.allowance(self.rung.bar(i, noise), noise, narrow=True)
         base = self.share.numerator * (len(scores) + 1)
         position = scan.descend(scores, knots, len(knots), allowance, base)
         return knots[position] if position < len(knots) else np.inf

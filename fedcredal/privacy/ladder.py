@@ -10,14 +10,22 @@ from fedcredal.privacy.offsets import Offsets
 from fedcredal.privacy.scan import SLACK, Scan
 from fedcredal.types import Floats
 
+# Targets are multiples of 1 / FRACTIONS, which floats hold exactly.
+FRACTIONS = 64
+
 
 @dataclass(frozen=True)
 class Rung:
     """A level, and the count of scores at which its scan aims to stop."""
 
     level: float
-    target: int
+    target: float
     scan: Scan
+
+    def bar(self, offset: int, noise: Noise) -> int:
+        """The target plus the offset. A target between two counts is rounded at random."""
+        whole, part = divmod(self.target, 1)
+        return int(whole) + offset + bool(part and noise.below(FRACTIONS) < part * FRACTIONS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +61,7 @@ class Ladder:
         thresholds: list[float] = []
         for rung in self.rungs:
             first = not thresholds
-            allowance = rung.scan.allowance(rung.target + (i if first else j), noise, narrow=first)
+            allowance = rung.scan.allowance(rung.bar(i if first else j, noise), noise, narrow=first)
             position = rung.scan.descend(scores, self.knots, position, allowance)
             thresholds.append(self.knots[position] if position < len(self.knots) else np.inf)
         return StepContour(np.array([rung.level for rung in self.rungs]), np.array(thresholds))

@@ -48,10 +48,13 @@ def ladder_shares(epsilon: float, delta: float | None, *, later: bool) -> tuple[
         rise, rate = part * epsilon, (1 - part) * epsilon
         if not later:
             return Shares(Offsets(rise, epsilon, a=a), rate)
-        rest = min(rise, 0.7 * rate)
-        b = None if a is None else a + ceil(1.5 / epsilon)
+        rest = min(rise, (0.85 if delta else 0.95) * rate)
+        b = None if a is None else a + ceil(2 / epsilon)
         return Shares(Offsets(rise, epsilon - rest, rate - rest, a, b), rate, rest)
 
+    if later and delta is None:
+        # The later levels can have no more than either part, so they do best near a half.
+        return (shares(0.47, None),)
     return _candidates(shares, epsilon, delta, unit=1)
 
 

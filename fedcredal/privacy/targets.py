@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from math import ceil
+from math import ceil, floor
 
 import numpy as np
 
 from fedcredal.conformal.contour import decimal, rank
+from fedcredal.privacy.ladder import FRACTIONS
 from fedcredal.privacy.offsets import Offsets
 
 # Absorbs rounding and the tails that `Offsets` leaves out, relative to the number of rows.
 _MARGIN = 1e-11
 
 
-def first_target(level: float, rows: int, offsets: Offsets) -> int:
+def first_target(level: float, rows: int, offsets: Offsets) -> float:
     """Bounded offsets give a certain superset, and unbounded ones coverage on average."""
     if offsets.a is not None:
         return rank(level, rows) - offsets.a
@@ -26,27 +27,28 @@ def first_target(level: float, rows: int, offsets: Offsets) -> int:
 
 
 def later_target(
-    level: float, rows: int, offsets: Offsets, rate: float, earlier: Sequence[int]
-) -> int | None:
+    level: float, rows: int, offsets: Offsets, rate: float, earlier: Sequence[float]
+) -> float | None:
     """The target after the `earlier` ones, or None if it would be no higher than they are."""
+    first, last = ceil(earlier[0]), ceil(earlier[-1])
     if offsets.b is not None:
-        target = rank(level, rows) - offsets.b
-        return target if target > earlier[-1] else None
+        certain = rank(level, rows) - offsets.b
+        return certain if certain > last else None
     j = np.arange(len(offsets.later))
-    pivot = max(earlier[-1] + ceil(3 / offsets.rise), 0)
-    spill = offsets.excess(pivot - earlier[0])
-    spill += float(np.maximum(earlier[-1] + j - pivot, 0) @ offsets.later)
+    pivot = max(last + ceil(3 / offsets.rise), 0)
+    spill = offsets.excess(pivot - first)
+    spill += float(np.maximum(last + j - pivot, 0) @ offsets.later)
 
     def misses(target: int) -> float:
         room = np.maximum(target + j - pivot, 0)
         excess = room + np.expm1(-rate * room) / np.expm1(rate)
         return pivot + spill + float(excess @ offsets.later)
 
-    target = _highest(misses, _allowed(level, rows), rank(level, rows), lowest=earlier[-1])
-    return target if target > earlier[-1] else None
+    target = _highest(misses, _allowed(level, rows), rank(level, rows), lowest=last)
+    return target if target > last else None
 
 
-def class_target(share: Fraction, offsets: Offsets) -> int:
+def class_target(share: Fraction, offsets: Offsets) -> float:
     """One target for classes of every size, relative to share * (size + 1), in units."""
     if offsets.a is not None:
         return 1 - share.denominator - offsets.a
@@ -64,12 +66,14 @@ def _allowed(level: float, rows: int) -> float:
     return float(decimal(level) * (rows + 1)) - _MARGIN * (rows + 1)
 
 
-def _highest(misses: Callable[[int], float], allowed: float, start: int, lowest: int) -> int:
-    """The highest target, from `lowest` up, whose expected misses are allowed."""
+def _highest(misses: Callable[[int], float], allowed: float, start: int, lowest: int) -> float:
+    """The highest target whose expected misses are allowed, or `lowest` if none above it is."""
     low, high, step = lowest, max(start, lowest + 1), 1
     while misses(high) <= allowed:
         low, high, step = high, high + step, 2 * step
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if misses(middle) <= allowed else (low, middle)
-    return low
+    if (spare := allowed - misses(low)) <= 0:
+        return low
+    return low + floor(FRACTIONS * spare / (misses(high) - misses(low))) / FRACTIONS

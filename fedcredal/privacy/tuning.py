@@ -15,7 +15,7 @@ import numpy as np
 from fedcredal.conformal.contour import decimal, rank
 from fedcredal.conformal.grid import Domain, Grid
 from fedcredal.privacy.class_ladder import ClassLadders, ClassRung
-from fedcredal.privacy.ladder import Ladder, Rung
+from fedcredal.privacy.ladder import FRACTIONS, Ladder, Rung
 from fedcredal.privacy.scan import Scan
 from fedcredal.privacy.shares import Shares, class_shares, ladder_shares
 from fedcredal.privacy.targets import class_target, first_target, later_target
@@ -120,7 +120,7 @@ def _hopeless(level: float, rows: int, epsilon: float) -> bool:
     return level * (rows + 1) * min(epsilon, MOST_EPSILON) < 2
 
 
-def _class_headroom(share: Fraction, rows: int, shares: Shares) -> int:
+def _class_headroom(share: Fraction, rows: int, shares: Shares) -> float:
     return class_target(share, shares.offsets) + share.numerator * (rows + 1)
 
 
@@ -145,9 +145,9 @@ class _Aim:
 def _first_rung(request: Request, level: float, *, later: bool) -> _Choice | None:
     rows = request.rows
 
-    def headroom(shares: Shares) -> int:
+    def headroom(shares: Shares) -> float:
         if shares.offsets.a is None:  # An estimate: the exact target is found once, at the end.
-            return floor(level * (rows + 1) - shares.offsets.mean - 1e-3)
+            return level * (rows + 1) - shares.offsets.mean - 1 / FRACTIONS
         return first_target(level, rows, shares.offsets)
 
     if _hopeless(level, rows, request.epsilon):
@@ -159,7 +159,7 @@ def _first_rung(request: Request, level: float, *, later: bool) -> _Choice | Non
 
 
 def _choose(
-    candidates: Sequence[Shares], headroom: Callable[[Shares], int], aim: _Aim
+    candidates: Sequence[Shares], headroom: Callable[[Shares], float], aim: _Aim
 ) -> _Choice | None:
     choices = []
     exact = rank(aim.level, aim.rows)
@@ -168,7 +168,7 @@ def _choose(
         for coarsening in aim.coarsenings:
             share = coarsening * _spacing(rate) / aim.rows if aim.rows else 1.0
             grid = Grid.spaced(aim.request.domain, aim.level, share)
-            if (risk := shares.early_stop(room, grid.size)) <= aim.request.risk:
+            if (risk := shares.early_stop(floor(room), grid.size)) <= aim.request.risk:
                 aimed = (room + shares.offsets.mean - 1) / aim.unit + 1
                 lag = _lag(rate, grid.share(aim.level) * aim.rows) - (aim.unit - 1) / aim.unit / 2
                 choices.append(_Choice(shares, grid, exact - aimed + lag, risk))
@@ -203,15 +203,19 @@ def _ladder(
         overshoots.append(rank(level, rows) - later - mean + lag)
         if overshoots[-1] > part * (level - rungs[-1].level) * (rows + 1):
             return None
-        lowest = max(later - ceil((log(grid.size) + _DEPTH) / rate), 0)
-        rungs.append(Rung(level, later, Scan(rate, lowest, later + offsets.highest[1], stride)))
+        lowest = max(floor(later) - ceil((log(grid.size) + _DEPTH) / rate), 0)
+        rungs.append(
+            Rung(level, later, Scan(rate, lowest, ceil(later) + offsets.highest[1], stride))
+        )
     forecast = Forecast(tuple(rung.level for rung in rungs), tuple(overshoots), choice.risk)
     return Ladder(grid.knots, offsets, tuple(rungs)), forecast
 
 
-def _first_scan(shares: Shares, target: int, grid: Grid, unit: int) -> Scan:
+def _first_scan(shares: Shares, target: float, grid: Grid, unit: int) -> Scan:
     depth = ceil((log(grid.size) + 5) / shares.rate + _DEPTH / shares.offsets.fall)
-    return Scan(shares.rate, target - depth, target + shares.offsets.highest[0], unit=unit)
+    return Scan(
+        shares.rate, floor(target) - depth, ceil(target) + shares.offsets.highest[0], unit=unit
+    )
 
 
 def _spacing(rate: float) -> float:

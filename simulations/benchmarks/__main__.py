@@ -13,7 +13,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", choices=["tax", "contours", "small-sites", "speed"])
 parser.add_argument("--stroke", type=Path, help="a table of label and class probabilities")
 parser.add_argument("--mnist", type=Path, help="x_train, y_train, x_test and y_test")
-parser.add_argument("--draws", type=int, default=200)
+parser.add_argument("--draws", type=int, default=100)
 options = parser.parse_args()
 
 if options.only in (None, "tax", "contours"):

@@ -1,6 +1,6 @@
 """Overshoot over the whole contour, beside a sparse-vector ladder with fixed shares."""
 
-from math import ceil, floor
+from math import floor
 
 import numpy as np
 from printing import table
@@ -72,7 +72,7 @@ def report(sets, draws):
             return lambda *given: sparse_vector(*given, guarantee, epsilon, bounded)
 
         methods = (ours(None), ours(LEVELS), reference)
-        figures = [overshoots(sets, rows, ceil(draws / 2), method) for method in methods]
+        figures = [overshoots(sets, rows, 2 * draws, method) for method in methods]
         return [f"`{guarantee}`", f"{rows:,}, {epsilon}", *figures]
 
     settings = ((1000, 1), (5000, 1), (1000, 4), (20_000, 1))

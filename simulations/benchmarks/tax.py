@@ -16,7 +16,7 @@ ALPHAS = (0.05, 0.1, 0.2)
 TARGETS = {"superset": 0.5, "superset, one level": 0.4, "coverage": 0.1}
 
 
-def cell(scores_of, rows, epsilon, alpha, draws):
+def cell(scores_of, rows, epsilon, alpha, draws, seed):
     """Each method's tax in points, and its mean size. All methods see the same draws."""
     keys = {"epsilon": epsilon, "alpha": alpha}
     ours = {
@@ -26,8 +26,8 @@ def cell(scores_of, rows, epsilon, alpha, draws):
     }
     baselines = [PrivatePredictionSets(alpha, epsilon, m, 0, scores_of.top) for m in BIN_CHOICES]
     baselines = [baseline for baseline in baselines if baseline.quantile(rows) < 1]
-    generator, thresholds, laws = np.random.default_rng(rows), defaultdict(list), defaultdict(list)
-    for _ in range(draws):
+    generator, thresholds, laws = np.random.default_rng(seed), defaultdict(list), defaultdict(list)
+    for _ in range(draws * (5 if rows <= 5000 else 1)):
         scores = scores_of.draw(rows, generator)
         thresholds["exact"].append(local(scores, alpha))
         for name, release in ours.items():
@@ -50,7 +50,7 @@ def cell(scores_of, rows, epsilon, alpha, draws):
 
 def report(sets, draws):
     cells = product(sets, ROWS, EPSILONS, ALPHAS)
-    found = Parallel(n_jobs=-1)(delayed(cell)(*settings, draws) for settings in cells)
+    found = Parallel(n_jobs=-1)(delayed(cell)(*each, draws, k) for k, each in enumerate(cells))
     results = pl.DataFrame(found, infer_schema_length=None)
     informative = results.drop_nulls("baseline")
     print(f"\nThe baseline is informative in {len(informative)} of {len(results)} settings.")

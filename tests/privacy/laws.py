@@ -29,6 +29,10 @@ def offset_law(offsets):
 @cache
 def scan_law(scan, heights, start, bar, narrow):
     """The probability of ending at each position 0..len(heights). Heights are by knot index."""
+    whole, part = int(bar // 1), bar % 1
+    if part:
+        below, above = (scan_law(scan, heights, start, whole + up, narrow) for up in (0, 1))
+        return (1 - part) * below + part * above
     law = np.zeros(len(heights) + 1)
     if bar <= scan.floor:
         law[start] = 1

@@ -38,7 +38,7 @@ LADDERS = {
     "one level": ladder(Offsets(1.2, 2.0), [0.8], [2]),
     "one level, bounded": ladder(Offsets(1.2, 2.0, a=3), [0.8], [2]),
     "coupled": ladder(Offsets(1.2, 1.4, 0.2, b=None), [0.8, 0.3, 0.3], [2, 4, 5]),
-    "coupled, bounded": ladder(Offsets(1.2, 1.4, 0.2, 3, 4), [0.8, 0.3, 0.3], [1, 2, 3]),
+    "coupled, bounded": ladder(Offsets(1.2, 1.4, 0.2, 3, 4), [0.8, 0.3, 0.3], [1.25, 2, 3.5]),
     "high floor": ladder(Offsets(1.2, 1.4, 0.2, b=None), [0.8, 0.6], [3, 4], floor=2),
     "strided": ladder(Offsets(1.2, 1.4, 0.2, b=None), [0.8, 0.6], [2, 4], stride=2),
     "later levels cost most": ladder(Offsets(1.2, 1.0, 0.9, b=None), [0.3, 0.8], [3, 2]),
