@@ -53,7 +53,7 @@ class Method:
     cost: str | None = None
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=512)
 def method_for(study: Study, rows: int) -> Method | None:
     """None if `rows` rows (or people) are too few for an informative private release."""
     if study.guarantee == "pooled":

@@ -103,6 +103,8 @@ def checked_people(study: Study, person: Any, rows: int) -> Ints | None:
         return None
     if person is None:
         raise InputError("the study's unit is 'person', so each row needs its `person`")
+    if type(person) is np.ndarray and person.dtype.kind in "iu" and person.shape == (rows,):
+        return np.unique(person, return_inverse=True)[1]
     distinct, codes = arrays.factorize(person, "person identifiers")
     if len(codes) != rows:
         raise InputError(f"there are {rows:,} rows of outputs but {len(codes):,} persons")

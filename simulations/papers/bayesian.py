@@ -88,7 +88,7 @@ def main() -> None:
         coverage.semilogx(SIZES, means[:, 3], f"C{k}s--", label=f"level set, {name}")
     header = ["Data", "n", "Distance to own set", "To true set", "Conformal covers"]
     table([*header, "Own set covers"], lines)
-    distance.set(xlabel="n", ylabel="Hausdorff distance to the level set")
+    distance.set(xlabel="n", ylabel="Hausdorff distance")
     distance.legend()
     coverage.set(xlabel="n", ylabel="coverage", ylim=(0.66, 0.83))
     coverage.legend(fontsize=7, ncols=2, loc="lower center")

@@ -11,12 +11,17 @@ from fedcredal.conformal.full_prototype import prototype_conformal, prototype_se
 KNOWN, LAYERS, FALSE_ALARMS, DRAWS, EPISODES = 7, (128, 16), 0.05, 50, 200
 
 
-def embed(network, images: np.ndarray) -> np.ndarray:
-    """The direction of the last hidden layer, so that the public ball has radius 1."""
+def last_layer(network, images: np.ndarray) -> np.ndarray:
     hidden = scaled(images).astype(float)
     for weights, bias in zip(network.coefs_[:-1], network.intercepts_, strict=False):
         hidden = np.maximum(hidden @ weights + bias, 0)
-    return hidden / np.maximum(np.linalg.norm(hidden, axis=1, keepdims=True), 1e-12)
+    return hidden
+
+
+def embed(network, training: np.ndarray, images: np.ndarray) -> np.ndarray:
+    """The last hidden layer's direction from its training mean, so the public ball has radius 1."""
+    offsets = last_layer(network, images) - last_layer(network, training).mean(axis=0)
+    return offsets / np.linalg.norm(offsets, axis=1, keepdims=True)
 
 
 def outliers(points, labels, generator, figures) -> None:
@@ -51,7 +56,7 @@ def outliers(points, labels, generator, figures) -> None:
     axes, release = figure.subplots(), predictor.releases[3]
     lengths = np.linalg.norm(new - release.body.centre, axis=1)
     for name, rows in {"the site's digit, 3": truth == 3, "unseen digits": truth >= KNOWN}.items():
-        axes.hist(lengths[rows], np.linspace(0, 1.3, 66), density=True, alpha=0.6, label=name)
+        axes.hist(lengths[rows], np.linspace(0, 1.8, 61), density=True, alpha=0.6, label=name)
     axes.axvline(predictor.threshold(site="3"), color="k", label="superset's radius")
     axes.set(xlabel="distance to the released centre", yticks=[])
     axes.legend()
@@ -89,7 +94,7 @@ def main() -> None:
     images, labels = images[train // 2 :], labels[train // 2 :]
     seen = labels < KNOWN
     print(f"Accuracy on the seen digits: {network.score(scaled(images[seen]), labels[seen]):.2%}\n")
-    points, generator = embed(network, images), np.random.default_rng(0)
+    points, generator = embed(network, inputs[0], images), np.random.default_rng(0)
     outliers(points, labels, generator, args.figures)
     few_examples({"Embedding": points, "Pixels": images}, labels, generator)
 

@@ -91,7 +91,7 @@ def airlines(draws: int, generator: np.random.Generator, figures: Path | None) -
     header = ["Worst airline, own ball", "Worst airline, hull", "Holds the full contour"]
     table(["Flights", *header, "Hull's area, against exact"], lines)
 
-    figure = Figure((6, 4), layout="constrained")
+    figure = Figure((5.5, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot(*np.vstack([rows[:150] for rows in data.values()]).T, ".", color="0.6", ms=2)
     for k, (method, region) in enumerate(regions.items()):

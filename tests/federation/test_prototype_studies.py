@@ -53,7 +53,7 @@ def test_whatever_the_exact_contour_lifts_on_any_grid_is_lifted(data, grid):
 
 @pytest.mark.parametrize("guarantee", ["superset", "coverage"])
 def test_every_airline_is_covered(guarantee):
-    # A coverage has a deviation of 0.014, so the margin is four: a false-alarm rate under 1e-3.
+    # A coverage has a deviation of 0.014. Margins are four deviations: false alarms under 1e-3.
     study, noise = STUDY.replace(guarantee=guarantee), SeededNoise(0)
     generator = np.random.default_rng(0)
     sites = {
@@ -62,9 +62,13 @@ def test_every_airline_is_covered(guarantee):
     }
     releases = [site_step(study, prepare(study, sites[s][:2000]), s, noise) for s in sites]
     predictor = fc.aggregate(study, releases)
+    covered = []
     for name, rows in sites.items():
-        assert 0.845 < (predictor.p_values(rows[2000:], site=name) > 0.1).mean() < 0.99
-        assert (predictor.p_values(rows[2000:]) > 0.1).mean() > 0.875
+        own = predictor.p_values(rows[2000:], site=name)
+        assert (predictor.p_values(rows[2000:]) >= own).all()
+        covered.append((own > 0.1).mean())
+    assert min(covered) > 0.844
+    assert 0.883 < np.mean(covered) < 0.98
 
 
 def test_a_far_outlier_keeps_its_direction():

@@ -44,6 +44,15 @@ def test_no_replacement_moves_the_sum_by_more_than_the_sensitivity(points, units
     assert (lattice.total(points) == totals[: len(points)].sum(axis=0)).all()
 
 
+def test_the_sensitivity_counts_rounding_that_leaves_the_ball():
+    lattice, corner = Lattice(1.0, 16, units=3), np.full((1, 16), 0.25)
+    assert (
+        2 * 3 + 1
+        < np.linalg.norm(lattice.total(corner) - lattice.total(-corner))
+        <= lattice.sensitivity
+    )
+
+
 @settings(max_examples=200)
 @given(planar, st.tuples(st.integers(-9, 9), st.integers(-9, 9)), st.sampled_from([3, 30, 2**14]))
 def test_the_worst_noise_still_dominates_the_full_conformal_contour(points, vector, units):
@@ -53,6 +62,15 @@ def test_the_worst_noise_still_dominates_the_full_conformal_contour(points, vect
     grid = projected(np.vstack([inside, np.random.default_rng(0).normal(size=(400, 2))]), 2.0)
     assert np.linalg.norm(centre - inside.mean(axis=0)) <= mechanism.error(len(points))
     assert (contour(distances(grid, centre)) >= prototype_conformal(inside, grid).p_values).all()
+
+
+def test_the_whole_margin_is_needed_when_the_centre_moves_towards_the_farthest_row():
+    points, grid = np.append(np.zeros(999), 1.0)[:, None], np.linspace(-1.5, -0.5, 1001)[:, None]
+    mechanism = PrototypeSuperset(Lattice(2.0, 1), Extreme([800_000]), Tightest())
+    centre, contour = mechanism(points, None)
+    released, exact = contour(distances(grid, centre)), prototype_conformal(points, grid).p_values
+    assert (released >= exact).all()
+    assert (released > exact).sum() <= 2
 
 
 def test_the_ladder_sees_the_rows_only_through_their_distances_to_the_noisy_centre():
