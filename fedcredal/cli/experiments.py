@@ -103,8 +103,13 @@ def simulate(
         out,
         split=_split(split, concentration, along),
         columns=columns_of(column, encoding, sheet),
-        **{"sites": sites, "rows": rows, "baselines": baselines},
-        **{"runtime": runtime, "repeats": repeats, "seed": seed, "jobs": jobs},
+        sites=sites,
+        rows=rows,
+        baselines=baselines,
+        runtime=runtime,
+        repeats=repeats,
+        seed=seed,
+        jobs=jobs,
     )
 
 
@@ -132,6 +137,7 @@ def sweep(
 ) -> None:
     """Simulate every combination of some settings. The results are NOT private."""
     factors = {"epsilon": epsilon, "delta": delta, "alpha": alpha, "guarantee": guarantee}
+    factors |= {"sites": sites, "rows": rows}
     _run(
         study,
         table,
@@ -139,8 +145,10 @@ def sweep(
         split=_split(split, concentration, along),
         columns=columns_of(column, encoding, sheet),
         **{name: _listed(name, text) for name, text in factors.items()},
-        **{"sites": _listed("sites", sites), "rows": _listed("rows", rows)},
-        **{"baselines": baselines, "repeats": repeats, "seed": seed, "jobs": jobs},
+        baselines=baselines,
+        repeats=repeats,
+        seed=seed,
+        jobs=jobs,
     )
 
 
@@ -177,8 +185,11 @@ def _run(study_file: Path, table: Path, out: Path, **options: Any) -> None:
 
 @contextmanager
 def _resumable(out: Path) -> Iterator[None]:
+    from fedcredal.flower.processes import exit_on_sigterm
+
     try:
-        yield
+        with exit_on_sigterm():  # So that the workers are stopped too.
+            yield
     except KeyboardInterrupt:
         print(f"Stopped. Finished cells are kept in {out}: run again to go on.", file=sys.stderr)
         raise

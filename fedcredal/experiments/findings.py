@@ -48,11 +48,11 @@ def amount(size: float) -> str:
     return f"{size:,.0f}" if 999.95 <= abs(size) < 1e9 else f"{size:#.4g}"
 
 
-def estimate(size: float, margin: float) -> str:
-    """A mean and half its interval, to the same decimal place."""
+def margin_of(size: float, margin: float) -> str:
+    """Half a mean's interval, to the decimal place at which the mean is shown."""
     mean = amount(size)
     places = len(mean.partition(".")[2])
-    return f"{mean} ± {margin:.1e}" if "e" in mean else f"{mean} ± {margin:,.{places}f}"
+    return f"{margin:.1e}" if "e" in mean else f"{margin:,.{places}f}"
 
 
 def _target(row: Row) -> str:
@@ -134,9 +134,11 @@ def _enough(budgets: pl.DataFrame, hull: Row, size: str) -> str:
 
 
 def _refusal(row: Row, budgets: pl.DataFrame) -> str:
-    said = f"At epsilon = {row['epsilon']:g}, '{row['method']}' "
     if not row["note"].startswith("refused"):
-        return f"{said}{row['note']}."
-    said += f"is {row['note']} at every site."
+        return f"'{row['method']}' {row['note']}."
+    said = (
+        f"The smallest site, calibrating on {row['fewest_rows']:,}, is too small for "
+        f"'{row['method']}' at epsilon = {row['epsilon']:g} ({row['note']})."
+    )
     works = budgets.filter(method=row["method"]).drop_nulls("repeats")["epsilon"].to_list()
-    return said + (f" With these sites it runs at epsilon = {min(works):g}." if works else "")
+    return said + (f" It is large enough at epsilon = {min(works):g}." if works else "")

@@ -69,7 +69,7 @@ def coverage(
         axes.set(xlim=(low, high), ylim=(len(names) - 0.4, -0.6), xlabel="Coverage")
         axes.xaxis.set_major_formatter(_percent)
         axes.grid(axis="y")
-        legend(figure)
+        legend(figure, columns=int(width / 2.4))
     return figure
 
 
@@ -104,7 +104,7 @@ def drivers(results: pl.DataFrame, method: str = "superset", **setting: float | 
         raise InputError(f"no site binds under {method!r} in this setting")
     with canvas(0.8 + 0.27 * len(shares)) as (figure, axes):
         bars = axes.barh(range(len(shares)), shares["binds"], color=LOOKS[method]["color"])
-        axes.bar_label(bars, [f"{share:.0%}" for share in shares["binds"]], padding=3)
+        axes.bar_label(bars, [f"{100 * share:.3g}%" for share in shares["binds"]], padding=3)
         axes.set_yticks(range(len(shares)), map(clipped, shares["site"]))
         axes.set(xlim=(0, 1.12), xlabel="Share of repeats in which it sets the threshold")
         axes.xaxis.set_major_formatter(_percent)

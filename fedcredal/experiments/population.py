@@ -16,7 +16,8 @@ from fedcredal.federation import scoring
 from fedcredal.federation.sample import checked_people
 from fedcredal.federation.site import site_name
 from fedcredal.federation.study import PROTOTYPE, Study
-from fedcredal.federation.tabular import Columns, Rows, read_rows
+from fedcredal.federation.study_table import Columns, output_headers
+from fedcredal.federation.tabular import Rows, read_rows
 from fedcredal.inputs import arrays
 from fedcredal.inputs.names import name_of, positions
 from fedcredal.types import Floats, Ints
@@ -112,9 +113,9 @@ def _frame_rows(study: Study, frame: Any, columns: Columns, along: list[str]) ->
 
     roles = [columns.label, columns.site, columns.person]
     names = scoring.output_columns(study) or [n for n in header if name_of(n) not in roles + along]
-    renamed = {name_of(name): heading for name, heading in columns.outputs.items()}
-    outputs = {name: column(renamed.get(name_of(name), name)) for name in names}
-    present = set(map(name_of, header)) - set(map(name_of, names))
+    headers = output_headers(study, columns) or names
+    outputs = {name: column(heading) for name, heading in zip(names, headers, strict=True)}
+    present = set(map(name_of, header)) - set(map(name_of, headers))
     site, person = (
         column(name) if name in present or name != usual else None
         for name, usual in ((columns.site, "site"), (columns.person, "person"))

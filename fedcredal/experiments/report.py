@@ -15,9 +15,10 @@ from fedcredal.experiments import folder, plots
 from fedcredal.experiments.catalogue import GUARANTEES, METHODS
 from fedcredal.experiments.consortium import Site
 from fedcredal.experiments.draws import Draw
-from fedcredal.experiments.findings import Row, amount, estimate, findings, percent
+from fedcredal.experiments.findings import Row, amount, findings, margin_of, percent
 from fedcredal.experiments.options import Options
 from fedcredal.experiments.rules import Cell
+from fedcredal.experiments.runner import SETTING
 from fedcredal.experiments.scored import Scored, size_name
 from fedcredal.experiments.selection import FACTORS, at, leading, nearest, reference, varied
 from fedcredal.experiments.style import svg
@@ -45,7 +46,8 @@ def publish(
         folder.write_csv(out / f"{name}.csv", table)
 
     lead = leading(summary, scored.study)
-    cell, sites = list(cells.items())[summary.to_dicts().index(lead)]
+    place = summary.select(SETTING).rows().index(tuple(lead[key] for key in SETTING))
+    cell, sites = list(cells.items())[place]
     study = cell.study(scored.study)
     if {site.name for site in sites} == set(scored.study.sites or ()) and not cell.rows:
         study = study.replace(sites=scored.study.sites)
@@ -137,6 +139,6 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"percent": percent, "amount": amount, "estimate": estimate}
+    environment.globals |= {"percent": percent, "amount": amount, "margin_of": margin_of}
     environment.globals |= {"METHODS": METHODS, "FACTORS": FACTORS}
     return environment.get_template("report.html")

@@ -31,7 +31,7 @@ def nearest(results: pl.DataFrame, **wanted: float | None) -> Setting:
     setting = {}
     for factor, usual in _USUAL.items():
         values = results[factor].drop_nulls().unique().sort().to_list()
-        gaps = [abs(log(value / (wanted.get(factor) or usual))) for value in values]
+        gaps = [abs(log((value or 1e-300) / (wanted.get(factor) or usual))) for value in values]
         setting[factor] = values[gaps.index(min(gaps))] if values else None
     return setting
 

@@ -12,7 +12,7 @@ from fedcredal.experiments.splits import Kind, Split
 from fedcredal.experiments.sweeps import sweep
 from fedcredal.federation.scoring import Scorer
 from fedcredal.federation.study import Study
-from fedcredal.federation.tabular import Columns
+from fedcredal.federation.study_table import Columns
 from fedcredal.federation.values import explained
 
 

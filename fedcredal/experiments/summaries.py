@@ -53,6 +53,7 @@ def by_cell(results: pl.DataFrame) -> pl.DataFrame:
             .first()
             .name.prefix("worst_"),
             pl.col("note").first(),
+            fewest_rows=pl.col("site_rows").min(),
             sites_short=pl.col("site").filter("short").n_unique(),
         )
     )

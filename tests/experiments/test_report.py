@@ -63,8 +63,9 @@ def test_the_saved_draw_is_the_first_repeat_and_aggregates_again(out):
     ("study", "keys", "says"),
     [
         (DELAY.replace(guarantee="pooled"), {}, "Single sites are NOT covered"),
+        (DELAY.replace(guarantee="coverage", delta=0), {}, "needs a `delta`"),
         (DELAY.replace(private=False), {"rows": 5}, "unbounded in 100%"),
-        (DELAY, {"rows": 20, "baselines": False, "sites": 1}, "is refused: needs"),
+        (DELAY, {"rows": 20, "baselines": False, "sites": 1}, "is too small for"),
         (BANDS.replace(per_class=True, epsilon=8), {}, "least covered class"),
         (BANDS.replace(score="nll", contour="evalue", cap=8), {}, "e-values"),
     ],
