@@ -90,7 +90,7 @@ class Desk:
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch, capsys, private_state_folder):
+def desk(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FEDCREDAL_LEDGER", str(tmp_path / "ledger.sqlite"))
     return Desk(capsys)
