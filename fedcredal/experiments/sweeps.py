@@ -71,5 +71,7 @@ def sweep(
     if out is not None:
         from fedcredal.experiments.report import publish
 
+        if shown and asked.runtime != "embedded":
+            print("Running one draw through Flower. This can take a minute.", file=sys.stderr)
         publish(Path(out), results, scored, sites, asked, scorer)
     return results
