@@ -1,38 +1,40 @@
 """What it would take for a site that is too small to make an informative release."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 from contextlib import suppress
-from decimal import Decimal
-from math import ceil
 
-from fedcredal.conformal.contour import decimal
+from fedcredal.conformal.contour import rank
 from fedcredal.errors import InputError, TooFewRowsError
 from fedcredal.federation.methods import Method, method_for
+from fedcredal.federation.pooling import least_pooled_rows, stated_sizes
 from fedcredal.federation.study import Study
 from fedcredal.inputs.arrays import MOST_ROWS
 
-_EPSILONS = [float(Decimal(k) / 100) for k in (1, 2, 5, 10, 15, 20, 25, 30, 40, 50, 60, 75)]
-_EPSILONS += [1.0, 1.25, 1.5, 2.0, 2.5, 3.0, 3.5, 4.0, 5.0, 6.0, 8.0, 10.0, 12.0, 16.0]
+_EPSILONS = [0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 1.0, 1.25, 1.5]
+_EPSILONS += [2.0, 2.5, 3.0, 3.5, 4.0, 5.0, 6.0, 8.0, 10.0, 12.0, 16.0]
 
 
-def least_rows(study: Study) -> int | None:
-    """The fewest rows (or people) with which a site can answer the study."""
-    if not study.private:
-        return ceil(1 / decimal(study.alpha)) - 1
-    rows = 1
-    while method_for(study, rows) is None:
-        if (rows := 2 * rows) > 2 * MOST_ROWS:
-            return None
-    start = rows // 2 + 1
-    return start + bisect_left(range(start, rows), True, key=lambda n: bool(method_for(study, n)))
+def can_answer(study: Study, rows: int) -> bool:
+    """Whether a site of this size can release a bounded region."""
+    if study.private or study.guarantee == "pooled":
+        return method_for(study, rows) is not None
+    return rank(study.alpha, rows) > 0
 
 
-def least_epsilon(study: Study, rows: int) -> float | None:
-    """The least round epsilon, up to 16, with which a site of this size can answer."""
-    enough = bisect_left(
-        _EPSILONS, True, key=lambda epsilon: bool(method_for(study.replace(epsilon=epsilon), rows))
-    )
-    return _EPSILONS[enough] if enough < len(_EPSILONS) else None
+def least_rows(study: Study, enough: Callable[[Study, int], bool] = can_answer) -> int | None:
+    """The fewest rows (or people) that are `enough` for the study."""
+    sizes = (min(2**k, MOST_ROWS) for k in range(MOST_ROWS.bit_length() + 1))
+    top = next((rows for rows in sizes if enough(study, rows)), None)
+    return top and bisect_left(range(top), True, top // 2 + 1, key=lambda n: enough(study, n))
+
+
+def least_epsilon(
+    study: Study, rows: int, enough: Callable[[Study, int], bool] = can_answer
+) -> float | None:
+    """The least round epsilon, up to 16, with which this many rows are `enough`."""
+    k = bisect_left(_EPSILONS, True, key=lambda e: enough(study.replace(epsilon=e), rows))
+    return _EPSILONS[k] if k < len(_EPSILONS) else None
 
 
 def required_method(study: Study, rows: int, site: str) -> Method:
@@ -58,11 +60,11 @@ def remedies(study: Study, rows: int) -> list[str]:
         'guarantee = "coverage"': {"guarantee": "coverage"},
         "per_class = false": {"per_class": False},
         "risk = 0.01, a 1% chance at each such site that the region is useless": {"risk": 0.01},
-        'guarantee = "pooled", which covers the pooled population and no single site': {
-            "guarantee": "pooled",
-            "levels": None,
-        },
     }
+    sizes = stated_sizes(study)
+    if sizes and sum(sizes) >= least_pooled_rows(study, len(sizes)):
+        pooled = 'guarantee = "pooled", which covers the pooled population and no single site'
+        changes[pooled] = {"guarantee": "pooled", "levels": None}
     for text, keys in changes.items():
         with suppress(InputError):  # Not every study can take every change.
             if method_for(study.replace(**keys), rows):

@@ -1,15 +1,13 @@
 """What one guarantee would give at a site of a known size."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedcredal.conformal.contour import rank
-from fedcredal.federation.feasibility import _EPSILONS
+from fedcredal.federation.feasibility import least_epsilon, least_rows
 from fedcredal.federation.methods import method_for
 from fedcredal.federation.pooling import least_pooled_rows, pooled_deviation
 from fedcredal.federation.study import PROTOTYPE, Study
-from fedcredal.inputs.arrays import MOST_ROWS
 
 # A release is useful if privacy takes at most this part of alpha: 92.5% coverage for 90%.
 USEFUL = 0.25
@@ -93,16 +91,6 @@ def outlook_of(study: Study, sizes: Sequence[int], sites: int) -> Outlook:
     def useful(study: Study, rows: int) -> bool:
         return _is_useful(study, rows, sites)
 
-    def least_rows(good: Callable[[Study, int], bool]) -> int | None:
-        top = next((2**k for k in range(MOST_ROWS.bit_length()) if good(study, 2**k)), None)
-        return top and bisect_left(range(top), True, top // 2 + 1, key=lambda n: good(study, n))
-
-    def least_epsilon(good: Callable[[Study, int], bool]) -> float | None:
-        if not rows or not study.private:
-            return None
-        k = bisect_left(_EPSILONS, True, key=lambda e: good(study.replace(epsilon=e), rows or 0))
-        return _EPSILONS[k] if k < len(_EPSILONS) else None
-
     rows = min(sizes, default=None)
     if sizes and study.guarantee == "pooled":
         rows = sum(sizes) + min(sizes) * max(sites - len(sizes), 0)
@@ -113,10 +101,10 @@ def outlook_of(study: Study, sizes: Sequence[int], sites: int) -> Outlook:
         _coverage(study, rows or 0, overshoot),
         overshoot,
         bool(rows and useful(study, rows)),
-        least_rows(possible),
-        least_rows(useful),
-        least_epsilon(possible),
-        least_epsilon(useful),
+        least_rows(study, possible),
+        least_rows(study, useful),
+        least_epsilon(study, rows, possible) if rows and study.private else None,
+        least_epsilon(study, rows, useful) if rows and study.private else None,
         _note(study, rows, sites),
     )
 

@@ -11,8 +11,10 @@ from fedcredal.privacy.noise import Noise
 from fedcredal.types import Floats
 
 # Weights grow this much more slowly than the allowance does. That is far more than the rounding
-# in `_integer_exp`, so the inequalities in the proof hold exactly for the integers used.
+# in `_integer_exp` at any rate from LEAST_RATE up, so the inequalities in the proof hold exactly
+# for the integers used.
 SLACK = 1e-6
+LEAST_RATE = 2e-6
 _PRECISION = 60
 
 

@@ -16,7 +16,7 @@ from fedcredal.conformal.contour import decimal, rank
 from fedcredal.conformal.grid import Domain, Grid
 from fedcredal.privacy.class_ladder import ClassLadders, ClassRung
 from fedcredal.privacy.ladder import FRACTIONS, Ladder, Rung
-from fedcredal.privacy.scan import Scan
+from fedcredal.privacy.scan import LEAST_RATE, Scan
 from fedcredal.privacy.shares import Shares, class_shares, ladder_shares
 from fedcredal.privacy.targets import class_target, first_target, later_target
 
@@ -163,7 +163,7 @@ def _choose(
 ) -> _Choice | None:
     choices = []
     exact = rank(aim.level, aim.rows)
-    for shares in candidates:
+    for shares in (shares for shares in candidates if shares.rate >= LEAST_RATE):
         rate, room = shares.rate * aim.unit, headroom(shares)
         for coarsening in aim.coarsenings:
             share = coarsening * _spacing(rate) / aim.rows if aim.rows else 1.0
@@ -194,7 +194,7 @@ def _ladder(
     for level, weight in zip(levels, weights, strict=True):
         rate = shares.later * weight / sum(weights)
         later = later_target(level, rows, offsets, rate, [rung.target for rung in rungs])
-        if later is None:
+        if later is None or rate < LEAST_RATE:
             if request.levels is None or level == request.alpha:
                 return None
             continue

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedcredal.privacy.scan import Scan
+from fedcredal.privacy.scan import LEAST_RATE, Scan
 from tests.privacy.laws import counts_above
 
 
@@ -33,9 +33,9 @@ def test_descend_passes_exactly_the_knots_that_the_allowance_pays_for(
         assert found == start - stride * passed
 
 
-@pytest.mark.parametrize("rate", [1e-5, 1e-3, 0.04, 0.3, 5.0, 30.0])
+@pytest.mark.parametrize("rate", [LEAST_RATE, 1e-3, 0.04, 0.3, 5.0, 30.0])
 def test_the_rounded_integers_keep_the_inequalities_that_the_proof_uses(rate):
-    ceiling = int(150 / rate)
+    ceiling = int(700 / rate)
     scan = Scan(rate, floor=0, ceiling=ceiling)
     heights = np.unique(np.linspace(0, ceiling, 400).astype(int)).tolist()
     weights = [Fraction(scan.weight(h + 1), scan.weight(h)) for h in heights]
