@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -60,21 +61,34 @@ def last_lines(log: Path) -> str:
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    family = []
-    if process.poll() is None:
-        with suppress(psutil.Error):
-            family = psutil.Process(process.pid).children(recursive=True)
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_SECONDS)
-    with suppress(psutil.Error):
-        if process.poll() is None:
-            family += psutil.Process(process.pid).children(recursive=True)
+    family = _family(process)
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_GRACE_SECONDS)
+    family += _family(process)
     process.kill()
     for member in family:
         with suppress(psutil.Error):
             member.kill()
     process.communicate()
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for member in family:
+        with suppress(psutil.Error):
+            while member.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.01)
+
+
+def _family(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
+    """The process's descendants, with those that lost their parent but are in its session."""
+    family = []
+    if process.poll() is None:
+        with suppress(psutil.Error):
+            family += psutil.Process(process.pid).children(recursive=True)
+    for pid in psutil.pids() if os.name == "posix" else ():
+        with suppress(OSError, psutil.Error):
+            if pid != process.pid and os.getsid(pid) == process.pid:
+                family.append(psutil.Process(pid))
+    return family
 
 
 @contextmanager

@@ -71,10 +71,20 @@ def test_init_never_replaces_a_key(consortium, north):
     keys = [north / "site.key", consortium.server / "server.key"]
     before = [key.read_bytes() for key in keys]
     assert consortium.server_command("init", consortium.address) == 1
-    assert command(
-        *("site", "init", north / "study.toml", "rows.csv", "--site", "north", "--dir", north),
-        *("--superlink", consortium.address, "--certificate", north / "ca.crt", "--budget", "1,0"),
-    ) == 1
+    assert (
+        command(
+            *("site", "init", north / "study.toml", "rows.csv", "--site", "north", "--dir", north),
+            *(
+                "--superlink",
+                consortium.address,
+                "--certificate",
+                north / "ca.crt",
+                "--budget",
+                "1,0",
+            ),
+        )
+        == 1
+    )
     assert [key.read_bytes() for key in keys] == before
 
 

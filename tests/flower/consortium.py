@@ -107,7 +107,6 @@ class Consortium:
         self.address = f"127.0.0.1:{self.port}"
         self.env = watched(root)
         self.processes = {}
-        STUDY.save(root / "study.toml")
         assert not self.server_command("init", self.address, "--control-port", self.control_port)
 
     def server_command(self, *arguments):
@@ -117,6 +116,7 @@ class Consortium:
         """Write the site's table, keys and site file."""
         folder = self.root / name
         folder.mkdir()
+        STUDY.replace(sites={*SITES, name}).save(self.root / "study.toml")
         write_table(folder / f"{MARKER}.csv", rows, seed=list(name.encode()))
         assert not command(
             *("site", "init", self.root / "study.toml", folder / f"{MARKER}.csv", "--site", name),
@@ -176,6 +176,8 @@ class Consortium:
 
     def await_online(self, *names):
         def online():
+            for name in self.processes.keys() & set(names):
+                assert self.processes[name].poll() is None, self.log(name)
             statuses = self.statuses() or {}
             return all(statuses.get(name) == "online" for name in names)
 

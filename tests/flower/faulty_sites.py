@@ -5,6 +5,8 @@ import threading
 from pathlib import Path
 
 import numpy as np
+from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.supercore.inflatable.inflatable_object import add_header_to_object_body
 
 import fedcredal as fc
 from fedcredal.experiments.seeded import SeededNoise
@@ -16,12 +18,12 @@ from fedcredal.flower.site_file import SiteFile
 FAULTS = ["garbled", "impostor", "stale", "seeded", "unreadable", "halfway"]
 
 
+class Unreadable(ConfigRecord):
+    def deflate(self):
+        return add_header_to_object_body(b"\xff\xff", ConfigRecord())
+
+
 def serve(folder):
-    from flwr.app import ConfigRecord, Message, RecordDict
-
-    class Unreadable(ConfigRecord):
-        """The server knows no record of this class."""
-
     def app(message, _):
         study, site = protocol.read_request(message.content)
         proba, labels = np.full((1000, 3), 1 / 3), ["flu"] * 1000
@@ -47,3 +49,4 @@ def serve(folder):
 if __name__ == "__main__":
     for argument in sys.argv[1:]:
         threading.Thread(target=serve, args=[Path(argument)]).start()
+    threading.Event().wait()

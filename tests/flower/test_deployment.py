@@ -136,6 +136,7 @@ def test_a_second_study_past_the_budget_is_refused_until_the_site_is_left_out(co
     consortium.add_site("frugal", budget="1.5,1e-5")
     consortium.register("frugal")
     consortium.start_site("frugal")
+    consortium.await_online("frugal")
     first, second = (STUDY.replace(name=name, sites=["north", "frugal"]) for name in ("a", "b"))
     assert consortium.run(first) == 0
     capsys.readouterr()
@@ -237,7 +238,7 @@ def test_faulty_and_absent_sites_are_named_and_break_nothing_else(consortium, ca
     consortium.await_online(*FAULTS)
     study = STUDY.replace(name="faults", sites=["north", *FAULTS, "absent"])
     # This run must wait out its time, so it gets more only if the machine is too busy.
-    for timeout in (12, 40, 120):
+    for timeout in (10, 60):
         capsys.readouterr()
         assert consortium.run(study, "--timeout", timeout) == 1
         printed = capsys.readouterr()
