@@ -50,7 +50,7 @@ def in_simulation(count: int) -> list[str]:
     study, sites = consortium(count)
     start = time.perf_counter()
     predictor = run_flower(study, sites, seed=0)
-    return ["in the study's", f"{time.perf_counter() - start:.1f}", payloads(predictor), "-"]
+    return ["-", f"{time.perf_counter() - start:.1f}", payloads(predictor), "-"]
 
 
 def main() -> None:

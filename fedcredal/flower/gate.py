@@ -4,6 +4,9 @@ A SuperLink serves its Control API, which has no authentication, on the Fleet AP
 listens on loopback, behind this.
 """
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 import httpx
 from flwr.proto.fleet_pb2 import PushMessagesRequest
 from google.protobuf.message import DecodeError
@@ -53,7 +56,12 @@ def gate(superlink: httpx.AsyncClient) -> Starlette:
 
         return Route(path, forward, methods=["POST"])
 
-    app = Starlette(routes=[route(f"/v1/fleet/{call}") for call in _CALLS])
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        async with superlink:  # The SuperLink does not stop while a connection is open.
+            yield
+
+    app = Starlette(routes=[route(f"/v1/fleet/{call}") for call in _CALLS], lifespan=lifespan)
     app.router.redirect_slashes = False
     return app
 

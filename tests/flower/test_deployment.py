@@ -311,11 +311,8 @@ def test_a_marker_in_a_table_and_in_a_failure_never_reaches_the_server(consortiu
     files = [path for path in consortium.server.rglob("*") if path.is_file()]
     files += [consortium.root / "server.log", consortium.out(study)]
     seen = b"".join([*(path.read_bytes() for path in files), "".join(printed).encode()])
-    assert (
-        b"east: refused (failed)"
-        in (consortium.server / "superlink.sqlite").read_bytes()
-        + (consortium.server / "superlink.sqlite-wal").read_bytes()
-    )  # So the database was searched in a form that shows text.
+    database = b"".join(path.read_bytes() for path in consortium.server.glob("superlink.sqlite*"))
+    assert b"east: refused (failed)" in database  # So a search of its bytes does find text.
     assert MARKER.encode() not in seen
     assert MARKED_NUMBER.encode() not in seen
 
