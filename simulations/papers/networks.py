@@ -1,7 +1,6 @@
 """What the MNIST experiments share: their arguments, and small networks trained once."""
 
 import argparse
-import hashlib
 import warnings
 from pathlib import Path
 
@@ -35,7 +34,7 @@ def scaled(rows: np.ndarray) -> np.ndarray:
 
 def cached(cache: Path, compute, *inputs):
     """`compute()`, stored under a hash of the inputs that determine it."""
-    path = cache / f"{hashlib.sha256(joblib.hash(inputs).encode()).hexdigest()[:24]}.joblib"
+    path = cache / f"{joblib.hash(inputs)}.joblib"
     if not path.exists():
         cache.mkdir(parents=True, exist_ok=True)
         joblib.dump(compute(), path.with_suffix(".part"))
@@ -44,12 +43,11 @@ def cached(cache: Path, compute, *inputs):
 
 
 def trained(
-    rows: np.ndarray, labels: np.ndarray, layers: tuple[int, ...], epochs: int, activation="relu"
+    rows: np.ndarray, labels: np.ndarray, layers: tuple[int, ...], epochs: int
 ) -> MLPClassifier:
     """Adam on batches of 64, for exactly `epochs` passes."""
     network = MLPClassifier(
         layers,
-        activation,
         alpha=0,
         batch_size=64,
         max_iter=epochs,

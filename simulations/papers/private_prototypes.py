@@ -105,11 +105,12 @@ def airlines(draws: int, generator: np.random.Generator, figures: Path | None) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=50)
+    parser.add_argument("--draws", type=int, default=50, help="for the widths")
+    parser.add_argument("--splits", type=int, default=400, help="for the flights")
     parser.add_argument("--figures", type=Path, help="a folder for the pictures")
     args = parser.parse_args()
     widths(args.draws, np.random.default_rng(0))
-    airlines(args.draws, np.random.default_rng(1), args.figures)
+    airlines(args.splits, np.random.default_rng(1), args.figures)
 
 
 if __name__ == "__main__":
