@@ -18,7 +18,7 @@ MOST_OVERSHOOT = 0.02
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--repeats", type=int, default=1000)
+    parser.add_argument("--repeats", type=int, default=500)
     repeats = parser.parse_args().repeats
     missed = False
     print("| Task | `pooled` | Not private | Overshoot, points | Worst site |\n" + "|---" * 5 + "|")

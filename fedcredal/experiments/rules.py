@@ -86,7 +86,8 @@ def rules(cell: Cell, scored: Scored, sites: list[Site]) -> dict[str | None, Rul
     study = product_study(cell, base, sites)
     if not study.private and study.contour is None:  # Only one level is read, so release just it.
         study = study.replace(levels=(cell.alpha,))
-    return {None: partial(_product, study, [site.name for site in sites])}
+    note = "single sites are NOT covered" if cell.method == "pooled" else None
+    return {note: partial(_product, study, [site.name for site in sites])}
 
 
 def product_study(cell: Cell, base: Study, sites: list[Site]) -> Study:

@@ -39,7 +39,7 @@ def test_on_the_flights_pooling_fails_a_site_and_no_hull_does(study):
         assert cells[method]["sites_short"] == 0
     assert cells["superset"]["worst_coverage"] > 0.9
     assert cells["pooled"]["sites_short"] >= 1
-    assert "NOT covered" in cells["pooled"]["covers"]
+    assert results.filter(method="pooled")["note"].str.contains("NOT covered").all()
     assert 0.9 < cells["pooled"]["pooled_coverage"] + 2 * cells["pooled"]["pooled_margin"] < 0.92
 
 
