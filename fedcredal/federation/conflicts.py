@@ -26,6 +26,9 @@ def conflicts(study: "Study") -> list[str]:
             study.private and superset and study.delta < 1e-30
         ),
         "`per_class` needs `classes`": study.per_class and study.classes is None,
+        "`per_class` divides the budget between the `levels`, and takes at most 10": (
+            study.per_class and study.private and len(study.levels or ()) > 10
+        ),
         "`pooled` releases every level for all classes together, so it takes neither "
         "`levels` nor `per_class`": pooled and (study.per_class or study.levels is not None),
         "`penalty` and `free_ranks` belong to the score 'raps'": (

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from fedcredal.errors import FedcredalWarning
 from fedcredal.federation.admission import check_releases
 from fedcredal.federation.combination import bounds, members
+from fedcredal.federation.pooling import least_pooled_rows
 from fedcredal.federation.predictor import Predictor
 from fedcredal.federation.releases import Release
 from fedcredal.federation.scoring import Scorer
@@ -29,6 +30,15 @@ def aggregate(
     check_releases(study, given, missing)
     given = tuple(sorted(given, key=lambda release: release.site))
     predictor = Predictor(study, given, bounds(study, members(study, given)), missing, scorer)
+    if study.private and study.guarantee == "pooled":
+        rows, needed = sum(release.rows for release in given), least_pooled_rows(study, len(given))
+        if rows < needed:
+            warnings.warn(
+                f"the region may be far too wide: the sites have {rows:,} rows in all, and "
+                f"`pooled` needs {needed:,} at epsilon = {study.epsilon:g}",
+                FedcredalWarning,
+                stacklevel=2,
+            )
     for bound in predictor.bounds:
         if bound.level == study.alpha and bound.threshold is None:
             cause = "the sites together have" if bound.site is None else f"site {bound.site!r} has"

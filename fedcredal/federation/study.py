@@ -123,8 +123,8 @@ class Study(Value):
     @field_validator("epsilon")
     @classmethod
     def _positive_budget(cls, epsilon: float | None) -> float | None:
-        if epsilon is not None and epsilon < 0.01:
-            raise ValueError("the privacy budget must be positive, and at least 0.01")
+        if epsilon is not None and epsilon < 0.001:
+            raise ValueError("the privacy budget must be positive, and at least 0.001")
         return epsilon
 
     @field_validator("levels")

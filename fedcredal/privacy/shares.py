@@ -14,6 +14,8 @@ from fedcredal.privacy.scan import SLACK
 
 # The part of epsilon that the offsets take. Small sites need the low end.
 _RISE_RANGE = (0.1, 0.97)
+# Below this epsilon for a unit of height, an offset takes too many values to tabulate quickly.
+_LEAST_PER_UNIT = 1e-3
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ def ladder_shares(epsilon: float, delta: float | None, *, later: bool) -> tuple[
 def class_shares(epsilon: float, delta: float | None, share: Fraction) -> tuple[Shares, ...]:
     """The candidates for one level of a per-class release."""
     unit = share.denominator
+    if epsilon < _LEAST_PER_UNIT * unit:
+        return ()
     epsilon *= (1 - 2 * SLACK) / unit
 
     def shares(part: float, a: int | None) -> Shares:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from math import ceil, floor
 
 import numpy as np
@@ -48,6 +49,7 @@ def later_target(
     return target if target > last else None
 
 
+@lru_cache(maxsize=4096)
 def class_target(share: Fraction, offsets: Offsets) -> float:
     """One target for classes of every size, relative to share * (size + 1), in units."""
     if offsets.a is not None:

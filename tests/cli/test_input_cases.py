@@ -133,10 +133,8 @@ def test_a_budget_adds_up_in_decimals(desk):
     for epsilon in (0.1, 0.2):
         desk.study(epsilon=epsilon, guarantee="pooled")
         desk.run(f"{RELEASE} --budget 0.3")
-    desk.study(epsilon=0.01, guarantee="pooled")
-    assert "at least 0.31" in desk.refused(f"{RELEASE} --budget 0.3", code=4)
-    Path("study.toml").write_text('score = "absolute"\nepsilon = 0.001')
-    desk.refused(f"{RELEASE} --budget 0.3")
+    desk.study(epsilon=0.001, guarantee="pooled")
+    assert "at least 0.301" in desk.refused(f"{RELEASE} --budget 0.3", code=4)
 
 
 def test_numpys_seed_does_not_fix_the_noise(desk):

@@ -87,6 +87,12 @@ def test_aggregate_refuses_what_would_void_the_guarantee(releases, message):
         fc.aggregate(STUDY, releases)
 
 
+def test_a_pool_that_is_too_small_for_its_noise_is_pointed_out():
+    study = STUDY.replace(guarantee="pooled", epsilon=0.2)
+    with pytest.warns(fc.FedcredalWarning, match="8,550 rows in all"):
+        fc.aggregate(study, releases_for(study))
+
+
 def test_going_on_without_a_site_is_explicit_and_recorded(tmp_path):
     fc.aggregate(STUDY, RELEASES[:2], without=["c"]).save(tmp_path / "p.json")
     assert fc.load(tmp_path / "p.json").missing == ("c",)

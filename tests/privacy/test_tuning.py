@@ -27,7 +27,8 @@ def test_a_tuned_mechanism_keeps_within_its_budget_and_risk(request, levels, per
         request = Request(**vars(request) | {"levels": tuple(sorted({request.alpha, *levels}))})
     tuned = tuned_class_ladders(request, 3) if per_class else tuned_ladder(request)
     if tuned is None:
-        assert request.rows * request.alpha * min(request.epsilon, 4) < 2500
+        too_fine = per_class and request.epsilon < 4 / min(request.alpha, 1 / 200) / 1000
+        assert too_fine or request.rows * request.alpha * min(request.epsilon, 4) < 2500
         return
     mechanism, forecast = tuned
     assert mechanism.epsilon <= request.epsilon
