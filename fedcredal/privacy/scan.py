@@ -1,7 +1,9 @@
 """One level of a ladder: walk down the knots until their weights use up a random allowance."""
 
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from math import log
 
@@ -33,8 +35,11 @@ class Scan:
     stride: int = 1
     unit: int = 1
 
-    def weight(self, height: int) -> int:
-        return _integer_exp(self.rate * (1 - SLACK) * (max(height, self.floor) - self.floor))
+    @cached_property
+    def weight(self) -> Callable[[int], int]:
+        """A knot's weight from its height. Heights recur, in gaps and across simulated draws."""
+        rate, floor = self.rate * (1 - SLACK), self.floor
+        return lru_cache(4096)(lambda height: _integer_exp(rate * max(height - floor, 0)))
 
     def edge(self, bar: int) -> int:
         """Where the allowances for `bar` end and those for `bar + 1` begin."""
