@@ -1,5 +1,7 @@
 """The convex programs behind a hull. cvxpy is slow to import, so this module loads on demand."""
 
+import warnings
+from contextlib import suppress
 from typing import Any
 
 import cvxpy as cp
@@ -13,8 +15,13 @@ _HIGHS: dict[str, Any] = {
     "primal_feasibility_tolerance": 1e-10,
     "dual_feasibility_tolerance": 1e-10,
     "small_matrix_value": 1e-12,
+    # These programs are small, well scaled and feasible at 0, so primal simplex starts at once.
     "presolve": "off",
+    "simplex_scale_strategy": 0,
+    "simplex_strategy": 4,
 }
+# Clarabel stalls on about one entropy program in a thousand. Shorter steps get past that.
+_STEPS = (0.9, 0.8, 0.65, 0.5)
 
 
 def best_mixtures(values: Floats) -> Floats:
@@ -23,7 +30,8 @@ def best_mixtures(values: Floats) -> Floats:
     span = np.ptp(values, axis=1, keepdims=True)
     scaled = np.divide(values - low, span, out=np.zeros(values.shape), where=span > 0)
     weights = cp.Variable(values.size, nonneg=True)
-    totals = _sums(np.arange(values.size) // values.shape[1], len(values))
+    starts = np.arange(0, values.size + 1, values.shape[1])
+    totals = sparse.csr_array((np.ones(values.size), np.arange(values.size), starts))
     _solve_linear(cp.Maximize(scaled.ravel() @ weights), [totals @ weights == 1])
     return (values * weights.value.reshape(values.shape)).sum(axis=1)
 
@@ -46,30 +54,38 @@ def extreme(points: Floats) -> Bools:
 
 def least_slack(contours: Floats, distribution: Floats) -> float:
     """The least total mass by which a member of the hull falls short of `distribution`."""
-    x, part, room = _parts(contours)
-    limits = sparse.vstack([part, room], format="csc")
-    bounds = np.concatenate([distribution, np.zeros(room.shape[0] - 1), [1.0]])
-    return 1 - _solve_linear(cp.Maximize(part.sum(axis=0) @ x), [limits @ x <= bounds])
+    x, matrix = _parts(contours)
+    bounds = np.zeros(matrix.shape[0])
+    bounds[: len(distribution)], bounds[-1] = distribution, 1.0
+    masses = (np.arange(x.size) < contours.size).astype(float)
+    return 1 - _solve_linear(cp.Maximize(masses @ x), [matrix @ x <= bounds])
 
 
 def max_entropy(contours: Floats) -> Floats:
     """The hull's member of greatest entropy."""
     possible = contours.max(axis=0) > 0
-    x, part, room = _parts(contours[:, possible])
+    total = possible.sum()
+    x, matrix = _parts(contours[:, possible])
+    part, room = matrix[:total], matrix[total:]
     # Masses are scaled to average 1, which the solver needs when there are many. Each term rises
     # until its outcome has all the mass, so the best part is a whole member.
-    total = possible.sum()
     bounds = np.append(np.zeros(room.shape[0] - 1), total)
     objective = cp.sum(cp.entr(part @ x)) + (1 + np.log(total)) * part.sum(axis=0) @ x
-    _solve(cp.Problem(cp.Maximize(objective), [room @ x <= bounds]), cp.CLARABEL)
+    problem = cp.Problem(cp.Maximize(objective), [room @ x <= bounds])
+    for step in _STEPS[:-1]:
+        with suppress(ArithmeticError):
+            _solve(problem, cp.CLARABEL, max_step_fraction=step)
+            break
+    else:
+        _solve(problem, cp.CLARABEL, max_step_fraction=_STEPS[-1])
     best = np.zeros(len(possible))
     best[possible] = np.maximum(part @ x.value, 0)
     return best / best.sum()
 
 
-def _parts(contours: Floats) -> tuple[Any, Any, Any]:
-    """A variable x >= 0 and two matrices: `part` @ x is at most a member of the hull, outcome by
-    outcome, whenever `room` @ x is at most (0, ..., 0, 1).
+def _parts(contours: Floats) -> tuple[Any, Any]:
+    """A variable x >= 0 and a matrix. The product's first entries, one for each outcome, are at
+    most a member of the hull whenever the others are at most (0, ..., 0, 1).
 
     Set j has weight w_j and gives the outcomes masses Q_j. At each value v of its contour, the
     mass on outcomes no more plausible than v is at most w_j v. So x holds the masses, the room
@@ -86,23 +102,16 @@ def _parts(contours: Floats) -> tuple[Any, Any, Any]:
     passed = contours.size + np.arange(len(passing))
     weights = contours.size + len(passing) + np.arange(sets)
     entries: list[tuple[Any, Any, Any]] = [
-        (value, np.arange(contours.size), 1.0),
-        (passing, passed, 1.0),
-        (passing + 1, passed, -1.0),
-        (np.arange(values), weights[owner], -increments[starts]),
-        (values, weights, 1.0),
+        (order.ravel(), np.arange(contours.size), 1.0),
+        (outcomes + value, np.arange(contours.size), 1.0),
+        (outcomes + passing, passed, 1.0),
+        (outcomes + passing + 1, passed, -1.0),
+        (outcomes + np.arange(values), weights[owner], -increments[starts]),
+        (outcomes + values, weights, 1.0),
     ]
     rows, columns, numbers = np.hstack([np.broadcast_arrays(*entry) for entry in entries])
-    room = sparse.csc_array((numbers, (rows.astype(int), columns.astype(int))))
-    part = _sums(order.ravel(), outcomes)
-    part.resize((outcomes, room.shape[1]))
-    return cp.Variable(room.shape[1], nonneg=True), part, room
-
-
-def _sums(groups: Any, count: int) -> Any:
-    """The matrix that adds up the entries of a vector by group."""
-    entries = np.arange(len(groups))
-    return sparse.csr_array((np.ones(len(groups)), (groups, entries)), (count, len(groups)))
+    matrix = sparse.csc_array((numbers, (rows.astype(int), columns.astype(int))))
+    return cp.Variable(matrix.shape[1], nonneg=True), matrix
 
 
 def _solve_linear(objective: Any, constraints: list[Any]) -> float:
@@ -110,7 +119,11 @@ def _solve_linear(objective: Any, constraints: list[Any]) -> float:
 
 
 def _solve(problem: Any, solver: str, **options: float) -> float:
-    problem.solve(solver=solver, **options)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        try:
+            problem.solve(solver=solver, warm_start=False, **options)
+        except cp.SolverError as error:
+            raise ArithmeticError(f"{solver} did not solve the hull's program") from error
     if problem.status != cp.OPTIMAL:
         raise ArithmeticError(f"{solver} did not solve the hull's program: {problem.status}")
     return float(problem.value)

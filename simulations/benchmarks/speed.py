@@ -5,6 +5,7 @@ import sys
 import timeit
 import tracemalloc
 import warnings
+from contextlib import suppress
 
 import cvxpy as cp
 import numpy as np
@@ -64,7 +65,12 @@ def shown(time):
 
 def versus(name, ours, theirs, repeats=7):
     own, other = seconds(ours), seconds(theirs, repeats)
-    return [name, shown(own), shown(other), f"{other / own:.1f}×"]
+    return [
+        name,
+        shown(own),
+        shown(other),
+        f"{other / own:,.{0 if other > 20 * own else 1 if other > own else 2}f}×",
+    ]
 
 
 def classified(rows, classes):
@@ -118,32 +124,41 @@ def release():
     )
 
 
-def hull_programs():
+def hull_case():
     values = GENERATOR.random((10, 12)) ** 4
     values[np.arange(10), GENERATOR.integers(3, size=10)] = 1
     members = [fc.CredalSet(contour) for contour in values]
-    vertices = np.concatenate([member.vertices() for member in members])
     # A mixture that no one site holds, so that the hull must call its solver.
     p = np.mean([member.max_entropy() for member in members], axis=0)
     assert not any(member.contains(p) for member in members)
+    return members, np.concatenate([member.vertices() for member in members]), p
 
-    def over_all_vertices(entropy):
-        weights, slack = cp.Variable(len(vertices), nonneg=True), cp.Variable(nonneg=True)
-        mixture, whole = vertices.T @ weights, cp.sum(weights) == 1
-        if entropy:
-            return cp.Problem(cp.Maximize(cp.sum(cp.entr(mixture))), [whole]).solve(cp.CLARABEL)
-        return cp.Problem(cp.Minimize(slack), [whole, mixture + slack >= p]).solve(cp.HIGHS)
 
-    size = "10 sites, 12 labels; the program over all vertices"
+def over_all_vertices(vertices, p=None):
+    weights, slack = cp.Variable(len(vertices), nonneg=True), cp.Variable(nonneg=True)
+    mixture, whole = vertices.T @ weights, cp.sum(weights) == 1
+    if p is not None:
+        cp.Problem(cp.Minimize(slack), [whole, mixture + slack >= p]).solve(cp.HIGHS)
+        return
+    # Clarabel often gives up on this form. Its time until then is what is counted.
+    with suppress(cp.SolverError):
+        cp.Problem(cp.Maximize(cp.sum(cp.entr(mixture))), [whole]).solve(cp.CLARABEL)
+
+
+def hull_programs():
+    cases = [hull_case() for _ in range(10)]
+    size = "10 hulls of 10 sites and 12 labels; the program over all vertices"
     yield versus(
-        f"Hull membership, {size}",
-        lambda: fc.Hull(members).contains(p),
-        lambda: over_all_vertices(entropy=False),
+        f"Membership, {size}",
+        lambda: [fc.Hull(members).contains(p) for members, _, p in cases],
+        lambda: [over_all_vertices(vertices, p) for _, vertices, p in cases],
+        repeats=3,
     )
     yield versus(
-        f"Hull entropy, {size}",
-        lambda: fc.Hull(members).upper_entropy(),
-        lambda: over_all_vertices(entropy=True),
+        f"Entropy, {size}",
+        lambda: [fc.Hull(members).upper_entropy() for members, _, _ in cases],
+        lambda: [over_all_vertices(vertices) for _, vertices, _ in cases],
+        repeats=3,
     )
 
 

@@ -191,4 +191,4 @@ def test_the_opendp_measurement_runs_the_ladder_and_maps_to_its_cost():
     measurement, scores = as_measurement(tuned, 1000), np.linspace(0, 1, 1000)
     assert measurement.map(1) == (tuned.epsilon, tuned.delta)
     assert measurement.map(2) == pytest.approx((2, 2 * exp(1) * tuned.delta), rel=1e-4)
-    assert 0.9 <= measurement(scores.tolist()).threshold(0.1)
+    assert measurement(scores.tolist()).threshold(0.1) >= 0.9
