@@ -58,6 +58,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("fedcredal")
     if name not in _HOMES:
         raise AttributeError(f"module 'fedcredal' has no attribute {name!r}")
     return getattr(import_module(f"fedcredal.{_HOMES[name]}"), name)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+import fedcredal
 from fedcredal.cli import deploy, exits, experiments
 from fedcredal.cli.aggregate import aggregate
 from fedcredal.cli.audit import audit
@@ -36,9 +37,7 @@ app.add_typer(deploy.app)
 
 def _version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"fedcredal {version('fedcredal')}")
+        print(f"fedcredal {fedcredal.__version__}")
         raise typer.Exit
 
 

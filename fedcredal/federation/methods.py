@@ -21,17 +21,13 @@ from fedcredal.federation.bodies import (
 )
 from fedcredal.federation.scoring import dimension_of, domain_of
 from fedcredal.federation.study import Study
+from fedcredal.privacy.choice import MOST_EPSILON, Forecast, Request
 from fedcredal.privacy.class_ladder import by_class
+from fedcredal.privacy.class_tuning import tuned_class_ladders
 from fedcredal.privacy.loss_sum import LossSum
 from fedcredal.privacy.noise import Noise
 from fedcredal.privacy.prototype import Lattice, PrototypeSuperset, tuned_split, tuned_superset
-from fedcredal.privacy.tuning import (
-    MOST_EPSILON,
-    Forecast,
-    Request,
-    tuned_class_ladders,
-    tuned_ladder,
-)
+from fedcredal.privacy.tuning import tuned_ladder
 from fedcredal.types import Floats
 
 # An exact contour with more steps than this is rounded up to multiples of 1 / MOST_STEPS.

@@ -19,7 +19,7 @@ from fedcredal.federation.scoring import (
     output_matrix,
     score_of,
 )
-from fedcredal.federation.study import Study
+from fedcredal.federation.study import Study, check_study
 from fedcredal.inputs import arrays
 from fedcredal.inputs.names import name_of
 from fedcredal.privacy.noise import Noise
@@ -60,6 +60,7 @@ def prepare(
     scorer: Scorer | None = None,
 ) -> Sample:
     """Check and score a site's rows. Every error about the data is raised here."""
+    check_study(study)
     score = score_of(study, scorer)
     matrix = output_matrix(study, outputs)
     if not len(matrix):

@@ -1,16 +1,16 @@
 """The server's step: releases in, one predictor out."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from fedcredal.errors import FedcredalWarning
+from fedcredal.errors import FedcredalWarning, InputError
 from fedcredal.federation.admission import check_releases
 from fedcredal.federation.combination import bounds, members
 from fedcredal.federation.pooling import least_pooled_rows
 from fedcredal.federation.predictor import Predictor
 from fedcredal.federation.releases import Release
 from fedcredal.federation.scoring import Scorer
-from fedcredal.federation.study import Study
+from fedcredal.federation.study import Study, check_study
 
 
 def aggregate(
@@ -25,6 +25,9 @@ def aggregate(
     Every site that the study expects must be there, or be named in `without`: the predictor
     records those sites, and promises nothing for them.
     """
+    check_study(study)
+    if isinstance(releases, Release | Mapping):
+        raise InputError("give the releases as a list")
     missing = tuple(sorted({without} if isinstance(without, str) else set(without)))
     given = tuple(releases)
     check_releases(study, given, missing)

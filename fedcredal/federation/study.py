@@ -4,6 +4,7 @@ import tomllib
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
+from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -195,9 +196,14 @@ class Study(Value):
         write_text(path, tomlkit.dumps(keys))
 
 
+def check_study(study: object) -> None:
+    if not isinstance(study, Study):
+        raise InputError(f"expected a Study, not a {type(study).__name__}. Study.load reads a file")
+
+
 def checked_alpha(alpha: float) -> float:
     """`alpha`, if it is a miss rate."""
-    if not 0 < alpha < 1:
+    if not (isinstance(alpha, Real) and 0 < float(alpha) < 1):
         raise InputError("alpha is a miss rate strictly between 0 and 1: 0.1 for 90% coverage")
     return float(alpha)
 

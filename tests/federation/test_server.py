@@ -80,11 +80,19 @@ def test_an_alpha_that_was_not_released_gets_a_wider_region_and_a_warning():
         ([RELEASES[0].model_copy(update={"site": "d"})], "not among the study's sites"),
         ([RELEASES[0].model_copy(update={"epsilon": None})], "not of the form"),
         (["a.json"], "expected a Release"),
+        (RELEASES[0], "as a list"),
     ],
 )
 def test_aggregate_refuses_what_would_void_the_guarantee(releases, message):
     with pytest.raises(fc.InputError, match=message):
         fc.aggregate(STUDY, releases)
+
+
+def test_a_path_is_not_taken_for_a_study():
+    with pytest.raises(fc.InputError, match="expected a Study"):
+        fc.aggregate("study.toml", RELEASES)
+    with pytest.raises(fc.InputError, match="expected a Study"):
+        fc.release("study.toml", *SITES["a"], site="a")
 
 
 def test_a_pool_that_is_too_small_for_its_noise_is_pointed_out():

@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 
 from fedcredal.conformal.contour import rank
 from fedcredal.experiments.seeded import SeededNoise
-from fedcredal.privacy.tuning import Request, tuned_class_ladders, tuned_ladder
+from fedcredal.privacy.choice import Request
+from fedcredal.privacy.class_tuning import tuned_class_ladders
+from fedcredal.privacy.tuning import tuned_ladder
 from tests.privacy.laws import ladder_law
 
 requests = st.builds(
