@@ -109,7 +109,8 @@ def test_each_class_gets_a_superset_and_an_unseen_class_is_in_every_set():
     release, points = fc.release(study, outputs, labels, site="a"), np.linspace(0, 1, 5001)
     for label, released in enumerate(release.contour(points).T):
         assert (released >= exact_contour(1 - outputs[labels == label, label])(points)).all()
-    sets = fc.aggregate(study, [release]).predict_set(outputs)
+    with pytest.warns(fc.FedcredalWarning, match="class 2 is in every set"):
+        sets = fc.aggregate(study, [release]).predict_set(outputs)
     assert sets[:, 2].mean() > 0.99 > sets[:, 0].mean()
 
 
