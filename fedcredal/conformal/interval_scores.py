@@ -7,6 +7,9 @@ import numpy as np
 from fedcredal.conformal.grid import Domain
 from fedcredal.types import Floats
 
+# Work on this many rows at a time stays in the processor's cache.
+_BLOCK_ROWS = 2**14
+
 
 class IntervalScore(ABC):
     """A score whose regions are intervals."""
@@ -29,17 +32,16 @@ class IntervalScore(ABC):
     def settled(self, outputs: Floats, labels: Floats) -> Floats:
         """The scores, raised where rounding leaves a label outside its own score's interval.
 
-        0.2 + (0.9 - 0.2) < 0.9 in floats. An exact threshold is one of the scores, so without
-        this every row tied with it could be missed.
+        0.2 + (0.9 - 0.2) < 0.9 in floats. A threshold can equal a score, so without this every
+        row tied with it could be missed.
         """
         scores = self.of(outputs, labels)
-        rows = np.arange(len(scores))
-        nudge = 1
-        while len(rows):
-            low, high = self.region(outputs[rows], scores[rows]).T
-            rows = rows[(labels[rows] < low) | (labels[rows] > high)]
-            scores[rows] += nudge * np.abs(np.spacing(scores[rows]))
-            nudge *= 2
+        for start in range(0, len(scores), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            low, high = self.region(outputs[block], scores[block]).T
+            rows = start + np.flatnonzero((labels[block] < low) | (labels[block] > high))
+            # A score is at most three roundings from its true value, and this outweighs them.
+            scores[rows] += 8 * np.abs(np.spacing(scores[rows]))
         return scores
 
 

@@ -85,7 +85,7 @@ def _scores(
     measure: Any = score.of
     if isinstance(score, CustomScore):
         measure = score.row_by_row
-    elif isinstance(score, IntervalScore) and not study.private:
+    elif isinstance(score, IntervalScore):
         measure = score.settled
     with np.errstate(over="ignore"):
         parts = [measure(block, truth[rows]) for rows, block in checked_blocks(study, matrix)]

@@ -167,6 +167,15 @@ def test_any_unit_and_heavy_ties_need_no_settings(guarantee, unit, digits):
     assert np.quantile(labels, 0.89) <= predictor.threshold() <= 1.03 * np.quantile(labels, 0.92)
 
 
+@pytest.mark.parametrize("private", [False, True])
+def test_labels_whose_score_rounds_down_onto_a_threshold_stay_in_the_interval(private):
+    """0.1 + 0.9 rounds to 1, which is a knot at this size, and -0.9 + 1 < 0.1."""
+    study = study_for("cqr", epsilon=1, guarantee="coverage", private=private)
+    outputs, labels = np.tile([-1.5, -0.9], (242, 1)), np.full(242, 0.1)
+    predictor = simulated(study, {"a": (outputs, labels)}, SeededNoise(0))
+    assert covered(predictor, outputs, labels).all()
+
+
 @pytest.mark.parametrize("sharpness", [1, 5, 12])
 def test_an_over_confident_model_needs_no_settings(sharpness):
     study = study_for("lac")
