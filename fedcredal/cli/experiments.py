@@ -155,7 +155,7 @@ def sweep(
 def _listed(name: str, text: str | None) -> list[str] | None:
     values = None if text is None else [value.strip() for value in text.split(",")]
     for value in values or ():
-        if value.startswith("0") and value[:2].isdigit():
+        if value.startswith("0") and value[:2].isdigit() and (name, value) != ("delta", "0"):
             problem = f"has {value!r}. Commas separate the values, so write 1000 and 0.05"
             raise typer.BadParameter(problem, param_hint=f"--{name}")
     return values

@@ -11,6 +11,7 @@ from fedcredal.federation.study import Study
 
 ROWS = 2_000
 BUDGETS = (0.5, 1.0, 4.0)
+_EXAMPLES = ("study.toml", "flights.csv")
 
 
 def study_for(task: flights.Task) -> Study:
@@ -25,8 +26,9 @@ def study_for(task: flights.Task) -> Study:
 def run(task: flights.Task, out: Path, **options: Any) -> pl.DataFrame:
     """Sweep a few budgets. The study and the table are saved too, to try other commands on."""
     study, table = study_for(task), flights.table(task)
-    folder.claim(out, ["study.toml", "flights.csv"])
-    study.save(out / "study.toml")
-    folder.write_csv(out / "flights.csv", table)
+    folder.claim(out, [*folder.RESULTS, *_EXAMPLES])
+    with folder.writing(out, _EXAMPLES):
+        study.save(out / "study.toml")
+        folder.write_csv(out / "flights.csv", table)
     guarantees = ["superset", "coverage"]
     return sweep(study, table, epsilon=BUDGETS, guarantee=guarantees, out=out, **options)

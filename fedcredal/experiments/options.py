@@ -30,8 +30,8 @@ Baseline: TypeAlias = Literal["local", "fcp", "fedcp-qq", "exact-hull", "pps"]
 class Options(Value):
     """A factor that is None keeps the study's value, or the table's."""
 
-    epsilon: Several[Annotated[float, Field(ge=0.01)]] | None = None
-    delta: Several[Annotated[float, Field(ge=1e-30, lt=1)]] | None = None
+    epsilon: Several[Annotated[float, Field(ge=0.001)]] | None = None
+    delta: Several[Annotated[float, Field(ge=0, lt=1)]] | None = None
     alpha: Several[Level] | None = None
     guarantee: Several[Literal["superset", "coverage", "pooled"]] | None = None
     sites: Several[Annotated[int, Field(ge=1, le=MOST_SITES)]] | None = None

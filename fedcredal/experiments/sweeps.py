@@ -73,5 +73,6 @@ def sweep(
 
         if shown and asked.runtime != "embedded":
             print("Running one draw through Flower. This can take a minute.", file=sys.stderr)
-        publish(Path(out), results, scored, sites, asked, scorer)
+        with folder.writing(Path(out)):
+            publish(Path(out), results, scored, sites, asked, scorer)
     return results
