@@ -7,7 +7,15 @@ import typer
 
 from fedcredal.cli import options
 from fedcredal.cli.exits import LOW_COVERAGE
-from fedcredal.cli.printing import progress, say, say_json, say_table, shown, warn
+from fedcredal.cli.printing import (
+    progress,
+    say,
+    say_json,
+    say_table,
+    shown,
+    warn,
+    warn_if_simulated,
+)
 
 if TYPE_CHECKING:
     from fedcredal.federation.auditing import Audit, Figure
@@ -41,6 +49,7 @@ def audit(
     from fedcredal.federation.tabular import read_rows
 
     rule, columns = load_predictor(predictor), options.columns_of(column, encoding, sheet)
+    warn_if_simulated(rule.simulated)
     groups = [columns.site if name == "site" else name for name in by or ()]
     with progress("Reading") as advance:
         rows = read_rows(rule.study, table, columns, site, groups=groups, progress=advance)

@@ -8,7 +8,7 @@ import typer
 
 from fedcredal.cli import options
 from fedcredal.cli.outputs import check_output
-from fedcredal.cli.printing import progress, warn
+from fedcredal.cli.printing import progress, warn, warn_if_simulated
 
 
 def predict(
@@ -57,6 +57,7 @@ def predict(
     if output:
         check_output(output, "table", [predictor, table])
     rule = load_predictor(predictor)
+    warn_if_simulated(rule.simulated)
     columns = options.columns_of(column, encoding, sheet)
     source = StudyTable(rule.study, table, columns)
     wanted = Predictions(rule, alpha, site, contours, tuple(at or ()), uncertainty, prefix)

@@ -16,6 +16,11 @@ def say(text: str = "") -> None:
     print(harmless(text), flush=True)
 
 
+def warn_if_simulated(simulated: bool) -> None:
+    if simulated:
+        warn("this predictor comes from a simulation: its noise was seeded, and protects nobody")
+
+
 def warn(text: object) -> None:
     print(harmless(f"Warning: {' '.join(str(text).split())}"), file=sys.stderr)
 

@@ -77,6 +77,10 @@ def release(
         if path:
             check_output(path, kind, used)
             used.append(path)
+    if held_out and held_out.exists() and not book.stored(settings, site):
+        raise InputError(
+            f"{held_out} exists, and may hold another release's audit rows. Name another"
+        )
     with progress("Reading") as advance:
         rows = read_rows(settings, table, columns, site, progress=advance)
     sample, whole, held, stored = rows.sample(settings), None, None, False

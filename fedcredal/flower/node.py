@@ -47,11 +47,11 @@ _UPLOAD_SECONDS = 10.0
 
 def serve(path: str | Path) -> NoReturn:
     """Check the site's table, then answer the SuperLink until stopped."""
+    node, report = checked(Path(path))
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    node, report = checked(Path(path))
     for line in report:
         log.info(line)
     with exit_on_sigterm():

@@ -111,11 +111,12 @@ def test_a_release_that_could_not_be_written_is_not_paid_for_twice(desk, monkeyp
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    Path("north.json").write_text("earlier")
+    earlier = '{"format": "fedcredal-release"}'
+    Path("north.json").write_text(earlier)
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_text", full)
         assert "at no cost" in desk.run(RELEASE, code=1).err
-    assert Path("north.json").read_text() == "earlier"
+    assert Path("north.json").read_text() == earlier
     assert desk.run(f"{RELEASE} --json").json["stored"]
 
 
@@ -145,3 +146,16 @@ def test_held_back_rows_are_exactly_those_that_the_release_did_not_use(desk):
 def test_holding_back_too_much_is_given_as_the_cause(desk):
     assert "holding back" in desk.refused(f"{RELEASE} --hold-back 0.9 --held-out h.csv", code=3)
     desk.run(f"{RELEASE} --hold-back 0.2", code=2)
+
+
+def test_an_output_never_replaces_a_file_of_another_kind(desk):
+    desk.study(epsilon=4)
+    desk.numbers()
+    desk.numbers("other.csv", seed=1)
+    release = "release study.toml t.csv --site north"
+    assert "some other file" in desk.refused(f"{release} -o other.csv")
+    assert "exists" in desk.refused(f"{release} -o r.json --hold-back 0.2 --held-out other.csv")
+    desk.run(f"{release} -o r.json")
+    assert "some other file" in desk.refused("aggregate study.toml r.json -o other.csv")
+    desk.run("aggregate study.toml r.json")
+    assert "settings" in desk.refused("predict predictor.json t.csv -o study.toml")
