@@ -39,7 +39,8 @@ class Method:
     """How a site's rows become a release's body. All of it follows from public values.
 
     `epsilon` and `delta` are what is really spent, or None if the study is not private.
-    `forecast` is the ladder's, if there is one. `cost` says what else privacy adds to the region.
+    `forecast` is the ladder's, if there is one. `cost` says what else privacy adds to the region,
+    and `widening` is that as a share of the study's `cap` or `radius`.
     """
 
     epsilon: float | None
@@ -47,6 +48,7 @@ class Method:
     draw: Callable[[Floats, Noise], Body]
     forecast: Forecast | None = None
     cost: str | None = None
+    widening: float = 0.0
 
 
 @lru_cache(maxsize=512)
@@ -102,6 +104,7 @@ def _loss_sum(study: Study, rows: int, cap: float, epsilon: float) -> Method | N
         _stated(mechanism.delta, study.delta),
         lambda losses, noise: LossTotal(total=mechanism(losses, noise), cap=cap),
         cost=f"noise raises the loss threshold by about {cap * mechanism.overshoot / room:.3g}",
+        widening=mechanism.overshoot / room,
     )
 
 
@@ -121,7 +124,8 @@ def _prototype(request: Request, lattice: Lattice) -> Method | None:
         return Prototype(centre=centre.tolist(), error=error, steps=Steps.of(contour))
 
     epsilon = _stated(mechanism.epsilon, request.epsilon)
-    return Method(epsilon, _stated(mechanism.delta, request.delta or 0.0), draw, forecast, cost)
+    delta = _stated(mechanism.delta, request.delta or 0.0)
+    return Method(epsilon, delta, draw, forecast, cost, 2 * (error or 0.0) / lattice.radius)
 
 
 def _pooled(study: Study) -> Method:

@@ -11,6 +11,8 @@ from fedcredal.federation.study import PROTOTYPE, Study
 
 # A release is useful if privacy takes at most this part of alpha: 92.5% coverage for 90%.
 USEFUL = 0.25
+# Noise on a sum of losses or on a centre may add this part of the `cap` or `radius` besides.
+_USEFUL_WIDENING = 0.1
 # The margin of one deviation, and about half as much again from the running maximum.
 _POOLED_OVERSHOOT = 1.5
 
@@ -43,6 +45,8 @@ def is_wasteful(study: Study, rows: int) -> bool:
 
 
 def _is_useful(study: Study, rows: int, sites: int) -> bool:
+    if (method := method_for(study, rows)) and method.widening > _USEFUL_WIDENING:
+        return False
     overshoot = _overshoot(study, rows, sites)
     allowed = USEFUL * study.alpha * (_calibrating(study, rows) + 1)
     return overshoot is not None and overshoot <= allowed

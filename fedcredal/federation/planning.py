@@ -78,6 +78,11 @@ def _advice(study: Study, outlooks: Sequence[Outlook]) -> tuple[dict[str, object
         return {}, "State the sites' sizes in the study, or give --rows, to see what to expect."
     if own.useful:
         caveat = " Single sites are NOT covered." * (study.guarantee == "pooled")
+        if study.cap:
+            caveat = (
+                f" That needs a mean loss well below {study.alpha * study.cap:g}, which is alpha"
+                " times `cap`: otherwise every region is everything."
+            )
         return {}, f"The study as it stands gives useful releases.{caveat}"
     per_site = [outlook for outlook in outlooks if outlook.guarantee != "pooled"]
     choices = [(outlook, study.epsilon) for outlook in per_site if outlook.useful]

@@ -78,3 +78,11 @@ def test_the_least_pool_seldom_gives_an_unbounded_region():
     least = fc.plan(study).outlooks[0].least_rows
     assert (coverages(study, least, 100) > 0.999).mean() <= 0.03
     assert (coverages(study, least // 2, 20) > 0.999).mean() > 0.5
+
+
+def test_an_evalue_study_is_not_called_useful_while_noise_takes_much_of_its_cap():
+    study = fc.Study(score="nll", classes=["a", "b"], contour="evalue", cap=10, epsilon=1)
+    small = fc.plan(study, rows=558)
+    assert small.feasible
+    assert not small.outlooks[0].useful
+    assert "mean loss well below 1," in fc.plan(study, rows=small.outlooks[0].useful_rows).advice
