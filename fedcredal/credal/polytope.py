@@ -110,6 +110,8 @@ class Polytope(ABC):
         return vector
 
     def _rows(self, gambles: ArrayLike) -> Floats:
+        if hasattr(gambles, "columns"):
+            raise InputError("outcomes have positions, not names: give an array in their order")
         rows = np.asarray(gambles, dtype=float)
         if rows.shape[1:] != self.contour.shape or not rows.size or not np.isfinite(rows).all():
             raise InputError(f"expected rows of {len(self.contour)} finite numbers, one an outcome")

@@ -14,6 +14,7 @@ from fedcredal.federation.pooling import pooled_deviation
 from fedcredal.federation.predictor import Predictor
 from fedcredal.federation.sample import checked_people, prepare
 from fedcredal.federation.study import PROTOTYPE, checked_alpha
+from fedcredal.inputs import arrays
 from fedcredal.inputs.names import name_of
 from fedcredal.types import Bools, Floats, Ints
 
@@ -74,6 +75,7 @@ def audit(
     site's `ledger`, its calibration rows are recognised for certain.
     """
     study = predictor.study
+    arrays.check_aligned(outputs, labels, person, *(by or {}).values())
     matrix = scoring.output_matrix(study, outputs)
     if not len(matrix):
         raise InputError("there are no rows to audit")

@@ -61,6 +61,7 @@ def prepare(
 ) -> Sample:
     """Check and score a site's rows. Every error about the data is raised here."""
     check_study(study)
+    arrays.check_aligned(outputs, labels, person)
     score = score_of(study, scorer)
     matrix = output_matrix(study, outputs)
     if not len(matrix):

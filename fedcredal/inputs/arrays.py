@@ -1,6 +1,7 @@
 """Arrays, lists and frames as checked NumPy arrays."""
 
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -55,9 +56,14 @@ def matrix(outputs: Any, names: Sequence[Any] | None, what: str = "outputs") -> 
     """(rows, columns), not yet known to be finite. A frame's columns are taken by name."""
     header = list(outputs) if isinstance(outputs, Mapping) else getattr(outputs, "columns", None)
     if header is not None:
-        header = list(header)
         # pandas numbers the columns of a frame that was given no names.
+        numbered, header = type(header).__name__ == "RangeIndex", list(header)
         unnamed = header == list(range(len(header))) and _all_text(names)
+        if numbered and names and not unnamed and positions(header, names) != header[: len(names)]:
+            raise InputError(
+                f"the columns of the {what} are numbered 0, 1, ..., which could be positions or "
+                f"the classes {_listed(names)}. Name the columns, or give an array"
+            )
         picked = (
             header if names is None or unnamed else [header[k] for k in positions(header, names)]
         )
@@ -75,6 +81,17 @@ def matrix(outputs: Any, names: Sequence[Any] | None, what: str = "outputs") -> 
         wanted = "columns" if names is None else f"{len(names)} ({_listed(names)})"
         raise InputError(f"{what} must have shape (rows, {wanted}), but have shape {array.shape}")
     return array
+
+
+def check_aligned(*parts: Any) -> None:
+    """Rows are paired by position, so refuse pandas objects that hold them in different orders."""
+    indexes = [part.index for part in parts if hasattr(getattr(part, "index", None), "isin")]
+    for first, other in combinations(indexes, 2):
+        if len(first) == len(other) and not first.equals(other) and first.isin(other).all():
+            raise InputError(
+                "the pandas indexes list the same rows in different orders, but rows are paired by "
+                "position. Put them in one order, or give arrays if the positions are right"
+            )
 
 
 def check_probabilities(block: Floats, first_row: int = 0) -> None:

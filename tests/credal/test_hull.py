@@ -1,5 +1,6 @@
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -133,6 +134,7 @@ def test_a_thousand_labels_in_different_orders(levels):
         (lambda: fc.CredalSet([1, 1]).contains([1]), "2 finite numbers"),
         (lambda: fc.CredalSet([1, 1]).ihdr(90), "miss rate"),
         (lambda: fc.CredalSet([1, 1]).minimax([[1, 2, 3]]), "rows of 2"),
+        (lambda: fc.CredalSet([1, 1]).minimax(pd.DataFrame({"b": [1], "a": [2]})), "not names"),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -49,6 +49,14 @@ def test_names_and_column_order_do_not_change_the_sets(frame, classes):
     assert (exact(PROBA.tolist(), labels, classes=classes).predict_set(PROBA) == expected).all()
 
 
+def test_default_column_numbers_are_not_guessed_to_be_classes_in_another_order():
+    with pytest.raises(fc.InputError, match="could be positions or the classes"):
+        exact(pd.DataFrame(PROBA), LABELS, classes=[2, 0, 1])
+    labels = pd.Series(LABELS, index=np.arange(1000)[::-1] * 3)
+    expected = exact(PROBA, LABELS, classes=[0, 1, 2]).threshold()
+    assert exact(pd.DataFrame(PROBA), labels, classes=[0, 1, 2]).threshold() == expected
+
+
 def test_whole_floats_booleans_and_categories_name_their_classes():
     two = np.column_stack([PROBA[:, 0], 1 - PROBA[:, 0]])
     truth = LABELS > 0
@@ -111,6 +119,7 @@ def spoiled(values, value):
         (PROBA[:, :2], LABELS, r"shape \(rows, 3"),
         (PROBA, LABELS[1:], "1,000 rows of outputs but 999 labels"),
         (pd.DataFrame(PROBA, columns=NAMES), LABELS, "no column is named 0"),
+        (pd.DataFrame(PROBA).sort_values(0), pd.Series(LABELS), "different orders"),
         ([], [], "no rows"),
     ],
 )
