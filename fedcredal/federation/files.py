@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,6 +56,13 @@ def read_text(path: PathLike, most_bytes: int = MOST_BYTES) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"cannot read {path}: it is not UTF-8 text") from None
+
+
+def read_toml(path: PathLike, most_bytes: int = 1_000_000) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, most_bytes))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
 
 
 def sealed(kind: str, content: dict[str, Any]) -> str:

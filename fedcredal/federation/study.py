@@ -1,6 +1,5 @@
 """Everything public about a study, agreed before anyone looks at data."""
 
-import tomllib
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
@@ -15,7 +14,7 @@ from fedcredal.federation.conflicts import CLASS_SCORES as CLASS_SCORES
 from fedcredal.federation.conflicts import INTERVAL_SCORES as INTERVAL_SCORES
 from fedcredal.federation.conflicts import PROTOTYPE as PROTOTYPE
 from fedcredal.federation.conflicts import conflicts
-from fedcredal.federation.files import PathLike, read_text, write_text
+from fedcredal.federation.files import PathLike, read_toml, write_text
 from fedcredal.federation.values import Level, Name, Rows, Value, digest, explained
 from fedcredal.inputs.names import name_of
 
@@ -177,10 +176,7 @@ class Study(Value):
     @classmethod
     def load(cls, path: PathLike) -> "Study":
         """Read a `study.toml`."""
-        try:
-            keys = tomllib.loads(read_text(path, _MOST_BYTES))
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise InputError(f"{path} is not valid TOML: {error}") from None
+        keys = read_toml(path, _MOST_BYTES)
         try:
             return cls(**keys)
         except (InputError, TypeError) as error:

@@ -9,10 +9,11 @@ import tomlkit
 from pydantic import model_validator
 
 from fedcredal.errors import InputError
+from fedcredal.federation.files import read_toml
 from fedcredal.federation.values import Value, explained
 from fedcredal.flower import keys
 from fedcredal.flower.processes import LOOPBACK
-from fedcredal.flower.settings import Address, Port, private_folder, read_toml
+from fedcredal.flower.settings import Address, Port, private_folder
 
 _SETTINGS = "server.toml"
 

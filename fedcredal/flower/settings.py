@@ -1,16 +1,12 @@
 """What the site file and the server's settings have in common."""
 
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
 from fedcredal.errors import InputError
-from fedcredal.federation.files import read_text
-
-_MOST_BYTES = 1_000_000
 
 
 def _host_and_port(address: str) -> str:
@@ -23,13 +19,6 @@ def _host_and_port(address: str) -> str:
 
 Address = Annotated[str, AfterValidator(_host_and_port)]
 Port = Annotated[int, Field(ge=1, le=65535)]
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path, _MOST_BYTES))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
 
 
 def private_folder(folder: Path, *new: str) -> None:

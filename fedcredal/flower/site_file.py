@@ -7,12 +7,12 @@ import tomlkit
 from pydantic import AfterValidator, ConfigDict, Field, StrictFloat, ValidationInfo
 
 from fedcredal.errors import InputError
-from fedcredal.federation.files import read_text
+from fedcredal.federation.files import read_text, read_toml
 from fedcredal.federation.study import Study
 from fedcredal.federation.tabular import Columns
 from fedcredal.federation.values import Name, Value, explained
 from fedcredal.flower import keys
-from fedcredal.flower.settings import Address, private_folder, read_toml
+from fedcredal.flower.settings import Address, private_folder
 
 SITE_FILE = "site.toml"
 PUBLIC_KEY = "site.pub"
