@@ -12,7 +12,7 @@ from fedcredal.federation.audit_figures import Tally, tallies
 from fedcredal.federation.ledger import Ledger
 from fedcredal.federation.pooling import pooled_deviation
 from fedcredal.federation.predictor import Predictor
-from fedcredal.federation.sample import checked_people, prepare
+from fedcredal.federation.sample import checked_people, persons_of, prepare
 from fedcredal.federation.study import PROTOTYPE, checked_alpha
 from fedcredal.inputs import arrays
 from fedcredal.inputs.names import name_of
@@ -81,9 +81,9 @@ def audit(
         raise InputError("there are no rows to audit")
     level = study.alpha if alpha is None else alpha
     covered, sizes, truth = _results(predictor, matrix, labels, level, site)
-    if person is None and study.unit == "person" and "person" in getattr(outputs, "columns", ()):
-        person = outputs["person"]
-    people = checked_people(study, person, len(matrix)) if study.unit == "person" else None
+    people = None
+    if study.unit == "person":
+        people = checked_people(study, persons_of(study, outputs, person), len(matrix))
     columns = {name: _coded(name, values, len(matrix)) for name, values in (by or {}).items()}
     counts = {release.site: release.rows for release in predictor.releases}
     present = columns["site"][0] if "site" in columns else [site] if site else list(counts)

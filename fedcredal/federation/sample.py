@@ -72,9 +72,14 @@ def prepare(
         values = score.row_by_row(checked_outputs(study, matrix))
     else:
         raise InputError("the score 'prototype' takes no labels: its rows are the outcomes")
+    return Sample(values, checked_people(study, persons_of(study, outputs, person), len(values)))
+
+
+def persons_of(study: Study, outputs: Any, person: Any) -> Any:
+    """`person` if it is given, else a frame's column of that name, unless that is an output."""
     if person is None and "person" in map(name_of, getattr(outputs, "columns", ())):
-        person = None if "person" in (output_columns(study) or ()) else outputs["person"]
-    return Sample(values, checked_people(study, person, len(values)))
+        return None if "person" in (output_columns(study) or ()) else outputs["person"]
+    return person
 
 
 def _scores(
