@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fedcredal.credal.measures import Uncertainty
+from fedcredal.credal.measures import Uncertainty, uncertainty
 from fedcredal.errors import FedcredalWarning, InputError
 from fedcredal.federation.predictor import Predictor
 from fedcredal.federation.study import PROTOTYPE, checked_alpha
@@ -106,10 +106,13 @@ class Predictions:
             ]
         sets = predictor.predict_set(outputs, alpha=self.alpha, site=site)
         columns = [_spelled(sets, [name_of(label) for label in study.classes]), sets.sum(axis=1)]
+        if not (self.contours or self.uncertainty):
+            return columns
+        contours = predictor.contour(outputs, site=site)
         if self.contours:
-            columns += [*predictor.contour(outputs, site=site).T]
+            columns += [*contours.T]
         if self.uncertainty:
-            measured = predictor.uncertainty(outputs, site=site)
+            measured = uncertainty(contours)
             columns += [getattr(measured, measure.name) for measure in fields(measured)]
         return columns
 
