@@ -11,7 +11,6 @@ import polars as pl
 
 from fedcredal.errors import InputError
 from fedcredal.federation.files import replacing, write_text
-from fedcredal.federation.loading import load
 from fedcredal.federation.predictor import Predictor
 from fedcredal.federation.values import digest
 from fedcredal.inputs.table_output import write_table
@@ -21,6 +20,7 @@ _NOTICE_TEXT = """\
 This folder holds a fedcredal simulation. Nothing in it is private: it is computed from the raw
 rows, so share it only with those who may see the table. Another run replaces its files.
 """
+_RELEASES = "releases/*.json"
 RESULTS = (
     "results.csv",
     "sites.csv",
@@ -28,7 +28,7 @@ RESULTS = (
     "report.html",
     "predictor.json",
     "figures/*.svg",
-    "releases/*.json",
+    _RELEASES,
 )
 _RECORD = "cells/written.json"
 _FOLDERS = ("cells", "figures", "releases")
@@ -87,13 +87,9 @@ def write_csv(path: Path, table: pl.DataFrame) -> None:
 
 
 def write_draw(out: Path, predictor: Predictor) -> None:
-    """Save a predictor and its releases, in place of the last run's."""
-    try:
-        earlier = load(out / "predictor.json")
-    except InputError:
-        earlier = None
-    for site in earlier.sites if isinstance(earlier, Predictor) else ():
-        _release_file(out, site).unlink(missing_ok=True)
+    """Save a predictor and its releases, in place of the last run's. Call it while `writing`."""
+    for earlier in list(out.glob(_RELEASES)):
+        earlier.unlink()
     for release in predictor.releases:
         release.save(_release_file(out, release.site))
     predictor.save(out / "predictor.json")
