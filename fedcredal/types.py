@@ -8,3 +8,5 @@ from numpy.typing import NDArray
 Bools: TypeAlias = NDArray[np.bool_]
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
+Coded: TypeAlias = tuple[list[str], Ints]
+"""A column's distinct names, and each row's position among them."""

@@ -17,9 +17,9 @@ import tasks
 
 import fedcredal as fc
 from fedcredal.experiments import plots
-from fedcredal.experiments.catalogue import METHODS
-from fedcredal.experiments.findings import amount
-from fedcredal.experiments.scored import size_name
+from fedcredal.experiments.engine.methods import METHODS
+from fedcredal.experiments.report.findings import amount
+from fedcredal.server.rule import size_name
 from fedcredal.experiments.summaries import by_cell
 
 BUDGETS = [0.25, 0.5, 1, 2, 4, 8]

@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 import fedcredal as fc
-from fedcredal.experiments.runtimes import deployed, run_flower
+from fedcredal.experiments.engine.runtimes import deployed, run_flower
 from fedcredal.flower import protocol
 
 ROWS = 2000

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from fedcredal.cli import options
-from fedcredal.cli.outputs import check_output
 from fedcredal.cli.printing import progress, say, say_json
 from fedcredal.errors import InputError
+from fedcredal.tables.overwriting import check_output
 
 
 def aggregate(
@@ -27,23 +27,23 @@ def aggregate(
 
     Give the STUDY file, and one RELEASE for each site that it expects.
     """
-    from fedcredal.federation import server
-    from fedcredal.federation.admission import check_release
-    from fedcredal.federation.loading import load_release
-    from fedcredal.federation.study import Study
+    from fedcredal.server import aggregation
+    from fedcredal.server.release_checks import check_release
+    from fedcredal.study.release import Release
+    from fedcredal.study.study import Study
 
     check_output(output, "predictor", [study, *releases])
     settings, given = Study.load(study), []
     with progress("Reading") as advance:
         for path in releases:
-            given.append(load_release(path))
+            given.append(Release.load(path))
             try:
                 check_release(settings, given[-1])
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
             if advance:
                 advance(len(given) / len(releases))
-    predictor = server.aggregate(settings, given, without=without or ())
+    predictor = aggregation.aggregate(settings, given, without=without or ())
     predictor.save(output)
     if not as_json:
         say(f"{predictor.summary()}\nWrote {output}.")
@@ -54,6 +54,7 @@ def aggregate(
             "study": settings.fingerprint,
             "guarantee": settings.guarantee,
             "sites": predictor.sites,
+            "pools": {name: m.sites for name, m in predictor.members.items() if m.pooled},
             "missing": predictor.missing,
             "binding_site": predictor.binding_site,
             "bounds": [bound.model_dump() for bound in predictor.bounds],

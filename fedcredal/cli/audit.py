@@ -8,6 +8,7 @@ import typer
 from fedcredal.cli import options
 from fedcredal.cli.exits import LOW_COVERAGE
 from fedcredal.cli.printing import (
+    note,
     progress,
     say,
     say_json,
@@ -16,14 +17,17 @@ from fedcredal.cli.printing import (
     warn,
     warn_if_simulated,
 )
+from fedcredal.tables.columns import Columns
 
 if TYPE_CHECKING:
-    from fedcredal.federation.auditing import Audit, Figure
+    from fedcredal.auditing.results import Audit, Figure
 
 
+@options.reads_a_table
 def audit(
     predictor: options.PredictorArgument,
     table: options.TableArgument,
+    columns: Columns,
     by: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN", help="Also give figures for each value. Repeatable."),
@@ -34,44 +38,36 @@ def audit(
     ] = None,
     ledger: options.LedgerOption = None,
     as_json: options.JsonOption = False,
-    column: options.ColumnOption = None,
-    encoding: options.EncodingOption = "utf-8",
-    sheet: options.SheetOption = None,
 ) -> None:
     """Measure coverage on labelled rows. The result is not private: keep it at the site.
 
     TABLE is a CSV, TSV, Parquet or Excel file of rows that were used neither for training nor
     for the release. The exit code is 5 if coverage is significantly low where it was promised.
     """
-    from fedcredal.federation import auditing
-    from fedcredal.federation.ledger import Ledger
-    from fedcredal.federation.loading import load_predictor
-    from fedcredal.federation.tabular import read_rows
+    from fedcredal.auditing.audit import audit_rows
+    from fedcredal.auditing.results import NOTICE
+    from fedcredal.server.predictor import Predictor
+    from fedcredal.site.ledger import Ledger
+    from fedcredal.tables.reading import read_rows
 
-    rule, columns = load_predictor(predictor), options.columns_of(column, encoding, sheet)
+    rule = Predictor.load(predictor)
     warn_if_simulated(rule.simulated)
-    groups = [columns.site if name == "site" else name for name in by or ()]
+    rule.study.scoring_with(None)  # A table cannot hold a function of the user's own.
+    study = rule.study if rule.study.sites else rule.study.replace(sites=rule.sites)
+    groups = [name for name in by or () if name not in ("site", columns.site)]
+    only = site if site and rule.member_of(site).sites == (site,) else None
     with progress("Reading") as advance:
-        rows = read_rows(rule.study, table, columns, site, groups=groups, progress=advance)
-    named = {} if rows.site is None else {"site": rows.site}
-    named |= {name: cells for name, cells in rows.groups.items() if name != columns.site}
-    result = auditing.audit(
-        rule,
-        rows.outputs,
-        rows.labels,
-        person=rows.person,
-        by=named,
-        alpha=alpha,
-        site=site,
-        ledger=Ledger(ledger),
-    )
+        found = read_rows(study, table, columns, only, by=groups, private=False, progress=advance)
+    for text in found.notes():
+        note(text)
+    result = audit_rows(rule, found.rows, found.by, alpha, site, Ledger(ledger))
     if as_json:
-        say_json({"notice": auditing.NOTICE, "failed": result.failed, **asdict(result)})
+        say_json({"notice": NOTICE, "failed": result.failed, **asdict(result)})
     else:
-        say(f"{auditing.NOTICE}\n")
+        say(f"{NOTICE}\n")
         _show(result, people=rule.study.unit == "person")
-    for note in result.notes:
-        warn(note)
+    for text in result.notes:
+        warn(text)
     if result.failed:
         raise typer.Exit(LOW_COVERAGE)
 
@@ -80,24 +76,40 @@ def _show(result: "Audit", *, people: bool) -> None:
     figures = (result.overall, *result.groups)
     header = ["", "rows", "coverage", "95% interval", "mean size", ""]
     say_table([header, *map(_line, figures)], "<>>>><")
-    target = f"{100 * result.target:g}%"
+    if flagging := [figure for figure in figures if figure.flagged is not None]:
+        rates = [
+            [_name(f), *(shown(rate, ".1%") for rate in (f.sensitivity, f.specificity, f.flagged))]
+            for f in flagging
+        ]
+        say()
+        say_table([["", "sensitivity", "specificity", "flagged"], *rates], "<>>>")
+    targets = {figure.target for figure in figures if figure.promised} or {result.target}
+    target = f"{100 * targets.pop():g}%" if len(targets) == 1 else "its target"
     say()
     if people:
         say("Each person counts once, however many rows they have.")
-    say(f"Descriptive: the study does not promise {target} there, so a lower figure is no fault.")
+    say("Descriptive: the study promises nothing for that group on its own.")
     if result.failed:
         say(
             f"LOW: coverage is significantly below {target}. Are the model and population the same?"
         )
     elif result.overall.low:
         say(f"LOW: coverage is significantly below {target} here, where it was not promised.")
+    elif result.calibration_rows:
+        say("No verdict: these rows are not new.")
+    elif not any(figure.promised for figure in figures):
+        say("No verdict: the study promises nothing for these rows on their own.")
     else:
         say(f"Coverage is not significantly below {target}, allowing for calibration variance.")
 
 
+def _name(figure: "Figure") -> str:
+    return "overall" if figure.by is None else f"{figure.by} = {figure.group or '(blank)':.60}"
+
+
 def _line(figure: "Figure") -> list[str]:
     return [
-        "overall" if figure.by is None else f"{figure.by} = {figure.group or '(blank)':.60}",
+        _name(figure),
         f"{figure.rows:,}",
         f"{figure.coverage:.1%}",
         "{:.1%} to {:.1%}".format(*figure.interval),

@@ -1,14 +1,20 @@
 """What the coordinator runs."""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedcredal.cli.options import StudyArgument
-from fedcredal.cli.outputs import check_output
-from fedcredal.cli.printing import say, say_table
+from fedcredal.cli.deploy_site import ready_for_flower
+from fedcredal.cli.monitoring import EpsilonOption, show
+from fedcredal.cli.options import Command, PredictorArgument, StudyArgument
+from fedcredal.cli.printing import say, say_table, warn
 from fedcredal.errors import InputError
+from fedcredal.tables.overwriting import check_output
+
+if TYPE_CHECKING:
+    from fedcredal.flower.deploy.coordinator import Coordinator
 
 server = typer.Typer(help="Coordinate a Flower deployment.", no_args_is_help=True)
 
@@ -16,6 +22,10 @@ _Folder = Annotated[
     Path, typer.Option("--dir", envvar="FEDCREDAL_SERVER", help="The server's folder.")
 ]
 _Site = Annotated[str, typer.Argument(metavar="SITE", help="The site's name.")]
+_Timeout = Annotated[float, typer.Option(help="Seconds to wait for the sites.")]
+_Without = Annotated[
+    list[str] | None, typer.Option(metavar="SITE", help="Leave out a site. Repeatable.")
+]
 _FOLDER = Path("fedcredal-server")
 
 
@@ -32,8 +42,8 @@ def init(
     control_port: Annotated[int, typer.Option(help="The SuperLink's own, on loopback.")] = 9093,
 ) -> None:
     """Make the server's folder, with its certificates."""
-    from fedcredal.flower.keys import fingerprint
-    from fedcredal.flower.server_folder import ServerFolder
+    from fedcredal.flower.deploy.keys import fingerprint
+    from fedcredal.flower.deploy.server_folder import ServerFolder
 
     authority = ServerFolder.create(folder, address, listen, control_port).authority
     say(f"Send {authority} to each site, and compare this by phone:")
@@ -43,7 +53,8 @@ def init(
 @server.command()
 def start(folder: _Folder = _FOLDER) -> None:
     """Run the SuperLink until stopped, with TLS and node authentication."""
-    from fedcredal.flower.superlink import serve
+    ready_for_flower("`fedcredal server`")
+    from fedcredal.flower.deploy.superlink import serve
 
     serve(folder)
 
@@ -55,59 +66,92 @@ def register(
     folder: _Folder = _FOLDER,
 ) -> None:
     """Let a site connect, and tie its name to its key."""
-    from fedcredal.flower.coordinator import coordinating
-    from fedcredal.flower.keys import fingerprint, public_key
+    from fedcredal.flower.deploy.keys import fingerprint, public_key
 
     pem = public_key(key)
-    with coordinating(folder) as coordinator:
-        coordinator.register(site, pem)
+    _coordinator(folder).register(site, key)
     say(f"Registered {site}. Its key: {fingerprint(pem)}")
 
 
 @server.command()
 def remove(site: _Site, folder: _Folder = _FOLDER) -> None:
     """Shut out a site's key for good."""
-    from fedcredal.flower.coordinator import coordinating
-
-    with coordinating(folder) as coordinator:
-        coordinator.remove(site)
+    _coordinator(folder).remove(site)
     say(f"Removed {site}. To come back it needs a new key.")
 
 
 @server.command()
 def sites(folder: _Folder = _FOLDER) -> None:
     """List the registered sites, and whether each is online."""
-    from fedcredal.flower.coordinator import coordinating
-    from fedcredal.flower.keys import fingerprint
+    from fedcredal.flower.deploy.keys import fingerprint
 
-    with coordinating(folder) as coordinator:
-        rows = [(n.name, n.status, fingerprint(n.public_key)) for n in coordinator.sites()]
+    rows = [(n.name, n.status, fingerprint(n.public_key)) for n in _coordinator(folder).sites()]
     say_table([("site", "status", "key"), *rows], "<<<")
 
 
-@server.command()
+@server.command(cls=Command)
 def run(
     study: StudyArgument,
     out: Annotated[Path, typer.Option("--out", "-o", help="Where to write the predictor.")],
     folder: _Folder = _FOLDER,
-    timeout: Annotated[float, typer.Option(help="Seconds to wait for the sites.")] = 600,
-    without: Annotated[
-        list[str] | None,
-        typer.Option(metavar="SITE", help="Leave out a site, which is then not covered."),
-    ] = None,
+    timeout: _Timeout = 600,
+    without: _Without = None,
+    survey: Annotated[
+        bool, typer.Option("--survey", help="First learn the intervals' shape.")
+    ] = False,
 ) -> None:
-    """Put a study to its sites and write the predictor. A rerun costs the sites nothing."""
-    from fedcredal.federation.study import Study
-    from fedcredal.flower.coordinator import coordinating
-    from fedcredal.flower.processes import exit_on_sigterm
+    """Put a study to its sites and write the predictor.
+
+    Nobody spends unless every site can answer, and a rerun costs the sites nothing.
+    """
+    from fedcredal.server.cautions import cautions
+    from fedcredal.study.study import Study
 
     check_output(out, "predictor", [study])
     if out.is_dir() or not out.absolute().parent.is_dir():
         raise InputError(f"cannot write {out}: it must be a file in a folder that exists")
-    agreed = Study.load(study)
-    with exit_on_sigterm(), coordinating(folder) as coordinator:
-        predictor = coordinator.run(
-            agreed, timeout=timeout, say=say, without=without or ()
-        ).predictor
+    agreed, coordinator = Study.load(study), _coordinator(folder)
+    predictor = coordinator.run(
+        agreed, timeout=timeout, say=say, without=without or (), survey=survey
+    )
     predictor.save(out)
+    for caution in cautions(predictor):
+        warn(caution)
     say(f"{predictor.summary()}\nWrote {out}")
+
+
+@server.command(cls=Command)
+def recheck(
+    predictor: PredictorArgument,
+    epsilon: EpsilonOption,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The folder for the rechecks.")],
+    folder: _Folder = _FOLDER,
+    timeout: _Timeout = 600,
+    without: _Without = None,
+) -> None:
+    """Have each site recheck a predictor on its current cohort, and say who is short.
+
+    The exit code is 5 if a member is significantly short of its target.
+    """
+    from fedcredal.inputs.values import digest
+    from fedcredal.monitoring.verdicts import monitor
+    from fedcredal.server.predictor import Predictor
+
+    rule, coordinator = Predictor.load(predictor), _coordinator(folder)
+    out.mkdir(parents=True, exist_ok=True)
+    rechecks = coordinator.recheck(rule, epsilon, timeout=timeout, say=say, without=without or ())
+    for made in rechecks:
+        name = re.sub(r"[^\w-]", "_", f"{made.site[:40]}-{(made.cohort or '')[:40]}")
+        path = out / f"{name}-{digest([made.site, made.cohort, made.predictor])[:8]}.json"
+        check_output(path, "recheck", [predictor])
+        made.save(path)
+    say(f"Wrote {len(rechecks):,} recheck(s) to {out}.\n")
+    show(monitor(rule, rechecks), as_json=False)
+
+
+def _coordinator(folder: Path) -> "Coordinator":
+    ready_for_flower("`fedcredal server`")
+    from fedcredal.flower.deploy.coordinator import Coordinator
+    from fedcredal.flower.deploy.server_folder import ServerFolder
+
+    return Coordinator(ServerFolder.open(folder))

@@ -8,14 +8,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from fedcredal.cli.options import (
-    ColumnOption,
-    EncodingOption,
-    SheetOption,
-    StudyArgument,
-    TableArgument,
-    columns_of,
-)
+from fedcredal.cli.options import Command, StudyArgument, TableArgument, expanding, reads_a_table
+from fedcredal.tables.columns import Columns
 
 app = typer.Typer()
 
@@ -58,7 +52,7 @@ def _values(text: str) -> Any:
     return typer.Option(metavar="LIST", help=text, rich_help_panel=_VARY)
 
 
-@app.command()
+@app.command(cls=Command)
 def demo(
     out: Out = Path("fedcredal-demo"),
     runtime: Runtime = "embedded",
@@ -77,79 +71,67 @@ def demo(
     say_demo(results, study_for(task), out, runtime)
 
 
-@app.command()
-def simulate(
-    study: StudyArgument,
-    table: TableArgument,
-    out: Out,
-    runtime: Runtime = "embedded",
+def _common(
     repeats: Repeats = 200,
     seed: Seed = 0,
     jobs: Jobs = None,
     baselines: Baselines = True,
-    sites: Annotated[int | None, typer.Option(help=_SITES_HELP, rich_help_panel=_SITES)] = None,
-    rows: Annotated[int | None, typer.Option(help=_ROWS_HELP, rich_help_panel=_SITES)] = None,
     split: SplitKind = None,
     concentration: Concentration = None,
     along: Along = None,
-    column: ColumnOption = None,
-    encoding: EncodingOption = "utf-8",
-    sheet: SheetOption = None,
+    survey: Annotated[
+        bool, typer.Option("--survey", help="The private methods first learn the intervals' shape.")
+    ] = False,
+) -> dict[str, Any]:
+    split = _split(split, concentration, along)
+    return {
+        "repeats": repeats,
+        "seed": seed,
+        "jobs": jobs,
+        "baselines": baselines,
+        "split": split,
+        "survey": survey,
+    }
+
+
+@app.command(cls=Command)
+@reads_a_table
+@expanding("common", _common)
+def simulate(
+    study: StudyArgument,
+    table: TableArgument,
+    out: Out,
+    columns: Columns,
+    common: dict[str, Any],
+    runtime: Runtime = "embedded",
+    sites: Annotated[int | None, typer.Option(help=_SITES_HELP, rich_help_panel=_SITES)] = None,
+    rows: Annotated[int | None, typer.Option(help=_ROWS_HELP, rich_help_panel=_SITES)] = None,
 ) -> None:
     """Try a study on a table that you may see whole. The results are NOT private."""
-    _run(
-        study,
-        table,
-        out,
-        split=_split(split, concentration, along),
-        columns=columns_of(column, encoding, sheet),
-        sites=sites,
-        rows=rows,
-        baselines=baselines,
-        runtime=runtime,
-        repeats=repeats,
-        seed=seed,
-        jobs=jobs,
-    )
+    _run(study, table, out, columns=columns, sites=sites, rows=rows, runtime=runtime, **common)
 
 
-@app.command()
+@app.command(cls=Command)
+@reads_a_table
+@expanding("common", _common)
 def sweep(
     study: StudyArgument,
     table: TableArgument,
     out: Out,
+    columns: Columns,
+    common: dict[str, Any],
     epsilon: Annotated[str | None, _values("Budgets, such as 0.25,0.5,1,2.")] = None,
     delta: Annotated[str | None, _values("Values of delta, for superset.")] = None,
     alpha: Annotated[str | None, _values("Miss rates.")] = None,
     guarantee: Annotated[str | None, _values("Default: superset,coverage,pooled.")] = None,
     sites: Annotated[str | None, _values(_SITES_HELP)] = None,
     rows: Annotated[str | None, _values(_ROWS_HELP)] = None,
-    repeats: Repeats = 200,
-    seed: Seed = 0,
-    jobs: Jobs = None,
-    baselines: Baselines = True,
-    split: SplitKind = None,
-    concentration: Concentration = None,
-    along: Along = None,
-    column: ColumnOption = None,
-    encoding: EncodingOption = "utf-8",
-    sheet: SheetOption = None,
 ) -> None:
     """Simulate every combination of some settings. The results are NOT private."""
     factors = {"epsilon": epsilon, "delta": delta, "alpha": alpha, "guarantee": guarantee}
     factors |= {"sites": sites, "rows": rows}
-    _run(
-        study,
-        table,
-        out,
-        split=_split(split, concentration, along),
-        columns=columns_of(column, encoding, sheet),
-        **{name: _listed(name, text) for name, text in factors.items()},
-        baselines=baselines,
-        repeats=repeats,
-        seed=seed,
-        jobs=jobs,
-    )
+    lists = {name: _listed(name, text) for name, text in factors.items()}
+    _run(study, table, out, columns=columns, **lists, **common)
 
 
 def _listed(name: str, text: str | None) -> list[str] | None:
@@ -175,7 +157,7 @@ def _split(kind: Any, concentration: float | None, along: str | None) -> Any:
 def _run(study_file: Path, table: Path, out: Path, **options: Any) -> None:
     from fedcredal.cli.experiments_text import say_results
     from fedcredal.experiments import sweeps
-    from fedcredal.federation.study import Study
+    from fedcredal.study.study import Study
 
     study = Study.load(study_file)
     with _resumable(out):
@@ -185,11 +167,8 @@ def _run(study_file: Path, table: Path, out: Path, **options: Any) -> None:
 
 @contextmanager
 def _resumable(out: Path) -> Iterator[None]:
-    from fedcredal.flower.processes import exit_on_sigterm
-
     try:
-        with exit_on_sigterm():  # So that the workers are stopped too.
-            yield
+        yield
     except KeyboardInterrupt:
         print(f"Stopped. Finished cells are kept in {out}: run again to go on.", file=sys.stderr)
         raise

@@ -6,12 +6,12 @@ from pathlib import Path
 import polars as pl
 
 from fedcredal.cli.printing import say, say_table
-from fedcredal.experiments.catalogue import METHODS
-from fedcredal.experiments.findings import Row, amount, findings, percent
-from fedcredal.experiments.scored import size_name
-from fedcredal.experiments.selection import at, reference, varied
+from fedcredal.experiments.engine.methods import METHODS
+from fedcredal.experiments.report.findings import Row, amount, findings, percent
+from fedcredal.experiments.report.selection import at, reference, varied
 from fedcredal.experiments.summaries import by_cell, by_site
-from fedcredal.federation.study import Study
+from fedcredal.server.rule import size_name
+from fedcredal.study.study import Study
 
 _DEMO_COLUMNS = {
     "fcp": ("Pooled", "calibration"),
@@ -70,7 +70,9 @@ def say_results(results: pl.DataFrame, study: Study, out: Path) -> None:
         setting, factors = reference(summary, study), []
         summary = at(summary, setting)
         say(f"At {', '.join(f'{key} = {value:g}' for key, value in setting.items() if value)}:")
-    table = [["Method", *factors, "Worst site  ", size_name(study).capitalize()]]
+    table = [
+        ["Method", *factors, "Worst site  ", f"{size_name(study).capitalize()}, mean over sites"]
+    ]
     for cell in summary.to_dicts():
         values = ["-" if cell[factor] is None else f"{cell[factor]:g}" for factor in factors]
         if cell["repeats"]:
@@ -83,8 +85,8 @@ def say_results(results: pl.DataFrame, study: Study, out: Path) -> None:
     say_table(table, "<" + ">" * (len(table[0]) - 1))
     say()
     _paragraph(
-        "* Short of the target by more than chance explains. Intervals are 95%, for means over "
-        "splits of these rows and the privacy noise. These results are NOT private."
+        "* Short of the target by more than chance explains. Sizes are means over sites. Intervals "
+        "are 95%, for means over splits of these rows and the privacy noise. These results are NOT private."
     )
     say(f"Report: {out / 'report.html'}")
 

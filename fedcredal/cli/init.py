@@ -1,28 +1,38 @@
 """`fedcredal init`."""
 
 import csv
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from fedcredal.cli import options
-from fedcredal.cli.outputs import check_output
 from fedcredal.cli.printing import say, warn
 from fedcredal.errors import InputError
+from fedcredal.tables.columns import Columns
+from fedcredal.tables.overwriting import check_output
 
 
+@options.reads_a_table
 def init(
     table: options.TableArgument,
+    columns: Columns,
     output: Annotated[Path, typer.Option("--output", "-o", help="The study file.")] = Path(
         "study.toml"
     ),
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The model, with its version. Asked if not given."),
+    ] = None,
     classes: Annotated[
         list[str] | None, typer.Option(metavar="A,B,...", help="The labels, if there are classes.")
     ] = None,
-    score: Annotated[
-        str | None, typer.Option(help="lac, aps, raps, absolute, normalized or cqr.")
+    share: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CLASS=SHARE", help="A public guess of a class's share. Repeatable."),
     ] = None,
+    score: Annotated[str | None, typer.Option(help="Such as lac, aps, absolute or cqr.")] = None,
     alpha: Annotated[float, typer.Option(help="The miss rate.")] = 0.1,
     epsilon: Annotated[float, typer.Option(help="The privacy loss at each site.")] = 1.0,
     guarantee: Annotated[str, typer.Option(help="superset, coverage or pooled.")] = "superset",
@@ -30,35 +40,62 @@ def init(
         list[str] | None,
         typer.Option(metavar="NAME=ROWS", help="A site and its size, or 'unknown'. Repeatable."),
     ] = None,
+    sites_from: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A table with the columns `site` and `rows`."),
+    ] = None,
+    range_from: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Take `threshold_range` from a table that may be PUBLISHED, or an earlier predictor.",
+        ),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing study file.")] = False,
-    column: options.ColumnOption = None,
-    encoding: options.EncodingOption = "utf-8",
-    sheet: options.SheetOption = None,
 ) -> None:
-    """Draft a commented study file from a table's header. Nothing in its rows is used.
+    """Draft a commented study file from a table's header. No figure from its rows goes into it.
 
     TABLE is a CSV, TSV, Parquet or Excel file.
     """
-    from fedcredal.federation.drafting import drafted, guessed_keys
-    from fedcredal.federation.files import write_text
-    from fedcredal.federation.study import Study
-    from fedcredal.federation.study_table import StudyTable
-    from fedcredal.inputs.tables import open_table
+    from fedcredal.site.admission import missing_guess
+    from fedcredal.study.study import Study
+    from fedcredal.study.wording import promised
+    from fedcredal.tables.drafting import guessed_keys
+    from fedcredal.tables.public_guesses import ranges_from, sizes_from
+    from fedcredal.tables.study_table import StudyTable
 
-    check_output(output, "study", [table])
+    check_output(output, "study", list(filter(None, [table, sites_from, range_from])))
     if output.exists() and not force:
         raise InputError(f"{output} exists. Give another name with -o, or replace it with --force")
-    columns = options.columns_of(column, encoding, sheet)
-    header = open_table(table, [columns.label], encoding=encoding, sheet=sheet).header
     names = [name.strip() for row in csv.reader(classes or ()) for name in row]
-    keys: dict[str, Any] = guessed_keys(header, columns, score, names)
-    sites = options.pairs(site, "--site", "NAME=ROWS") or None
-    study = Study(**keys, alpha=alpha, epsilon=epsilon, guarantee=guarantee, sites=sites)
+    keys: dict[str, Any] = guessed_keys(table, columns, score, names, alpha)
+    sites = (sizes_from(sites_from) if sites_from else {}) | options.pairs(
+        site, "--site", "NAME=ROWS"
+    )
+    keys |= {
+        "sites": sites or None,
+        "class_shares": options.pairs(share, "--share", "CLASS=SHARE") or None,
+    }
+    study = Study(**keys, alpha=alpha, epsilon=epsilon, guarantee=guarantee)
+    if range_from:
+        study = study.replace(**ranges_from(study, range_from, columns))
     try:
-        StudyTable(study, table, columns, [columns.label])
+        StudyTable(study, table, columns, labelled=True)
     except InputError as error:
         warn(f"`release` could not read this table as it is: {error}")
-    write_text(output, drafted(study))
+    if model is None and sys.stdin and sys.stdin.isatty():
+        model = typer.prompt("The model's name, with its version", "", show_default=False)
+    study.replace(model=model or None).save(output)
     found = f" and the classes {', '.join(study.classes[:20])}" if study.classes else ""
     say(f"Wrote {output}, with the score {study.score}{found}.")
-    say(f"Check it, list the sites and their sizes, and run `fedcredal plan {output}`.")
+    if study.per_class:
+        say(f"It asks for a sensitivity: one cut-off that finds {promised(study)}.")
+    if guess := missing_guess(study):
+        say(f"It still needs {guess}.")
+    if not model:
+        say(
+            "What is the model called? Set `model`, so that no other model's outputs are taken for its."
+        )
+    say(
+        f"Check it, {'list the sites and their sizes, ' * (not sites)}and run `fedcredal plan {output}`."
+    )

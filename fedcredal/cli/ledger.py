@@ -9,10 +9,12 @@ import typer
 from fedcredal.cli import options
 from fedcredal.cli.printing import say, say_json, say_table
 from fedcredal.errors import InputError
+from fedcredal.files import write_text
+from fedcredal.tables.overwriting import check_output
 
 if TYPE_CHECKING:
-    from fedcredal.federation.budget import Budget
-    from fedcredal.federation.ledger_file import Entry
+    from fedcredal.site.budget import Budget
+    from fedcredal.site.ledger_file import LedgerEntry
 
 
 def ledger(
@@ -23,20 +25,29 @@ def ledger(
     ] = None,
     as_json: options.JsonOption = False,
 ) -> None:
-    """List what was released, and what each site has spent."""
-    from fedcredal.federation.budget import Budget
-    from fedcredal.federation.ledger import Ledger, account
+    """List what was released, and the most that one row has paid at each site."""
+    from fedcredal.site.budget import Budget
+    from fedcredal.site.ledger import Ledger
+    from fedcredal.site.spending import by_cohort, highest, linked
 
     book = Ledger(ledger)
     if ledger and not book.path.exists():
         raise InputError(f"there is no ledger at {book.path}")
     entries = book.entries(site)
-    accounts = {name: account(entries, name) for name in dict.fromkeys(e.site for e in entries)}
-    totals = {name: Budget.total(e.cost for e in own) for name, own in accounts.items()}
+    accounts = {name: linked(entries, name) for name in dict.fromkeys(e.site for e in entries)}
+    cohorts = {name: by_cohort(own) for name, own in accounts.items()}
     exact = {name: sum(e.cost is None for e in own) for name, own in accounts.items()}
     files = [_export(entry, n, export) for n, entry in enumerate(entries, 1)] if export else []
     if as_json:
-        spent = {s: _amounts(totals[s]) | {"non_private_releases": exact[s]} for s in accounts}
+        spent = {
+            name: _amounts(highest(paid.values()))
+            | {
+                "non_private_releases": exact[name],
+                "in_every_cohort": _amounts(Budget.total(paid.values())),
+            }
+            | {"cohorts": [{"cohort": cohort} | _amounts(cost) for cohort, cost in paid.items()]}
+            for name, paid in cohorts.items()
+        }
         listed = [_facts(entry) for entry in entries]
         say_json({"ledger": str(book.path), "releases": listed, "spent": spent, "exported": files})
         return
@@ -44,18 +55,33 @@ def ledger(
     if not entries:
         say("Nothing has been spent.")
         return
-    table = [["time", "site", "study", "epsilon", "delta", "budget then"]]
-    for entry in entries:
-        study = f"{entry.study[:12]} {entry.study_name or ''}"
-        cost = entry.cost.spelled() if entry.cost else ("NOT private", "-")
-        table.append([entry.time, entry.site, study, *cost, entry.budget or "one release"])
-    say_table(table, "<<<>><")
+    header = ["time", "site", "cohort", "what", "study", "epsilon", "delta", "budget then"]
+    say_table([header, *map(_line, entries)], "<<<<<>><")
     say()
-    for name, total in totals.items():
+    for name, paid in cohorts.items():
         more = f", and made {exact[name]} release(s) that were NOT private" * bool(exact[name])
-        say(f"{name} has spent {total}{more}.")
+        say(f"{name} has spent {highest(paid.values())}{more}.")
+        if len(paid) > 1:
+            say(
+                f"  That is the most that one row has paid. A person with rows in all {len(paid)} "
+                f"cohorts would have paid {Budget.total(paid.values())}."
+            )
     for file in files:
         say(f"Wrote {file}.")
+
+
+def _line(entry: "LedgerEntry") -> list[str]:
+    study = f"{entry.study[:12]} {entry.study_name or ''}"
+    cost = entry.cost.spelled() if entry.cost else ("NOT private", "-")
+    return [
+        entry.time,
+        entry.site,
+        entry.cohort or "-",
+        entry.kind,
+        study,
+        *cost,
+        entry.budget or "one release",
+    ]
 
 
 def _amounts(cost: "Budget | None") -> dict[str, Any]:
@@ -63,16 +89,15 @@ def _amounts(cost: "Budget | None") -> dict[str, Any]:
     return dict(zip(("epsilon", "delta"), cost.spelled() if cost else (None, None), strict=True))
 
 
-def _facts(entry: "Entry") -> dict[str, Any]:
-    keys = ("time", "site", "study", "study_name", "budget")
+def _facts(entry: "LedgerEntry") -> dict[str, Any]:
+    keys = ("time", "site", "cohort", "kind", "study", "study_name", "budget")
     return {key: getattr(entry, key) for key in keys} | _amounts(entry.cost)
 
 
-def _export(entry: "Entry", number: int, folder: Path) -> str:
-    from fedcredal.federation.files import write_text
-
+def _export(entry: "LedgerEntry", number: int, folder: Path) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     name = re.sub(r"[^\w-]", "_", entry.site)[:40]
     path = folder / f"{number}-{name}-{entry.study[:12]}.json"
+    check_output(path, entry.kind, [])
     write_text(path, entry.release_json)
     return str(path)

@@ -13,24 +13,31 @@ from fedcredal.cli.aggregate import aggregate
 from fedcredal.cli.audit import audit
 from fedcredal.cli.init import init
 from fedcredal.cli.ledger import ledger
+from fedcredal.cli.monitoring import monitor, recheck, report
+from fedcredal.cli.options import Command
 from fedcredal.cli.plan import plan
 from fedcredal.cli.predict import predict
 from fedcredal.cli.printing import harmless, warn
 from fedcredal.cli.release import release
+from fedcredal.cli.shaping import refine, survey
 from fedcredal.errors import BudgetError, FedcredalWarning, InputError, TooFewRowsError
+from fedcredal.signals import exit_on_signals
 
 app = typer.Typer(
     help="Federated, differentially private conformal prediction that is valid at every site.",
     epilog="Exit codes: 1 bad input, 2 usage, 3 too few rows, 4 the ledger refused, "
-    "5 an audit found low coverage.",
+    "5 an audit or `monitor` found low coverage.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode="markdown",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (init, plan, release, aggregate, predict, audit, ledger):
-    app.command()(command)
+for command in (
+    *(init, plan, release, aggregate, predict, audit),
+    *(survey, refine, recheck, monitor, report, ledger),
+):
+    app.command(cls=Command)(command)
 app.add_typer(experiments.app)
 app.add_typer(deploy.app)
 
@@ -64,9 +71,11 @@ def main(arguments: list[str] | None = None) -> None:
             warn(message)
 
     try:
-        with warnings.catch_warnings(action="always", category=FedcredalWarning):
+        with exit_on_signals(), warnings.catch_warnings(action="always", category=FedcredalWarning):
             warnings.showwarning = show
             app(arguments, prog_name="fedcredal")
+    except MemoryError:
+        sys.exit("Error: there is not enough memory. Try fewer rows, or a larger machine")
     except (InputError, OSError) as error:
         print(harmless(f"Error: {error}"), file=sys.stderr)
         codes: dict[type, int] = {

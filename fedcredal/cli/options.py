@@ -1,12 +1,16 @@
 """Arguments and options that several commands share."""
 
+import inspect
+from collections import Counter
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
-if TYPE_CHECKING:
-    from fedcredal.federation.tabular import Columns
+from fedcredal.tables.columns import ROLES, Columns
 
 _READING = "Reading the table"
 
@@ -17,23 +21,8 @@ PredictorArgument = Annotated[
 TableArgument = Annotated[
     Path, typer.Argument(metavar="TABLE", help="A CSV, TSV, Parquet or Excel file.")
 ]
-ColumnOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--column",
-        metavar="NAME=HEADER",
-        help="Find label, site, person, a class or an output under another header. Repeatable. "
-        "`*=p_*` finds every class with a prefix.",
-        rich_help_panel=_READING,
-    ),
-]
-EncodingOption = Annotated[
-    str,
-    typer.Option("--encoding", help="Of a text file, such as cp1252.", rich_help_panel=_READING),
-]
-SheetOption = Annotated[
-    str | None,
-    typer.Option("--sheet", help="Of a workbook with several tables.", rich_help_panel=_READING),
+SiteOption = Annotated[
+    str, typer.Option(help="This site's name. Picks its rows, if there is a site column.")
 ]
 LedgerOption = Annotated[
     Path | None,
@@ -43,20 +32,112 @@ LedgerOption = Annotated[
         help="The site's ledger. Default: $FEDCREDAL_LEDGER, or one in your state folder.",
     ),
 ]
+BudgetOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="EPSILON[,DELTA]",
+        help="The most that a row of this cohort may pay in all. Default: one release, up to 4,1e-5.",
+    ),
+]
+CohortOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="For rows that are all new, such as 2027-Q1. Each has a budget."
+    ),
+]
+ModelOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The model behind the table. Another model's study is refused."
+    ),
+]
 AlphaOption = Annotated[
     float | None, typer.Option("--alpha", help="A miss rate other than the study's.")
+]
+SentOption = Annotated[Path | None, typer.Option("--output", "-o", help="The one file to send.")]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", help="Check and print the statement. Spend nothing.")
+]
+NonPrivateOption = Annotated[
+    bool, typer.Option("--allow-non-private", help="Answer a study that has private = false.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
-def columns_of(
-    column: list[str] | None, encoding: str = "utf-8", sheet: str | None = None
-) -> "Columns":
-    from fedcredal.federation.tabular import Columns
+def _reading(*names: str, **keys: Any) -> Any:
+    return typer.Option(*names, rich_help_panel=_READING, **keys)
 
+
+def _columns(
+    column: Annotated[
+        list[str] | None,
+        _reading(
+            "--column",
+            metavar="NAME=HEADER",
+            help=f"Find {', '.join(ROLES)}, a class or an output under another header. Repeatable. "
+            "`*=p_*` finds every class with a prefix, and `person=-` says that there is none.",
+        ),
+    ] = None,
+    encoding: Annotated[str, _reading(help="Of a text file, such as cp1252.")] = "utf-8",
+    sheet: Annotated[str | None, _reading(help="Of a workbook with several tables.")] = None,
+    decimal: Annotated[
+        Literal["point", "comma"] | None, _reading(help="The decimal mark, where it is unclear.")
+    ] = None,
+    header_line: Annotated[
+        int | None,
+        _reading(min=1, max=1000, metavar="N", help="The header's line, where it is unclear."),
+    ] = None,
+    quotes: Annotated[
+        bool, _reading(help="Whether quotes enclose cells, or are ordinary text.")
+    ] = True,
+) -> Columns:
     names = pairs(column, "--column", "NAME=HEADER")
-    label, site, person = (names.pop(role, role) for role in ("label", "site", "person"))
-    return Columns(label, site, person, names, encoding, sheet)
+    roles: dict[str, Any] = {role: names.pop(role, role) for role in ROLES}
+    return Columns(
+        **roles,
+        outputs=names,
+        encoding=encoding,
+        sheet=sheet,
+        decimal=decimal,
+        header_line=header_line,
+        quotes=quotes,
+    )
+
+
+def expanding(
+    name: str, make: Callable[..., Any]
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the options of `make` in place of its parameter `name`, which gets the result."""
+
+    def expanded(command: Callable[..., None]) -> Callable[..., None]:
+        added = inspect.signature(make).parameters
+
+        @wraps(command)
+        def run(**given: Any) -> None:
+            own = {key: given.pop(key) for key in added}
+            command(**given, **{name: make(**own)})
+
+        kept = [p for p in inspect.signature(command).parameters.values() if p.name != name]
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*kept, *added.values())]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {p.name: p.annotation for p in parameters}
+        return run
+
+    return expanded
+
+
+reads_a_table = expanding("columns", _columns)
+
+
+class Command(TyperCommand):
+    """Refuses an option that takes one value and is given twice. The last would silently win."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for option, times in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if times > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                problem = "takes one value, and was given twice. Run the command once for each"
+                raise typer.BadParameter(problem, ctx, option)
+        return super().parse_args(ctx, args)
 
 
 def pairs(given: list[str] | None, option: str, form: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """`fedcredal plan`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,12 +9,13 @@ import typer
 from fedcredal.cli import options
 from fedcredal.cli.exits import TOO_FEW_ROWS
 from fedcredal.cli.printing import say, say_json, say_table, shown
+from fedcredal.tables.overwriting import check_output
 
 if TYPE_CHECKING:
-    from fedcredal.federation.planning import Plan
-    from fedcredal.federation.study import Study
+    from fedcredal.planning.plan import Plan
+    from fedcredal.study.study import Study
 
-_MOST_LISTED = 30
+_MOST_LISTED = 12
 
 
 def plan(
@@ -21,38 +23,76 @@ def plan(
     rows: Annotated[
         int | None, typer.Option(help="Rows (or people) a site. Default: the study's sizes.")
     ] = None,
-    sites: Annotated[int | None, typer.Option(help="How many sites, for `pooled`.")] = None,
+    sites: Annotated[int | None, typer.Option(help="How many sites have --rows rows.")] = None,
     hold_back: Annotated[
         float, typer.Option(metavar="SHARE", help="What each site will keep for its audit.")
     ] = 0.0,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Write the study with the advice followed."),
+    ] = None,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Show what each guarantee would give, and what would work. Needs no data.
+    """Show what a study would give, and what to change. Needs no data.
 
-    STUDY is the study file. The exit code is 3 if a site of a known size cannot answer it.
+    STUDY is the study file. The exit code is 3 if a member of a known size cannot answer it, or
+    with -o, cannot answer the advised study.
     """
-    from fedcredal.federation import planning
-    from fedcredal.federation.study import Study
+    from fedcredal.planning.plan import plan as planned
+    from fedcredal.study.study import Study
 
+    if output:
+        check_output(output, "study", [study])
     settings = Study.load(study)
-    result = planning.plan(settings, rows, sites=sites, hold_back=hold_back)
+    result = planned(settings, rows, sites=sites, hold_back=hold_back)
     if as_json:
         say_json({"study": settings.fingerprint, **asdict(result)})
     else:
         _show(settings, result)
+    if output:
+        advised = settings.replace(**result.changes)
+        if (
+            result := planned(advised, rows, sites=sites, hold_back=hold_back)
+        ).feasible is not False:
+            advised.save(output)
+            say(f"Wrote {output}, with that advice followed.") if not as_json else None
     if result.feasible is False:
         raise typer.Exit(TOO_FEW_ROWS)
 
 
 def _show(study: "Study", result: "Plan") -> None:
-    from fedcredal.federation.outlook import USEFUL
+    from fedcredal.study.wording import promised
 
-    unit = "people" if study.unit == "person" else "rows"
     privacy = f"epsilon = {study.epsilon:g}" if study.private else "NOT private"
-    say(f"Study {study.fingerprint[:12]}: {100 - 100 * study.alpha:g}% coverage, {privacy}.\n")
+    say(f"Study {study.fingerprint[:12]}: covers {promised(study)}, {privacy}.\n")
+    _show_guarantees(study, result)
+    members = {f"{name} (pool)": found for name, found in result.pools.items()}
+    members |= dict(sorted(result.sites.items(), key=lambda site: site[1][0])[:_MOST_LISTED])
+    if members:
+        lines = [
+            [name, f"{n:,}", f"{c:.1%}" if c else "too few"] for name, (n, c) in members.items()
+        ]
+        say()
+        say_table([["member", study.units, "expected coverage"], *lines], "<>>")
+        if (more := len(result.sites) - _MOST_LISTED) > 0:
+            say(f"... and {more:,} more, none smaller")
+    _show_trades(study, result)
+    if result.chance_short is not None:
+        say(
+            f"\nThe chance that some member's coverage is below the target is at most about "
+            f"{result.chance_short:.0%}."
+            + " `confidence` sets it."
+            * (not study.strata and not study.confidence)
+        )
+    if result.survey:
+        say(result.survey)
+    say(f"\n{result.advice}")
+
+
+def _show_guarantees(study: "Study", result: "Plan") -> None:
     table = [
-        ["", "", "expected", "overshoot", unit, unit, "epsilon", "epsilon"],
-        ["guarantee", unit, "coverage", "in rows", "least", "useful", "least", "useful"],
+        ["", "", "expected", "overshoot", study.units, study.units, "epsilon", "epsilon"],
+        ["guarantee", study.units, "coverage", "in rows", "least", "useful", "least", "useful"],
     ]
     table += [
         [
@@ -66,18 +106,36 @@ def _show(study: "Study", result: "Plan") -> None:
         for each in result.outlooks
     ]
     say_table(table, "<>>>>>>>")
+    part = "half" if study.strata or study.confidence else "a quarter"
     say("\nFigures are for the smallest site's own rule. The shared rule covers at least as much.")
-    say(f"Useful: privacy raises coverage to at most {1 - (1 - USEFUL) * study.alpha:.1%}.")
-    if study.per_class:
-        say("Classes are taken to be of equal size. A rare one may be put in every set.")
+    say(f"Useful: coverage passes the target by at most {part} of the miss rate.")
     for each in result.outlooks:
         if each.note:
             say(f"{each.guarantee}: {each.note}.")
-    if result.sites:
-        smallest = sorted(result.sites.items(), key=lambda site: site[1][0])[:_MOST_LISTED]
-        listed = [[s, f"{n:,}", f"{c:.1%}" if c else "too few"] for s, (n, c) in smallest]
-        say()
-        say_table([["site", unit, "expected coverage"], *listed], "<>>")
-        if more := len(result.sites) - len(smallest):
-            say(f"... and {more:,} more, none smaller")
-    say(f"\n{result.advice}")
+
+
+def _show_trades(study: "Study", result: "Plan") -> None:
+    possible = [trade for trade in result.trades if trade.coverage is not None]
+    if len(possible) < 2:
+        return
+    if len(possible) > _MOST_LISTED:
+        possible = [*possible[: -1 : len(possible) // _MOST_LISTED + 1], possible[-1]]
+    table = [["pool the sites", "covered", "covered", "shared rule's", "relative"]]
+    table += [[f"with {study.units} under", "alone", "together", "coverage", "width"]]
+    for trade in possible:
+        under = "(none)" if not trade.pooled else f"{trade.under:,}" if trade.alone else "(all)"
+        table.append(
+            [
+                under,
+                f"{trade.alone:,}",
+                f"{trade.pooled:,}",
+                shown(trade.coverage, ".1%"),
+                shown(trade.width, ".2f"),
+            ]
+        )
+    say(f"\nPooling, with guarantee = {possible[0].guarantee}:")
+    say_table(table, ">>>>>")
+    say(
+        "The shared rule takes the largest of the members' noisy thresholds. Widths are relative to\n"
+        "pooled calibration without privacy, for normal errors and sites that are alike."
+    )

@@ -7,13 +7,17 @@ from typing import Annotated
 import typer
 
 from fedcredal.cli import options
-from fedcredal.cli.outputs import check_output
 from fedcredal.cli.printing import progress, warn, warn_if_simulated
+from fedcredal.files import replacing
+from fedcredal.tables.columns import Columns
+from fedcredal.tables.overwriting import check_output
 
 
+@options.reads_a_table
 def predict(
     predictor: options.PredictorArgument,
     table: options.TableArgument,
+    columns: Columns,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -38,38 +42,35 @@ def predict(
         ),
     ] = False,
     prefix: Annotated[str, typer.Option(help="Start the new columns' names with this.")] = "",
-    column: options.ColumnOption = None,
-    encoding: options.EncodingOption = "utf-8",
-    sheet: options.SheetOption = None,
+    model: options.ModelOption = None,
 ) -> None:
     """Add each row's prediction set or interval to a table, and keep its other columns.
 
     TABLE is a CSV, TSV, Parquet or Excel file of model outputs.
     PREDICTOR is the file that `aggregate` wrote.
     """
-    from fedcredal.federation.files import replacing
-    from fedcredal.federation.loading import load_predictor
-    from fedcredal.federation.study_table import StudyTable
-    from fedcredal.federation.table_predictions import Predictions
-    from fedcredal.inputs.table_output import is_text, write_delimited, write_table
+    from fedcredal.server.predictor import Predictor
+    from fedcredal.site.rows import check_model
+    from fedcredal.tables.predictions import Predictions
+    from fedcredal.tables.study_table import StudyTable
+    from fedcredal.tables.writing import is_text, write_delimited, write_table
 
     output = None if output == Path("-") else output
     if output:
-        check_output(output, "table", [predictor, table])
-    rule = load_predictor(predictor)
+        check_output(output, "table of predictions", [predictor, table])
+    rule = Predictor.load(predictor)
     warn_if_simulated(rule.simulated)
-    columns = options.columns_of(column, encoding, sheet)
-    source = StudyTable(rule.study, table, columns)
+    rule.study.scoring_with(None)  # A table cannot hold a function of the user's own.
+    check_model(rule.study, model)
+    source = StudyTable(rule.study, table, columns, labelled=False)
     wanted = Predictions(rule, alpha, site, contours, tuple(at or ()), uncertainty, prefix)
     header = wanted.header(source)
     with progress("Predicting", wanted=bool(output) or not sys.stdout.isatty()) as advance:
-        batches = wanted.batches(source, columns.site, typed=not is_text(output), progress=advance)
+        batches = wanted.batches(source, typed=not is_text(output), progress=advance)
         if output is None:
             write_delimited(sys.stdout.buffer, header, batches)
         else:
             with replacing(output) as draft:
                 write_table(draft, header, batches)
-    if rule.study.guarantee == "pooled":
-        warn(
-            "the guarantee is `pooled`, for all sites' rows together: single sites are NOT covered"
-        )
+    if rule.pools and site is None:
+        warn("pooled sites are covered by their rows together: single sites are NOT covered")

@@ -21,13 +21,18 @@ def warn_if_simulated(simulated: bool) -> None:
         warn("this predictor comes from a simulation: its noise was seeded, and protects nobody")
 
 
+def note(text: str) -> None:
+    """For the operator, and not part of the result."""
+    print(harmless(f"Note: {text}"), file=sys.stderr)
+
+
 def warn(text: object) -> None:
     print(harmless(f"Warning: {' '.join(str(text).split())}"), file=sys.stderr)
 
 
 def say_json(content: Any) -> None:
     """Strict JSON, in which an unbounded number is null."""
-    strict = json.loads(json.dumps(content), parse_constant=lambda _: None)
+    strict = json.loads(json.dumps(content, default=str), parse_constant=lambda _: None)
     print(json.dumps(strict, indent=2), flush=True)
 
 

@@ -1,22 +1,30 @@
 """Scores for classification: class probabilities (rows, classes) in, larger is stranger."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from bisect import bisect_left
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from fedcredal.conformal import rows
 from fedcredal.conformal.grid import Domain
+from fedcredal.conformal.score import Score
 from fedcredal.types import Bools, Floats, Ints
 
 
-class ClassScore(ABC):
+@dataclass(frozen=True, kw_only=True)
+class ClassScore(Score):
     """A score for every class. Subclasses may override the rest with equal, faster forms."""
 
+    classes: tuple[object, ...]
+    probabilities = True
+    by_own_probability: ClassVar[bool] = False
+    """Whether a class's score depends on its own probability alone, so that it has a cut-off."""
+
     @property
-    @abstractmethod
-    def domain(self) -> Domain:
-        """Where the scores lie."""
+    def columns(self) -> tuple[object, ...]:
+        return self.classes
 
     @abstractmethod
     def every(self, outputs: Floats) -> Floats:
@@ -26,16 +34,52 @@ class ClassScore(ABC):
         """The score of each row's own label."""
         return self.every(outputs)[np.arange(len(labels)), labels]
 
+    def calibration(self, outputs: Floats, labels: Ints) -> Floats:
+        return self.of(outputs, labels)
+
     def region(self, outputs: Floats, threshold: float | Floats) -> Bools:
-        """The classes that score at most the threshold (one, or one a class), or least."""
-        scores = self.every(outputs)
-        return scores <= np.maximum(threshold, rows.least(scores))
+        """The classes that score at most the threshold (one, or any array that fits), or least."""
+        return within(self.every(outputs), threshold)
+
+    def at(self, probability: float) -> float:
+        """The score of a class with this probability, if one other class has all the rest."""
+        return float(self.every(np.array([[probability, 1 - probability]]))[0, 0])
+
+    def cutoff(self, threshold: float) -> float:
+        """If scores are `by_own_probability`: the least one that passes, to the last bit."""
+
+        def passes(bits: int) -> bool:
+            return self.at(float(np.int64(bits).view(np.float64))) <= threshold
+
+        # Positive floats are in the same order as their bit patterns.
+        one = int(np.float64(1).view(np.int64))
+        return float(np.int64(bisect_left(range(one), True, key=passes)).view(np.float64))
+
+
+def within(scores: Floats, threshold: float | Floats) -> Bools:
+    """Sets that hold the classes up to the threshold, and always those of least score."""
+    return scores <= np.maximum(threshold, rows.least(scores))
+
+
+def passing(scores: Floats, thresholds: Floats, listed: Bools) -> Bools:
+    """Sets in which each `listed` class must pass its own threshold.
+
+    A set that would be empty gets the likeliest class that is not listed, or if all are listed,
+    the likeliest of all.
+    """
+    sets = (scores <= thresholds) & listed
+    spare = listed.all() | ~listed
+    rivals = scores[:, spare]
+    sets[:, spare] |= (rivals == rows.least(rivals)) & (rows.count(sets) == 0)[:, None]
+    return sets
 
 
 class Lac(ClassScore):
     """One minus the class's probability."""
 
-    domain: Domain = "unit"
+    domain: ClassVar[Domain] = "unit"
+    by_own_probability = True
+    in_words = "A class's score is 1 minus its probability."
 
     def every(self, outputs: Floats) -> Floats:
         return 1 - outputs
@@ -52,37 +96,31 @@ class Lac(ClassScore):
         return sets
 
 
-@dataclass(frozen=True)
-class Adaptive(ClassScore):
-    """`aps` and `raps`: the probability of the likelier classes, plus a penalty on the rank.
+class Aps(ClassScore):
+    """The total probability of the strictly likelier classes, at most 1.
 
-    With r = 1 + the number of strictly likelier classes, the score is their total probability
-    (at most 1) + penalty * max(0, r - free_ranks). A region therefore takes classes until their
-    total passes the threshold, tied classes stay together, and the top class scores 0.
+    A region therefore takes classes until their total passes the threshold, tied classes stay
+    together, and the top class scores 0. A subclass may score each rank in another rising way.
 
-    >>> Adaptive().every(np.array([[0.25, 0.5, 0.25]])).tolist()
+    >>> Aps(classes=("a", "b", "c")).every(np.array([[0.25, 0.5, 0.25]])).tolist()
     [[0.5, 0.0, 0.5]]
     """
 
-    penalty: float = 0.0
-    free_ranks: int = 1
+    domain: ClassVar[Domain] = "unit"
 
     @property
-    def domain(self) -> Domain:
-        return "penalised" if self.penalty else "unit"
+    def in_words(self) -> str:
+        return "A class's score is the total probability of the classes that are strictly likelier."
 
-    def _by_rank(self, falling: Floats) -> Floats:
+    def by_rank(self, falling: Floats) -> Floats:
+        """The scores of each row's probabilities, which are sorted with the largest first."""
         scores = rows.sums_before(falling)
-        np.minimum(scores, 1.0, out=scores)
-        if self.penalty:
-            ranks = np.arange(1, falling.shape[1] + 1)
-            scores += self.penalty * np.maximum(ranks - self.free_ranks, 0)
-        return scores
+        return np.minimum(scores, 1.0, out=scores)
 
     def every(self, outputs: Floats) -> Floats:
         order = np.argsort(-outputs, axis=1)
         falling = np.take_along_axis(outputs, order, axis=1)
-        by_rank = self._by_rank(falling)
+        by_rank = self.by_rank(falling)
         by_rank[:, 1:][falling[:, 1:] == falling[:, :-1]] = 0
         scores = np.empty(outputs.shape)
         np.put_along_axis(scores, order, np.maximum.accumulate(by_rank, axis=1), axis=1)
@@ -91,12 +129,30 @@ class Adaptive(ClassScore):
     def of(self, outputs: Floats, labels: Ints) -> Floats:
         each = np.arange(len(labels))
         likelier = rows.count(outputs > outputs[each, labels][:, None])
-        return self._by_rank(np.sort(outputs, axis=1)[:, ::-1])[each, likelier]
+        return self.by_rank(np.sort(outputs, axis=1)[:, ::-1])[each, likelier]
 
     def region(self, outputs: Floats, threshold: float | Floats) -> Bools:
         if isinstance(threshold, np.ndarray):
             return super().region(outputs, threshold)
         falling = np.sort(outputs, axis=1)[:, ::-1]
-        scores = self._by_rank(falling)
-        last = rows.count(scores <= max(threshold, scores[:, 0].max(initial=0))) - 1
+        scores = self.by_rank(falling)
+        last = np.maximum(rows.count(scores <= threshold), 1) - 1
         return outputs >= falling[np.arange(len(last)), last][:, None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Raps(Aps):
+    """`aps`, plus `penalty` for each rank past the first `free_ranks`."""
+
+    penalty: float = 0.01
+    free_ranks: int = 1
+    domain: ClassVar[Domain] = "penalised"
+
+    @property
+    def in_words(self) -> str:
+        return f"{super().in_words} Add {self.penalty:g} for each rank past the first {self.free_ranks}."
+
+    def by_rank(self, falling: Floats) -> Floats:
+        scores, ranks = super().by_rank(falling), np.arange(1, falling.shape[1] + 1)
+        scores += self.penalty * np.maximum(ranks - self.free_ranks, 0)
+        return scores

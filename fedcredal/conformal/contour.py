@@ -58,6 +58,17 @@ class StepContour:
         return float(self.thresholds[reached - 1]) if reached else np.inf
 
 
+def meant(levels: ArrayLike) -> Floats:
+    """Levels without the rounding that arithmetic on floats leaves in them.
+
+    >>> meant([1 - 0.9, 1 / 3]).tolist() == [0.1, 1 / 3]
+    True
+    """
+    given = np.asarray(levels, dtype=float)
+    short = given.round(9)
+    return np.where((np.abs(short - given) < 1e-15) & (short > 0) & (short < 1), short, given)
+
+
 def decimal(number: float) -> Fraction:
     """The decimal that the user typed: 0.1 is 1/10, not the nearest binary fraction."""
     return Fraction(repr(float(number)))

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fedcredal.conformal.class_scores import ClassScore
 from fedcredal.conformal.grid import Domain
+from fedcredal.conformal.score import Score
 from fedcredal.errors import InputError, RowError
 from fedcredal.types import Floats, Ints
 
@@ -16,15 +17,21 @@ ScoreFunction: TypeAlias = Callable[[Floats, Any], ArrayLike]
 """(outputs, labels) -> one score a row. Labels are class positions, or numbers."""
 
 
-@dataclass(frozen=True)
-class CustomScore:
+@dataclass(frozen=True, kw_only=True)
+class CustomScore(Score):
     """A score function whose results are checked."""
 
-    function: ScoreFunction
-    domain: Domain = "signed"
+    scorer: ScoreFunction | None = None
+    domain: ClassVar[Domain] = "signed"
+    in_words = "A label's score is given by the consortium's own function, which no file holds."
+
+    @property
+    def needs_scorer(self) -> bool:
+        return True
 
     def of(self, outputs: Floats, labels: Floats | Ints) -> Floats:
-        scores = np.array(self.function(outputs, labels), dtype=float)
+        assert self.scorer
+        scores = np.array(self.scorer(outputs, labels), dtype=float)
         if scores.shape != labels.shape:
             raise InputError(
                 f"the score function must return one number a row, shape {labels.shape}, "
@@ -34,7 +41,7 @@ class CustomScore:
             raise RowError(int(np.isnan(scores).argmax()), "the score function returned NaN")
         return scores
 
-    def row_by_row(self, outputs: Floats, labels: Floats | Ints) -> Floats:
+    def calibration(self, outputs: Floats, labels: Floats | Ints) -> Floats:
         """The scores, after a check that they do not depend on the other rows."""
         scores = self.of(outputs, labels)
         for part in (slice(1), slice(len(labels) // 2, None)):
@@ -48,20 +55,12 @@ class CustomScore:
         return scores
 
 
-@dataclass(frozen=True)
-class CustomClassScore(ClassScore):
+@dataclass(frozen=True, kw_only=True)
+class CustomClassScore(CustomScore, ClassScore):
     """A user's score, asked about each class in turn."""
 
-    score: CustomScore
-    classes: int
-
-    @property
-    def domain(self) -> Domain:
-        return self.score.domain
+    probabilities = False
 
     def every(self, outputs: Floats) -> Floats:
-        labels = (np.full(len(outputs), label) for label in range(self.classes))
-        return np.column_stack([self.score.of(outputs, label) for label in labels])
-
-    def of(self, outputs: Floats, labels: Ints) -> Floats:
-        return self.score.row_by_row(outputs, labels)
+        labels = (np.full(len(outputs), label) for label in range(len(self.classes)))
+        return np.column_stack([self.of(outputs, label) for label in labels])

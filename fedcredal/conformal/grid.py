@@ -41,14 +41,14 @@ class Grid:
     @classmethod
     def spaced(cls, domain: Domain, level: float, share: float) -> "Grid":
         """The grid that typically leaves `share` of the rows between knots near `level`."""
-        size = ceil(_LENGTH[domain] * _density(domain, level) / share)
+        size = ceil(_LENGTH[domain] * density(domain, level) / share)
         if size > _SHARED_FROM:
             size = 2 ** round(log2(size))
         return cls(domain, min(max(size, 256), MOST_KNOTS))
 
     def share(self, level: float) -> float:
         """The share of the rows that typically lies between two knots near `level`."""
-        return _LENGTH[self.domain] * _density(self.domain, level) / self.size
+        return _LENGTH[self.domain] * density(self.domain, level) / self.size
 
     @property
     def knots(self) -> Floats:
@@ -56,7 +56,7 @@ class Grid:
         return _knots(self.domain, self.size)
 
 
-def _density(domain: Domain, level: float) -> float:
+def density(domain: Domain, level: float) -> float:
     """Rows per unit of the natural scale, as a share, at the quantile with `level` above it.
 
     A guess that affects tightness only: exponential residuals and logistic logits.

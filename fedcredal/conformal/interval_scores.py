@@ -1,97 +1,151 @@
 """Scores for regression: a model's outputs (rows, columns) in, larger is stranger."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from fedcredal.conformal.grid import Domain
-from fedcredal.types import Floats
+from fedcredal.conformal.score import Score
+from fedcredal.conformal.shape import Shape
+from fedcredal.types import Bools, Floats
 
 # Work on this many rows at a time stays in the processor's cache.
 _BLOCK_ROWS = 2**14
 
 
-class IntervalScore(ABC):
-    """A score whose regions are intervals."""
+class Band(NamedTuple):
+    """At a threshold t, the interval runs from low - t * below to high + t * above."""
 
-    columns: tuple[str, ...]
-    domain: Domain = "positive"
+    low: Floats
+    high: Floats
+    below: Floats | None = None
+    above: Floats | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class IntervalScore(Score):
+    """How far a label lies outside a band, in units of that side's scale.
+
+    With a `side`, only that side counts, and the other end is open. Intervals are cut to
+    `label_range`, which loses no label that lies in it.
+    """
+
+    side: Literal["upper", "lower"] | None = None
+    label_range: tuple[float, float] | None = None
+    two_sided_domain: ClassVar[Domain] = "positive"
+
+    @property
+    def domain(self) -> Domain:  # type: ignore[override]
+        return "signed" if self.side else self.two_sided_domain
 
     @abstractmethod
-    def of(self, outputs: Floats, labels: Floats) -> Floats:
-        """The score of each row's label."""
-
-    @abstractmethod
-    def region(self, outputs: Floats, threshold: float | Floats) -> Floats:
-        """(rows, 2): the ends of each row's interval, which always holds its centre."""
+    def band(self, outputs: Floats) -> Band: ...
 
     def centre(self, outputs: Floats) -> Floats:
-        """The label with the least score."""
-        return outputs[:, 0]
+        """The label with the least two-sided score."""
+        return self.band(outputs).low
 
-    def settled(self, outputs: Floats, labels: Floats) -> Floats:
+    def of(self, outputs: Floats, labels: Floats) -> Floats:
+        """The score of each row's label."""
+        low, high, below, above = self.band(outputs)
+        under = low - labels if below is None else (low - labels) / below
+        over = labels - high if above is None else (labels - high) / above
+        if self.side:
+            return over if self.side == "upper" else under
+        return np.maximum(under, over, out=over)
+
+    def region(self, outputs: Floats, threshold: float | Floats) -> Floats:
+        """(rows, 2): the ends of each row's interval. With two sides it holds the centre."""
+        if self.domain == "positive":
+            threshold = np.maximum(threshold, 0)
+        ends = self._ends(outputs, threshold)
+        if self.side:
+            ends[:, int(self.side == "lower")] = np.inf if self.side == "lower" else -np.inf
+        elif self.domain == "signed":
+            centre = self.centre(outputs)
+            np.minimum(ends[:, 0], centre, out=ends[:, 0])
+            np.maximum(ends[:, 1], centre, out=ends[:, 1])
+        return ends.clip(*self.label_range, out=ends) if self.label_range else ends
+
+    def _ends(self, outputs: Floats, threshold: float | Floats) -> Floats:
+        low, high, below, above = self.band(outputs)
+        ends = np.empty((2, len(low)))
+        np.subtract(low, threshold if below is None else threshold * below, out=ends[0])
+        np.add(high, threshold if above is None else threshold * above, out=ends[1])
+        return ends.T
+
+    def calibration(self, outputs: Floats, labels: Floats) -> Floats:
         """The scores, raised where rounding leaves a label outside its own score's interval.
 
         0.2 + (0.9 - 0.2) < 0.9 in floats. A threshold can equal a score, so without this every
         row tied with it could be missed.
         """
-        scores = self.of(outputs, labels)
+        scores = np.empty(len(labels))
         for start in range(0, len(scores), _BLOCK_ROWS):
             block = slice(start, start + _BLOCK_ROWS)
-            low, high = self.region(outputs[block], scores[block]).T
+            own = scores[block] = self.of(outputs[block], labels[block])
+            low, high = self.region(outputs[block], own).T
             rows = start + np.flatnonzero((labels[block] < low) | (labels[block] > high))
             # A score is at most three roundings from its true value, and this outweighs them.
             scores[rows] += 8 * np.abs(np.spacing(scores[rows]))
         return scores
 
 
-def _widened(low: Floats, high: Floats, margin: float | Floats) -> Floats:
-    ends = np.empty((2, len(low)))
-    np.subtract(low, margin, out=ends[0])
-    np.add(high, margin, out=ends[1])
-    return ends.T
-
-
+@dataclass(frozen=True, kw_only=True)
 class Absolute(IntervalScore):
-    """|label - prediction|."""
+    """|label - prediction|; or with a `shape`, the distance from its centre in half-widths."""
 
+    shape: Shape | None = None
+    prediction_range: tuple[float, float] | None = None
     columns = ("prediction",)
 
-    def of(self, outputs: Floats, labels: Floats) -> Floats:
-        residuals = labels - outputs[:, 0]
-        return np.abs(residuals, out=residuals)
+    @property
+    def in_words(self) -> str:
+        if self.shape is None:
+            return "The interval runs from prediction − t to prediction + t."
+        return (
+            "Read the centre, below and above for the prediction from the table, along straight lines "
+            "between its rows. Beyond its ends, keep below, above, and the centre's distance from the "
+            "prediction. The interval runs from centre − t × below to centre + t × above."
+        )
 
-    def region(self, outputs: Floats, threshold: float | Floats) -> Floats:
-        return _widened(outputs[:, 0], outputs[:, 0], np.maximum(threshold, 0))
+    def band(self, outputs: Floats) -> Band:
+        if self.shape is None:
+            return Band(outputs[:, 0], outputs[:, 0])
+        centre, below, above = self.shape.at(outputs[:, 0])
+        return Band(centre, centre, below, above)
+
+    def _ends(self, outputs: Floats, threshold: float | Floats) -> Floats:
+        if self.shape and isinstance(threshold, float) and abs(threshold) < 1e50:
+            return self.shape.ends(outputs[:, 0], float(threshold))
+        return super()._ends(outputs, threshold)
 
 
 class Normalized(IntervalScore):
     """|label - prediction| / scale."""
 
     columns = ("prediction", "scale")
+    requirement = "the scale must be positive"
+    in_words = "The interval runs from prediction − t × scale to prediction + t × scale."
 
-    def of(self, outputs: Floats, labels: Floats) -> Floats:
-        return np.abs(labels - outputs[:, 0]) / outputs[:, 1]
+    def band(self, outputs: Floats) -> Band:
+        return Band(outputs[:, 0], outputs[:, 0], outputs[:, 1], outputs[:, 1])
 
-    def region(self, outputs: Floats, threshold: float | Floats) -> Floats:
-        return _widened(outputs[:, 0], outputs[:, 0], np.maximum(threshold, 0) * outputs[:, 1])
+    def accepts(self, outputs: Floats) -> Bools:
+        return outputs[:, 1] > 0
 
 
 class Cqr(IntervalScore):
     """max(lower - label, label - upper). An interval that would be empty is its midpoint."""
 
     columns = ("lower", "upper")
-    domain = "signed"
+    two_sided_domain = "signed"
+    in_words = "The interval runs from lower − t to upper + t, and always holds their midpoint."
 
-    def of(self, outputs: Floats, labels: Floats) -> Floats:
-        return np.maximum(outputs[:, 0] - labels, labels - outputs[:, 1])
+    def band(self, outputs: Floats) -> Band:
+        return Band(outputs[:, 0], outputs[:, 1])
 
     def centre(self, outputs: Floats) -> Floats:
         return outputs[:, 0] / 2 + outputs[:, 1] / 2
-
-    def region(self, outputs: Floats, threshold: float | Floats) -> Floats:
-        ends = _widened(outputs[:, 0], outputs[:, 1], threshold)
-        centre = self.centre(outputs)
-        np.minimum(ends[:, 0], centre, out=ends[:, 0])
-        np.maximum(ends[:, 1], centre, out=ends[:, 1])
-        return ends

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fedcredal.conformal.contour import StepContour
 from fedcredal.conformal.grid import Domain
+from fedcredal.conformal.score import Score
 from fedcredal.errors import InputError, RowError
 from fedcredal.types import Floats
 
@@ -19,32 +20,63 @@ Embedding: TypeAlias = Callable[[Floats], ArrayLike]
 ROUNDING = 1e-10
 
 
-@dataclass(frozen=True)
-class PrototypeScore:
+@dataclass(frozen=True, kw_only=True)
+class PrototypeScore(Score):
     """The distance to a centre, after an embedding and a projection onto a public ball."""
 
     radius: float
-    dimension: int
-    embedding: Embedding | None = None
-    domain: Domain = "positive"
+    features: tuple[str, ...] | None = None
+    embedding: str | None = None
+    dimension: int | None = None
+    scorer: Embedding | None = None
+    domain: ClassVar[Domain] = "positive"
+    labelled = False
+
+    def __post_init__(self) -> None:
+        if self.features is None and self.embedding is None:
+            raise InputError(
+                "the score 'prototype' needs `features`, the names of the outcome's columns, or an "
+                "`embedding`"
+            )
+        if (self.embedding is None) != (self.dimension is None):
+            raise InputError(
+                "`embedding` and `dimension`, the count of numbers that it gives a row, go together"
+            )
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        return self.features
+
+    @property
+    def needs_scorer(self) -> bool:
+        return self.embedding is not None
+
+    @property
+    def in_words(self) -> str:
+        embedded = f"Apply the embedding {self.embedding!r}. " * bool(self.embedding)
+        return f"{embedded}Draw a point in to a distance of {self.radius:g} from the origin, if it lies beyond."
+
+    @property
+    def coordinates(self) -> int:
+        return self.dimension or len(self.features or ())
 
     def points(self, outcomes: Floats) -> Floats:
-        """(rows, dimension), all within `radius` of the origin."""
+        """(rows, coordinates), all within `radius` of the origin."""
         if not len(outcomes):
-            return np.empty((0, self.dimension))
-        points = embedded(outcomes, self.embedding)
-        if points.shape[1] != self.dimension:
+            return np.empty((0, self.coordinates))
+        points = embedded(outcomes, self.scorer)
+        if points.shape[1] != self.coordinates:
             raise InputError(
                 f"the study's `dimension` is {self.dimension}, "
                 f"but the embedding returned {points.shape[1]} numbers a row"
             )
         return projected(points, self.radius)
 
-    def row_by_row(self, outcomes: Floats) -> Floats:
+    def calibration(self, outputs: Floats, labels: Any) -> Floats:
         """The points, after a check that they do not depend on the other rows."""
-        points = self.points(outcomes)
-        for part in (slice(1), slice(len(points) // 2, None)) if self.embedding else ():
-            if np.abs(self.points(outcomes[part]) - points[part]).max() > 1e-4 * self.radius:
+        points = self.points(outputs)
+        for part in (slice(1), slice(len(points) // 2, None)) if self.scorer else ():
+            if np.abs(self.points(outputs[part]) - points[part]).max() > 1e-4 * self.radius:
                 raise InputError(
                     "the embedding gave a row another point when called on fewer rows. "
                     "Privacy and coverage need each point to depend on its own row alone"
@@ -76,7 +108,8 @@ def projected(points: Floats, radius: float) -> Floats:
 
 
 def distances(points: Floats, centre: Floats | float) -> Floats:
-    offsets = points - centre
+    # One layout gives one order of addition, so that equal points are at equal distances.
+    offsets = np.ascontiguousarray(points - centre)
     return np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
 
 

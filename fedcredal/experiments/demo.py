@@ -7,7 +7,7 @@ import polars as pl
 
 from fedcredal.experiments import flights, folder
 from fedcredal.experiments.sweeps import sweep
-from fedcredal.federation.study import Study
+from fedcredal.study.study import Study
 
 ROWS = 2_000
 BUDGETS = (0.5, 1.0, 4.0)

@@ -10,10 +10,10 @@ from pathlib import Path
 import polars as pl
 
 from fedcredal.errors import InputError
-from fedcredal.federation.files import replacing, write_text
-from fedcredal.federation.predictor import Predictor
-from fedcredal.federation.values import digest
-from fedcredal.inputs.table_output import write_table
+from fedcredal.files import replacing, write_text
+from fedcredal.inputs.values import digest
+from fedcredal.server.predictor import Predictor
+from fedcredal.tables.writing import write_table
 
 NOTICE = "NOT-PRIVATE.txt"
 _NOTICE_TEXT = """\

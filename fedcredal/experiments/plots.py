@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from fedcredal.errors import InputError
-from fedcredal.experiments.catalogue import METHODS
-from fedcredal.experiments.draw_plots import contours as contours
-from fedcredal.experiments.draw_plots import simplex as simplex
-from fedcredal.experiments.selection import FACTORS, at, nearest
-from fedcredal.experiments.style import INK, LOOKS, canvas, clipped, legend
-from fedcredal.experiments.summaries import by_cell, by_site
+from fedcredal.experiments.engine.methods import METHODS
+from fedcredal.experiments.report.draw_plots import contours as contours
+from fedcredal.experiments.report.draw_plots import simplex as simplex
+from fedcredal.experiments.report.selection import FACTORS, at, nearest
+from fedcredal.experiments.summaries import by_cell, by_member
+from fedcredal.pages.style import INK, LOOKS, canvas, clipped, legend
 
 MOST_SITES_SHOWN = 25
 _HEADLINE = ("fcp", "exact-hull", "coverage", "superset")
@@ -31,11 +31,12 @@ def coverage(
 ) -> Figure:
     """Each site's mean coverage and its 95% interval, against the target.
 
-    The least covered sites come first. Under `per_class`, a site is shown by its worst class.
+    The least covered sites come first. With strata, a site is shown by its worst. A pool stands
+    for its sites.
     """
     chosen = nearest(results, **setting)
     sites = (
-        by_site(at(results, chosen).filter(pl.col("method").is_in(methods)))
+        by_member(at(results, chosen).filter(pl.col("method").is_in(methods)))
         .drop_nulls("coverage")
         .sort("coverage", maintain_order=True)
         .unique(["method", "site"], keep="first", maintain_order=True)
@@ -94,7 +95,7 @@ def drivers(results: pl.DataFrame, method: str = "superset", **setting: float | 
         at(results, nearest(results, **setting))
         .filter(method=method)
         .drop_nulls("binds")
-        .group_by("site", maintain_order=True)
+        .group_by(pl.coalesce("pool", "site").alias("site"), maintain_order=True)
         .agg(pl.col("binds").mean())
         .filter(pl.col("binds") > 0)
         .sort("binds", descending=True, maintain_order=True)

@@ -5,15 +5,16 @@ from typing import Any
 import polars as pl
 
 from fedcredal.errors import InputError
-from fedcredal.experiments.draws import Draw
-from fedcredal.experiments.options import Options
-from fedcredal.experiments.population import Population
+from fedcredal.experiments.engine.calibrators import roster_keys
+from fedcredal.experiments.engine.draws import Draw
+from fedcredal.experiments.engine.options import Options
+from fedcredal.experiments.engine.population import Population
 from fedcredal.experiments.splits import Kind, Split
 from fedcredal.experiments.sweeps import sweep
-from fedcredal.federation.scoring import Scorer
-from fedcredal.federation.study import Study
-from fedcredal.federation.study_table import Columns
-from fedcredal.federation.values import explained
+from fedcredal.inputs.values import explained
+from fedcredal.study.scoring import Scorer
+from fedcredal.study.study import Study
+from fedcredal.tables.columns import Columns
 
 
 def simulate(
@@ -48,4 +49,6 @@ def one_draw(
     split = Split(split) if isinstance(split, str) else split
     population = Population.of(study, table, split, columns, scorer)
     consortium = population.sites(sites, rows, seed)
-    return Draw.of(study.replace(sites=None), population.scored, consortium, seed)
+    return Draw.of(
+        study.replace(**roster_keys(study, consortium)), population.scored, consortium, seed
+    )

@@ -6,24 +6,24 @@ An interval measures only what the repeats vary: the split of these rows, and th
 import polars as pl
 from scipy.special import stdtrit
 
-from fedcredal.experiments.catalogue import METHODS
-from fedcredal.experiments.runner import SETTING
+from fedcredal.experiments.engine.methods import METHODS
+from fedcredal.experiments.engine.runner import SETTING
 
 # The chance that a cell whose every site is covered is said to leave one short.
 FALSE_ALARM = 0.001
 
 
 def by_site(results: pl.DataFrame) -> pl.DataFrame:
-    """One row for each cell and site (and class, under `per_class`).
+    """One row for each cell and site (and stratum, if the study has strata).
 
     `margin` is half the 95% interval of `coverage`. `short` says that coverage is below 1 − α by
     more than chance explains, allowing for the number of sites. `binds` is a share of repeats.
     """
     coverage = pl.col("coverage")
     sites = results.group_by(*SETTING, "site", "class", maintain_order=True).agg(
-        pl.col("site_rows", "resampled", "note").first(),
+        pl.col("pool", "site_rows", "resampled", "note").first(),
         coverage.mean(),
-        pl.col("size", "binds").mean(),
+        pl.col("size", "binds", *_flagging(results)).mean(),
         repeats=coverage.count(),
         error=_error(coverage),
     )
@@ -38,14 +38,32 @@ def by_site(results: pl.DataFrame) -> pl.DataFrame:
     ).drop("error")
 
 
-def by_cell(results: pl.DataFrame) -> pl.DataFrame:
-    """One row for each cell: its worst site, its pooled coverage and its regions' mean size.
+def by_member(results: pl.DataFrame) -> pl.DataFrame:
+    """`by_site`, with each pool in place of its sites."""
+    pooled = pl.col("pool").is_not_null()
+    pools = (
+        results.filter(pooled)
+        .group_by(*SETTING, "repeat", "pool", "class", maintain_order=True)
+        .agg(
+            *_over_rows(results),
+            pl.col("size").mean(),
+            pl.col("site_rows").sum(),
+            pl.col("resampled").any(),
+            pl.col("binds", "note").first(),
+        )
+        .with_columns(site="pool")
+    )
+    return by_site(pl.concat([results.filter(~pooled), pools], how="diagonal_relaxed"))
 
-    `size` is infinite if any repeat's regions were unbounded; `unbounded` is the share that were.
-    Pooled coverage weights each site by its rows plus one, as the `pooled` guarantee does.
+
+def by_cell(results: pl.DataFrame) -> pl.DataFrame:
+    """One row for each cell: its worst member, its pooled coverage and its regions' mean size.
+
+    `size` is a mean over sites, whatever their sizes. It is infinite if any repeat's regions were
+    unbounded, and `unbounded` is the share that were. Pooled figures weight each site by its rows.
     """
     worst = (
-        by_site(results)
+        by_member(results)
         .group_by(SETTING, maintain_order=True)
         .agg(
             pl.col("site", "class", "coverage", "margin")
@@ -57,15 +75,20 @@ def by_cell(results: pl.DataFrame) -> pl.DataFrame:
             sites_short=pl.col("site").filter("short").n_unique(),
         )
     )
-    weight = (pl.col("site_rows") + 1) * pl.col("coverage").is_not_null()
-    pooled, size = pl.col("pooled"), pl.col("size")
+    pooled, size = pl.col("coverage"), pl.col("size")
     means = (
         results.drop_nulls("repeat")
         .group_by(*SETTING, "repeat", maintain_order=True)
-        .agg(size.mean(), pooled=(pl.col("coverage") * weight).sum() / weight.sum())
+        .agg(
+            size.mean(),
+            *_over_rows(results),
+            pooled_sites=pl.col("site").filter(pl.col("pool").is_not_null()).n_unique(),
+        )
         .group_by(SETTING, maintain_order=True)
         .agg(
             size.mean(),
+            pl.col("pooled_sites").first(),
+            *(pl.col(name).mean() for name in _flagging(results)),
             size_margin=_error(size).fill_nan(None),
             median_size=size.quantile(0.5, "higher"),
             unbounded=size.is_infinite().mean(),
@@ -83,6 +106,23 @@ def by_cell(results: pl.DataFrame) -> pl.DataFrame:
         .with_columns(pl.when(ran).then(pl.col("worst_site", "worst_class", "sites_short")))
         .select(pl.exclude("note"), pl.col("method").replace(promises).alias("covers"), "note")
     )
+
+
+def _flagging(results: pl.DataFrame) -> list[str]:
+    return [name for name in ("flagged", "specificity") if name in results.columns]
+
+
+def _over_rows(results: pl.DataFrame) -> list[pl.Expr]:
+    """Shares of the sites' calibration rows taken together."""
+    rows, share = pl.col("site_rows"), pl.col("share")
+    weights = {"coverage": rows * share, "flagged": rows, "specificity": rows * (1 - share)}
+    return [
+        (
+            (pl.col(name) * weights[name]).sum()
+            / weights[name].filter(pl.col(name).is_not_null()).sum()
+        ).fill_nan(None)
+        for name in ("coverage", *_flagging(results))
+    ]
 
 
 def _error(values: pl.Expr) -> pl.Expr:

@@ -8,15 +8,16 @@ import polars as pl
 
 from fedcredal.errors import InputError
 from fedcredal.experiments import folder
-from fedcredal.experiments.options import Options
-from fedcredal.experiments.population import Population
-from fedcredal.experiments.runner import run_cells
+from fedcredal.experiments.engine.options import Options
+from fedcredal.experiments.engine.population import Population
+from fedcredal.experiments.engine.runner import run_cells
 from fedcredal.experiments.splits import Kind, Split
-from fedcredal.federation.files import PathLike
-from fedcredal.federation.scoring import Scorer
-from fedcredal.federation.study import Study
-from fedcredal.federation.study_table import Columns
-from fedcredal.federation.values import explained
+from fedcredal.files import PathLike
+from fedcredal.inputs.values import explained
+from fedcredal.shaping.surveying import check_surveyable
+from fedcredal.study.scoring import Scorer
+from fedcredal.study.study import Study
+from fedcredal.tables.columns import Columns
 
 MOST_SETTINGS = 10_000
 
@@ -57,6 +58,8 @@ def sweep(
         raise InputError("a deployment reads tables, so it cannot run a score of your own")
     if asked.settings > MOST_SETTINGS:
         raise InputError(f"the sweep has more than the limit of {MOST_SETTINGS:,} settings")
+    if asked.survey:
+        check_surveyable(study)
     split = Split(split) if isinstance(split, str) else split
     population = Population.of(study, table, split, columns, scorer)
     cells = asked.cells(study)
@@ -69,10 +72,10 @@ def sweep(
     scored = population.scored
     results = run_cells(scored, sites, asked.repeats, asked.seed, asked.jobs, kept, shown)
     if out is not None:
-        from fedcredal.experiments.report import publish
+        from fedcredal.experiments.report.page import publish
 
         if shown and asked.runtime != "embedded":
             print("Running one draw through Flower. This can take a minute.", file=sys.stderr)
         with folder.writing(Path(out)):
-            publish(Path(out), results, scored, sites, asked, scorer)
+            publish(Path(out), results, scored, sites, asked)
     return results

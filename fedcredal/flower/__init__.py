@@ -1,14 +1,5 @@
-"""The Flower apps and their launchers."""
+"""Calibration in a Flower app: `register` on its ClientApp, and `calibrate` in its ServerApp."""
 
-import os
+import lazy_loader
 
-# Flower and Ray report usage, look for updates and install packages unless told not to. They read
-# these settings when imported, so they are set here, before that. Child processes inherit them.
-os.environ.update(
-    FLWR_TELEMETRY_ENABLED="0",
-    FLWR_DISABLE_UPDATE_CHECK="1",
-    FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION="1",
-    FLWR_TRACING_ENABLED="0",
-    RAY_USAGE_STATS_ENABLED="0",
-    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,86 +1,143 @@
-"""All that passes between the server and a site: a study one way, a release or a code back."""
+"""All that passes between the server and a site: a request one way, a document or a code back."""
 
+import hashlib
 import json
-from enum import StrEnum
+from dataclasses import dataclass
+from datetime import date
+from typing import Annotated, Any, Literal, TypeAlias
 
-from flwr.app import ConfigRecord, RecordDict
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
+from pydantic import Field
 
 from fedcredal.errors import InputError
-from fedcredal.federation.releases import Release
-from fedcredal.federation.study import Study
+from fedcredal.inputs.values import Name, RowCount, Value, explained
+from fedcredal.monitoring.rechecking import Recheck, RecheckQuestion
+from fedcredal.server.bounds import promised_levels
+from fedcredal.server.rule import Rule
+from fedcredal.shaping.surveying import Survey
+from fedcredal.site.policy import MEANINGS, Code, Refusal
+from fedcredal.study.documents import Document
+from fedcredal.study.release import Release
+from fedcredal.study.study import MOST_BYTES, Study
 
 APP = "fedcredal/fedcredal"
-ACTION = "release"
+ACTION = "fedcredal"
 QUERY = f"query.{ACTION}"
-_RECORD = "fedcredal-1"
-_MOST_STUDY_CHARACTERS = 4_000_000
+ARRAYS = "arrays"
+"""The key of the model's weights in a request, as in Flower's own strategies."""
+_RECORD = "fedcredal-2"
+
+Task: TypeAlias = Literal["release", "survey", "recheck"]
 
 
-class Code(StrEnum):
-    """Why a site gave no release. No code depends on what the site's rows hold."""
+class Offer(Value):
+    """A site's answer to the question before spending. All of it is public.
 
-    OTHER_APP = "other-app"
-    BAD_REQUEST = "bad-request"
-    OTHER_SITE = "other-site"
-    NOT_PRIVATE = "not-private"
-    NOT_OFFERED = "not-offered"
-    TOO_FEW_ROWS = "too-few-rows"
-    OVER_BUDGET = "over-budget"
-    FAILED = "failed"
+    `code` says why it would refuse. `stored` says that it has answered before, on the day `made`.
+    """
+
+    site: Name
+    rows: RowCount | None = None
+    code: Code | None = None
+    stored: bool = False
+    made: date | None = None
 
 
-MEANINGS = {
-    Code.OTHER_APP: "it runs the fedcredal app and no other",
-    Code.BAD_REQUEST: "it cannot read the study. It may need a newer fedcredal",
-    Code.OTHER_SITE: "its site file has another name than its key is registered under",
-    Code.NOT_PRIVATE: "it answers private studies only",
-    Code.NOT_OFFERED: "its site file does not offer this study. Its own log says why",
-    Code.TOO_FEW_ROWS: "it has too few rows for this study. See `fedcredal plan`",
-    Code.OVER_BUDGET: "the study would take it past its privacy budget",
-    Code.FAILED: "something went wrong there. Its own log says what",
+Reply: TypeAlias = Release | Survey | Recheck | Offer | Code
+_DOCUMENTS: dict[str, type[Release | Survey | Recheck]] = {
+    d.kind: d for d in (Release, Survey, Recheck)
 }
 
 
-class Refusal(Exception):
-    """A site's refusal. The code is sent to the server, and the reason stays at the site."""
-
-    def __init__(self, code: Code, reason: str) -> None:
-        super().__init__(code, reason)
-        self.code = code
-        self.reason = reason
+class _Recheck(Value):
+    thresholds: Annotated[tuple[float | None, ...], Field(min_length=1)]
+    keeps_likeliest: bool
+    epsilon: float
 
 
-def request(study: Study, site: str) -> RecordDict:
-    keys = json.dumps(study.model_dump(mode="json", exclude_none=True))
-    return RecordDict({_RECORD: ConfigRecord({"study": keys, "site": site})})
+@dataclass(frozen=True)
+class Request:
+    """If it is only a `question`, the site says whether it would answer, and spends nothing."""
+
+    task: Task
+    study: Study
+    question: bool = False
+    recheck: RecheckQuestion | None = None
+    arrays: ArrayRecord | None = None
+
+    def content(self) -> RecordDict:
+        fields: dict[str, Any] = {"task": self.task, "question": self.question}
+        fields["study"] = json.dumps(self.study.keys_set())
+        if self.recheck:
+            rule = self.recheck.rule
+            thresholds = tuple(None if t == np.inf else t for t in rule.thresholds.tolist())
+            asked = _Recheck(
+                thresholds=thresholds,
+                keeps_likeliest=rule.keeps_likeliest,
+                epsilon=self.recheck.epsilon,
+            )
+            fields["recheck"] = asked.model_dump_json()
+        weights = {} if self.arrays is None else {ARRAYS: self.arrays}
+        return RecordDict({_RECORD: ConfigRecord(fields), **weights})
+
+    @classmethod
+    def read(cls, content: RecordDict) -> "Request":
+        """Anything more than a request holds, such as a seed, is refused."""
+        arrays = content.array_records.get(ARRAYS)
+        try:
+            match _fields(content, extra=arrays is not None):
+                case {"task": str(task), "question": bool(question), "study": str(keys), **rest}:
+                    expected = {"recheck"} if task == "recheck" else set()
+                    if task in _DOCUMENTS and rest.keys() == expected and len(keys) <= MOST_BYTES:
+                        study = Study.received(json.loads(keys))
+                        if arrays is not None and study.model != model_name(arrays):
+                            raise ValueError("the study's `model` is not the digest of the weights")
+                        recheck = _read_recheck(study, str(rest["recheck"])) if rest else None
+                        return cls(task, study, question, recheck, arrays)  # type: ignore[arg-type]
+        except (ValueError, TypeError, RecursionError) as error:
+            raise Refusal(Code.BAD_REQUEST, str(error)) from None
+        raise Refusal(Code.BAD_REQUEST, "the request is not a task and a study")
 
 
-def read_request(content: RecordDict) -> tuple[Study, str]:
-    """The study and the site that it is put to. Anything more, such as a seed, is refused."""
-    try:
-        match _fields(content):
-            case {"study": str(keys), "site": str(site), **rest} if not rest:
-                if len(keys) <= _MOST_STUDY_CHARACTERS:
-                    return Study(**json.loads(keys)), site
-    except (ValueError, TypeError, RecursionError) as error:
-        raise Refusal(Code.BAD_REQUEST, str(error)) from None
-    raise Refusal(Code.BAD_REQUEST, "the request is not a study and a site's name")
+def model_name(arrays: ArrayRecord) -> str:
+    """Names a model by its weights, so that new weights make a new study."""
+    hasher = hashlib.sha256()
+    for key, array in sorted(arrays.items()):
+        hasher.update(json.dumps([key, array.dtype, list(array.shape), len(array.data)]).encode())
+        hasher.update(array.data)
+    return f"weights {hasher.hexdigest()[:32]}"
 
 
-def reply(answer: Release | Code) -> RecordDict:
-    if isinstance(answer, Code):
-        return RecordDict({_RECORD: ConfigRecord({"code": answer.value})})
-    return RecordDict({_RECORD: ConfigRecord({"release": answer.to_json()})})
+def reply(answer: Reply) -> RecordDict:
+    if isinstance(answer, Document):
+        return RecordDict({_RECORD: ConfigRecord({answer.kind: answer.to_json()})})
+    fields = (
+        {"code": answer.value} if isinstance(answer, Code) else {"offer": answer.model_dump_json()}
+    )
+    return RecordDict({_RECORD: ConfigRecord(dict(fields))})
 
 
-def read_reply(content: RecordDict) -> Release | Code:
-    match _fields(content):
-        case {"release": str(text), **rest} if not rest:
-            return Release.from_json(text, "the reply")
-        case {"code": str(code), **rest} if not rest and code in MEANINGS:
+def read_reply(content: RecordDict) -> Reply:
+    match list(_fields(content).items()):
+        case [("code", str(code))] if code in MEANINGS:
             return Code(code)
-    raise InputError("the reply is neither a release nor a known code")
+        case [("offer", str(text))]:
+            with explained("the offer is not valid"):
+                return Offer.model_validate_json(text)
+        case [(kind, str(text))] if kind in _DOCUMENTS:
+            return _DOCUMENTS[kind].from_json(text, "the reply")
+    raise InputError("the reply is neither an answer nor a known code")
 
 
-def _fields(content: RecordDict) -> dict[str, object]:
-    return dict(content.config_records.get(_RECORD, {})) if len(content) == 1 else {}
+def _read_recheck(study: Study, text: str) -> RecheckQuestion:
+    asked = _Recheck.model_validate_json(text)
+    if len(asked.thresholds) != len(promised_levels(study)):
+        raise ValueError("the thresholds do not fit the study")
+    thresholds = np.array([np.inf if t is None else t for t in asked.thresholds])
+    keeps = asked.keeps_likeliest and study.per_class is True
+    return RecheckQuestion(Rule(study, thresholds, keeps), asked.epsilon)
+
+
+def _fields(content: RecordDict, *, extra: bool = False) -> dict[str, object]:
+    return dict(content.config_records.get(_RECORD, {})) if len(content) == 1 + extra else {}

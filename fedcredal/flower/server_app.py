@@ -1,20 +1,21 @@
-"""The ServerApp: collect one release from each site, and aggregate them."""
+"""The ServerApp behind `fedcredal server run` and `server recheck`."""
 
 import json
+import threading
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedcredal.errors import FedcredalWarning, InputError
-from fedcredal.federation.predictor import Predictor
-from fedcredal.federation.server import aggregate
-from fedcredal.federation.study import Study
-from fedcredal.flower.collection import Collection, Node, Outcome
-from fedcredal.flower.relay import WARNING
+from fedcredal.errors import FedcredalWarning, InputError, TooFewRowsError
+from fedcredal.files import write_text
+from fedcredal.flower.calibration import calibrate, recheck
+from fedcredal.server.predictor import Predictor
+from fedcredal.study.study import Study
 
 app = ServerApp()
 
@@ -22,10 +23,18 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     """The keys of the run's config are described in server/pyproject.toml."""
-    config = context.run_config
-    study, out = Study.load(_path(config["study"], "study")), _path(config["out"], "out")
-    without = json.loads(str(config["without"]))
-    sites = json.loads(str(config["sites"])) or expected_sites(study, without)
+    config: dict[str, Any] = {"survey": False, "recheck": 0, "caller": "", **context.run_config}
+    try:
+        _run(grid, config)
+    except InputError as error:
+        if config["caller"]:
+            failure = json.dumps([isinstance(error, TooFewRowsError), str(error)])
+            write_text(Path(config["out"]).with_suffix(".error"), failure)
+        raise
+
+
+def _run(grid: Grid, config: dict[str, Any]) -> None:
+    source, out = _path(config["study"], "study"), _path(config["out"], "out")
 
     def say(line: str) -> None:
         print(line, flush=True)
@@ -33,58 +42,48 @@ def main(grid: Grid, context: Context) -> None:
             with _path(config["progress"], "progress").open("a", encoding="utf-8") as file:
                 file.write(line + "\n")
 
-    collection = Collection(grid, study, lambda: registered_names(grid))
-    outcomes = collection.outcomes(sites, float(config["timeout"]))
-    say(f"Waiting up to {float(config['timeout']):g} s for {len(sites)} site(s).")
-    predictor_from(study, outcomes, without, say).save(out)
-
-
-def expected_sites(study: Study, without: Sequence[str]) -> list[str]:
-    """The sites to ask. Checked before any is asked, since a corrected study is a new one."""
-    if study.sites is None:
-        raise InputError('the study must name its sites, as in sites = ["north", "south"]')
-    if unknown := sorted(set(without) - set(study.sites)):
-        raise InputError(f"cannot go without {unknown[0]!r}: it is not among the study's sites")
-    if not (sites := [site for site in study.sites if site not in without]):
-        raise InputError("cannot go without every site")
-    return sites
-
-
-def registered_names(grid: Grid) -> dict[str, Node]:
-    """Online nodes by the name that their key is registered under, if no other has it too."""
-    nodes = list(grid.get_nodes())
-    times = Counter(node.name for node in nodes)
-    return {n.name: Node(n.node_id, n.last_activated_at) for n in nodes if times[n.name] == 1}
-
-
-def predictor_from(
-    study: Study,
-    outcomes: Iterable[tuple[str, Outcome]],
-    without: Sequence[str],
-    say: Callable[[str], None],
-) -> Predictor:
-    """The predictor, or an error that names every site that gave no release."""
-    releases, problems = [], []
-    for site, outcome in outcomes:
-        if isinstance(outcome, str):
-            problems.append(site)
-            say(f"{site}: {outcome}")
-        else:
-            releases.append(outcome)
-            say(f"{site}: answered")
-    if problems:
-        raise InputError(
-            f"no predictor was made: there is no release from {', '.join(map(repr, problems))}. "
-            "Run the study again, which costs the sites that answered nothing, or go on without "
-            "these sites (--without)"
+    options = {
+        "without": json.loads(config["without"]),
+        "timeout": float(config["timeout"]),
+        "say": say,
+    }
+    options |= {"registered": True, "check": _while_waited_for(config["caller"])}
+    say(f"Waiting up to {options['timeout']:g} s for the sites.")
+    if config["recheck"]:
+        rechecks = recheck(grid, Predictor.load(source), float(config["recheck"]), **options)
+        write_text(out, json.dumps([made.to_json() for made in rechecks]))
+        return
+    # The solver takes a second to import, and the sites take longer than that to answer.
+    threading.Thread(target=import_module, args=["fedcredal.credal.programs"]).start()
+    sites = json.loads(config["sites"])
+    # A caller gets the cautions from the predictor itself.
+    with warnings.catch_warnings(
+        action="ignore" if config["caller"] else "always", category=FedcredalWarning
+    ):
+        predictor = calibrate(
+            grid, Study.load(source), survey=config["survey"], sites=sites, **options
         )
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", FedcredalWarning)
-        predictor = aggregate(study, releases, without=without)
-    for warning in caught:
-        if warning.category is FedcredalWarning:
-            say(f"{WARNING}{warning.message}")
-    return predictor
+    predictor.save(out)
+
+
+def _while_waited_for(caller: str) -> Callable[[], None]:
+    """The caller holds a lock on this file. It loses that however it ends, even by SIGKILL."""
+
+    def check() -> None:
+        if not caller:
+            return
+        import fcntl
+
+        try:
+            with Path(caller).open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        except FileNotFoundError:
+            pass
+        raise InputError("the command that started this run has ended, so no more sites are asked")
+
+    return check
 
 
 def _path(value: object, key: str) -> Path:

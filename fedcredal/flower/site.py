@@ -1,121 +1,59 @@
-"""A deployed site's step: its own policy, then its ledger."""
+"""A site that answers from a table, as its site file says."""
 
 import runpy
-import threading
-import time
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from flwr.app import Context
+from flwr.clientapp import ClientApp
 
 from fedcredal.errors import BudgetError, InputError, TooFewRowsError
-from fedcredal.federation.budget import Budget
-from fedcredal.federation.conflicts import CLASS_SCORES
-from fedcredal.federation.ledger import Ledger
-from fedcredal.federation.ledger_file import opened
-from fedcredal.federation.releases import Release
-from fedcredal.federation.sample import Sample, prepare
-from fedcredal.federation.scoring import Scorer
-from fedcredal.federation.site import admitted
-from fedcredal.federation.study import CUSTOM, Study
-from fedcredal.federation.tabular import Rows, read_rows
-from fedcredal.federation.values import digest
-from fedcredal.flower.client_app import Step, client_app, log
-from fedcredal.flower.protocol import Code, Refusal
-from fedcredal.flower.site_file import SiteFile
-from fedcredal.inputs.names import name_of
-
-# The server may choose these keys, since none can make a checked table fail. If it could choose
-# `classes`, say, a failure would tell it that some row has a label that it left out.
-_FREE_KEYS = {"name", "sites", "alpha", "levels", "risk", "epsilon", "delta", "guarantee"}
-_FREE_KEYS |= {"per_class", "penalty", "free_ranks", "contour", "cap"}
-_TICK_SECONDS = 1.0
+from fedcredal.flower.deploy.site_file import SiteFile
+from fedcredal.flower.handlers import register
+from fedcredal.site.ledger import Ledger
+from fedcredal.site.policy import Policy, Refusal, reading
+from fedcredal.site.releasing import answer_study
+from fedcredal.site.rows import SiteRows
+from fedcredal.site.spending import most_paid
+from fedcredal.study.study import Study
+from fedcredal.tables.reading import TableRows, read_rows
 
 
-class Site:
-    """Answers the studies in its site file, and variants that read the table in the same way."""
+class DeployedSite:
+    """Its table is read once for the life of the process, and only its own ledger will do."""
 
     def __init__(self, file: SiteFile) -> None:
         self.file = file
-        self.ledger = Ledger(file.ledger, (file.budget.epsilon, file.budget.delta))
-        self.studies = [Study.load(path) for path in file.studies]
-        self._rows: dict[str, Rows] = {}
+        budget = file.budget.epsilon, file.budget.delta
+        self.ledger = Ledger(file.ledger, budget, identity=file.ledger_identity, must_exist=True)
+        self.policy = Policy([Study.load(path) for path in file.studies], file.variants, file.model)
+        self._tables: dict[str, TableRows] = {}
 
     def check(self) -> list[str]:
-        """Read the table, once for the life of the process, and say how things stand."""
-        name = self.file.name
-        with opened(self.ledger.path, write=True):
-            pass  # A ledger that cannot be written is found now, not when a study comes.
-        used = Budget.total(entry.cost for entry in self.ledger.entries(name))
-        lines = [f"Site {name} has spent {used}, of {self.ledger.budget}."]
-        for path, study in zip(self.file.studies, self.studies, strict=True):
-            if not study.private:
-                raise InputError(f"{path} says `private = false`, which a site never answers")
-            sample = self._sample(study)
-            if self.ledger.stored(study, name):
-                state = self._change(study) or "answered, and the stored release is sent again"
-            else:
-                state = self._prospect(study, sample)
-            unit = "people" if study.unit == "person" else "rows"
-            lines.append(f"{path.name}: {sample.size:,} {unit}; {state}.")
-        return lines
-
-    def __call__(self, study: Study, site: str) -> Release:
-        """The answer, held back to a whole second so that its time says little of the rows."""
-        start = time.monotonic()
-        try:
-            return self._answer(study, site)
-        finally:
-            time.sleep((start - time.monotonic()) % _TICK_SECONDS)
-
-    def _answer(self, study: Study, site: str) -> Release:
-        if site != self.file.name:
-            raise Refusal(Code.OTHER_SITE, f"the request is for site {site!r}")
-        if not study.private:
-            raise Refusal(Code.NOT_PRIVATE, "the study says `private = false`")
-        self._check_offered(study)
-        title = f"study {study.name or study.fingerprint[:12]!r}"
-        # The reply to an answered study must not depend on the table in any way.
-        if release := self.ledger.stored(study, site):
-            log.info("Sending the stored release for %s. Nothing is spent", title)
-            if _reading(study) in self._rows:
-                threading.Timer(2 * _TICK_SECONDS, self._warn_of_change, [study]).start()
-            return release
-        try:
-            release = self.ledger.answer(study, self._sample(study), site).release
-        except TooFewRowsError as error:
-            raise Refusal(Code.TOO_FEW_ROWS, str(error)) from None
-        except BudgetError as error:
-            raise Refusal(Code.OVER_BUDGET, str(error)) from None
-        log.info("Spent epsilon = %g, delta = %g on %s", release.epsilon, release.delta, title)
-        return release
-
-    def _check_offered(self, study: Study) -> None:
-        if study.sites is not None and self.file.name not in study.sites:
-            raise Refusal(Code.NOT_OFFERED, "this site is not among the study's sites")
-        if not self.file.variants and study not in self.studies:
-            raise Refusal(
-                Code.NOT_OFFERED, "the study is not in `studies`, and `variants` is false"
+        """Check the ledger and the table, and say how things stand."""
+        self.ledger.start()  # A ledger that cannot be written is found now, not when a study comes.
+        entries = [
+            entry for entry in self.ledger.entries(self.file.name) if entry.is_in(self.file.cohort)
+        ]
+        cohort = f" in cohort {self.file.cohort}" * bool(self.file.cohort)
+        lines = [
+            f"Site {self.file.name} has spent {most_paid(entries)}{cohort}, of {self.ledger.budget}."
+        ]
+        for path, study in zip(self.file.studies, self.policy.studies, strict=True):
+            rows = self.rows(study)
+            lines.append(
+                f"{path.name}: {rows.size:,} {study.units}; {self._prospect(study, rows)}."
             )
-        if _reading(study) not in map(_reading, self.studies):
-            asked, own = _fixed_keys(study), _fixed_keys(self.studies[0])
-            others = ", ".join(key for key in asked if asked[key] != own[key])
-            raise Refusal(Code.NOT_OFFERED, f"it differs from {self.file.studies[0]} in: {others}")
+        return lines + [note for table in self._tables.values() for note in table.notes()]
 
-    def _sample(self, study: Study) -> Sample:
-        own_function = study.score.startswith(CUSTOM) or study.embedding is not None
-        scorer = self._scorer if own_function else None
-        if (reading := _reading(study)) not in self._rows:
-            layout = _built_in(study) if own_function else study
-            self._rows[reading] = read_rows(
-                layout, self.file.table, self.file.columns, self.file.name
-            )
-        rows = self._rows[reading]
-        return prepare(study, rows.outputs, rows.labels, person=rows.person, scorer=scorer)
+    def rows(self, study: Study) -> SiteRows:
+        if (key := reading(study)) not in self._tables:
+            self._tables[key] = read_rows(study, self.file.table, self.file.columns, self.file.name)
+        return self._tables[key].rows
 
     @cached_property
-    def _scorer(self) -> Scorer:
+    def scorer(self) -> Any:
         path = self.file.scorer
         if not (
             path and path.is_file() and callable(found := runpy.run_path(str(path)).get("scorer"))
@@ -126,46 +64,50 @@ class Site:
             )
         return found
 
-    def _prospect(self, study: Study, sample: Sample) -> str:
+    def _prospect(self, study: Study, rows: SiteRows) -> str:
+        scorer = self.scorer if study.scoring.needs_scorer else None
         try:
-            self.ledger.check(study, sample, self.file.name)
+            self.policy.check(study, self.file.name)
+            place = self.file.name, self.ledger
+            answer = answer_study(
+                study, rows, *place, cohort=self.file.cohort, scorer=scorer, dry_run=True
+            )
+        except Refusal as refusal:
+            return f"it will be REFUSED: {refusal.reason}"
         except (TooFewRowsError, BudgetError) as error:
             return f"it will be REFUSED: {error}"
-        method = admitted(study, sample.size, self.file.name)
-        return f"an answer costs epsilon = {method.epsilon:g}, delta = {method.delta:g}"
-
-    def _change(self, study: Study) -> str | None:
-        if self.ledger.calibrated_on(study, self._sample(study), self.file.name):
-            return None
-        return "the table has changed since the study was answered. The stored release is sent"
-
-    def _warn_of_change(self, study: Study) -> None:
-        if change := self._change(study):
-            log.warning("Study %r: %s", study.name or study.fingerprint[:12], change)
+        if answer.changed:
+            return (
+                "the table has changed since the study was answered, and the stored release is sent. "
+                "If the rows are new, set `cohort`. If the model is, set `model`"
+            )
+        if answer.stored:
+            return "answered, and the stored release is sent again"
+        return f"an answer costs epsilon = {answer.epsilon:g}, delta = {answer.delta:g}"
 
 
-def _fixed_keys(study: Study) -> dict[str, Any]:
-    keys = study.model_dump(mode="json", exclude=_FREE_KEYS)
-    score = "any built-in class score" if study.score in CLASS_SCORES else study.score
-    return keys | {"score": score, "classes": [name_of(label) for label in study.classes or ()]}
+def client_app(site: DeployedSite | None = None) -> ClientApp:
+    """With no `site`, each node names its site file in its config, as `site-file`."""
+    of_path = cache(lambda path: DeployedSite(SiteFile.load(Path(path))))
+    current: list[DeployedSite] = []
+
+    def own(context: Context) -> DeployedSite:
+        current[:] = [site or of_path(str(context.node_config["site-file"]))]
+        return current[0]
+
+    app = ClientApp()
+    register(
+        app,
+        lambda _, context: (own(context).file.name, own(context).rows),
+        studies=lambda context: own(context).policy.studies,
+        ledger=lambda context: own(context).ledger,
+        variants=lambda context: own(context).file.variants,
+        cohort=lambda context: own(context).file.cohort,
+        model=lambda context: own(context).file.model,
+        scorer=lambda *arguments: current[0].scorer(*arguments),
+    )
+    return app
 
 
-def _reading(study: Study) -> str:
-    """Equal for studies that read and check a table in the same way."""
-    return digest(_fixed_keys(study))
-
-
-def _built_in(study: Study) -> Study:
-    """A study with no function of the user's own, whose table has the same columns."""
-    if study.embedding is not None:
-        return study.replace(embedding=None, dimension=None)
-    score = "lac" if study.classes else "absolute"
-    return Study(score=score, classes=study.classes, unit=study.unit, private=False)
-
-
-def _from_node_config(context: Context) -> Step:
-    return Site(SiteFile.load(Path(str(context.node_config["site-file"]))))
-
-
-app = client_app(_from_node_config)
+app = client_app()
 """For a stock SuperNode, started with --node-config 'site-file="/path/to/site.toml"'."""

@@ -1,1 +1,1 @@
-"""Users' tables, frames and models as checked arrays."""
+"""Arrays, frames, models and settings, checked where they enter."""

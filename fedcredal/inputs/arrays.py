@@ -8,9 +8,10 @@ import numpy as np
 
 from fedcredal.errors import InputError, RowError
 from fedcredal.inputs.names import name_of, positions
-from fedcredal.types import Floats, Ints
+from fedcredal.types import Bools, Coded, Floats, Ints
 
 MOST_ROWS = 100_000_000
+_TARGETS = ". For several targets, make a study for each"
 
 
 def numbers(values: Any, what: str) -> Floats:
@@ -18,7 +19,7 @@ def numbers(values: Any, what: str) -> Floats:
     if np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(float), np.nan)
     try:
-        array = np.asarray(values)
+        array = np.asarray(values := untracked(values))
         if array.dtype.kind not in "biufOU":
             raise InputError(f"{what} must be real numbers, not {array.dtype}")
         if array.ndim and len(array) > MOST_ROWS:
@@ -34,6 +35,16 @@ def numbers(values: Any, what: str) -> Floats:
                 )
                 raise RowError(at, f"{what} must be numbers, but one is {_shown(value)}") from None
         raise InputError(f"{what} must be numbers, in rows of equal length: {error}") from None
+
+
+def untracked(values: Any) -> Any:
+    """Torch tensors, alone or in a list, as arrays. Anything else stays as it is."""
+    if hasattr(type(values), "detach"):
+        tensor = values.detach().cpu()
+        return (tensor.double() if tensor.is_floating_point() else tensor).numpy()
+    if isinstance(values, list | tuple) and values and hasattr(type(values[0]), "detach"):
+        return np.array([untracked(value) for value in values])
+    return values
 
 
 def finite(array: Floats, what: str) -> Floats:
@@ -52,12 +63,20 @@ def column(values: Any, what: str) -> Floats:
     return finite(_flat(numbers(values, what), what), what)
 
 
+def header_of(outputs: Any) -> Any:
+    """The column names of a frame or a mapping; None for anything else."""
+    return list(outputs) if isinstance(outputs, Mapping) else getattr(outputs, "columns", None)
+
+
+def is_numbered(header: Any) -> bool:
+    """pandas numbers the columns of a frame that was given no names."""
+    return type(header).__name__ == "RangeIndex"
+
+
 def matrix(outputs: Any, names: Sequence[Any] | None, what: str = "outputs") -> Floats:
     """(rows, columns), not yet known to be finite. A frame's columns are taken by name."""
-    header = list(outputs) if isinstance(outputs, Mapping) else getattr(outputs, "columns", None)
-    if header is not None:
-        # pandas numbers the columns of a frame that was given no names.
-        numbered, header = type(header).__name__ == "RangeIndex", list(header)
+    if (header := header_of(outputs)) is not None:
+        numbered, header = is_numbered(header), list(header)
         unnamed = header == list(range(len(header))) and _all_text(names)
         if numbered and names and not unnamed and positions(header, names) != header[: len(names)]:
             raise InputError(
@@ -79,7 +98,10 @@ def matrix(outputs: Any, names: Sequence[Any] | None, what: str = "outputs") -> 
         array = array.reshape(0, len(names))
     if array.ndim != 2 or (names is not None and array.shape[1] != len(names)):
         wanted = "columns" if names is None else f"{len(names)} ({_listed(names)})"
-        raise InputError(f"{what} must have shape (rows, {wanted}), but have shape {array.shape}")
+        advice = _TARGETS * (names is not None and len(names) == 1 and array.ndim == 2)
+        raise InputError(
+            f"{what} must have shape (rows, {wanted}), but have shape {array.shape}{advice}"
+        )
     return array
 
 
@@ -94,11 +116,19 @@ def check_aligned(*parts: Any) -> None:
             )
 
 
+def are_probabilities(block: Floats) -> Bools:
+    return (block.min(axis=1) >= 0) & (np.abs(block.sum(axis=1) - 1) <= _tolerance(block))
+
+
+def _tolerance(block: Floats) -> float:
+    return min(0.005 * block.shape[1], 0.5) + 1e-6
+
+
 def check_probabilities(block: Floats, first_row: int = 0) -> None:
     """Refuse rows that are not probabilities, even after rounding to two decimals."""
     if not len(block):
         return
-    tolerance = min(0.005 * block.shape[1], 0.5) + 1e-6
+    tolerance = _tolerance(block)
     with np.errstate(all="ignore"):
         totals = block @ np.ones(block.shape[1])
     if block.min() >= 0 and 1 - tolerance <= totals.min() and totals.max() <= 1 + tolerance:
@@ -106,6 +136,11 @@ def check_probabilities(block: Floats, first_row: int = 0) -> None:
     row = int(np.argmin((block.min(axis=1) >= 0) & (np.abs(totals - 1) <= tolerance)))
     if not np.isfinite(block[row]).all():
         problem = "a probability is missing (NaN) or infinite. Fix or remove the row"
+    elif block.shape[1] == 2 and abs(totals[row] - 1) < 1e-9:
+        problem = (
+            "a probability is not from 0 to 1. Divide percentages by 100, and apply the logistic "
+            "function to logits"
+        )
     elif block[row].min() < 0:
         problem = "a probability is negative. If these are logits, apply a softmax first"
     elif abs(totals[row] - 100) <= 100 * tolerance:
@@ -133,26 +168,45 @@ def class_positions(labels: Any, classes: Sequence[Any]) -> Ints:
     return found
 
 
-def factorize(values: Any, what: str) -> tuple[list[Any], Ints]:
-    """The distinct values, and each row's position among them. None may be missing."""
+def factorize(values: Any, what: str, *, required: bool = True) -> tuple[list[Any], Ints]:
+    """The distinct values, and each row's position among them.
+
+    A missing value is refused if values are `required`, and is otherwise the name "".
+    """
+    values = untracked(values)
     array = _flat(np.asarray(values, dtype=object if isinstance(values, list) else None), what)
     if array.dtype.kind in "iu" and array.size and int(array.max()) - int(array.min()) < 4096:
         low = int(array.min())
-        return list(range(low, int(array.max()) + 1)), array.astype(np.int64, copy=False) - low
+        offsets = array.astype(np.int64, copy=False) - low
+        present = np.bincount(offsets) > 0
+        codes = offsets if present.all() else (np.cumsum(present) - 1)[offsets]
+        return [low + k for k in np.flatnonzero(present).tolist()], codes
     seen: dict[Any, int] = {}
     try:
         codes = np.array([seen.setdefault(value, len(seen)) for value in array.tolist()], np.int64)
     except TypeError:
         raise InputError(f"{what} must be one name or number a row") from None
-    for code, value in enumerate(seen):
-        if _is_missing(value):
+    distinct = list(seen)
+    for code in [code for code, value in enumerate(distinct) if _is_missing(value)]:
+        if required:
             raise RowError(int((codes == code).argmax()), f"one of the {what} is missing")
-    return list(seen), codes
+        distinct[code] = ""
+    return distinct, codes
+
+
+def coded(values: Any, column: str, rows: int, *, required: bool = False) -> Coded:
+    """A column of names, one for each of so many rows."""
+    distinct, codes = factorize(values, f"values of {column!r}", required=required)
+    if len(codes) != rows:
+        raise InputError(f"{column!r} must have one value for each of the {rows:,} rows")
+    names, merged = np.unique([name_of(value) for value in distinct], return_inverse=True)
+    return names.tolist(), merged[codes]
 
 
 def _flat(array: Any, what: str) -> Any:
     if array.ndim != 1 and array.shape[1:] != (1,):
-        raise InputError(f"{what} must have one value a row, but have shape {array.shape}")
+        advice = _TARGETS * (what == "labels")
+        raise InputError(f"{what} must have one value a row, but have shape {array.shape}{advice}")
     return array.reshape(-1)
 
 

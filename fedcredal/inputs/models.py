@@ -14,10 +14,12 @@ from fedcredal.types import Floats
 def probabilities(model: Any, features: Any, classes: Sequence[Any]) -> Floats:
     """(rows, classes) in the order of `classes`. A class that the model never saw gets 0."""
     if not hasattr(model, "predict_proba"):
-        raise InputError(
-            f"a {type(model).__name__} gives no probabilities (predict_proba). "
-            "Wrap it in scikit-learn's CalibratedClassifierCV"
-        )
+        if hasattr(model, "get_params") and hasattr(model, "decision_function"):
+            raise InputError(
+                f"a {type(model).__name__} gives no probabilities (predict_proba). "
+                "Wrap it in scikit-learn's CalibratedClassifierCV"
+            )
+        raise _not_needed(model, "classifier", "one probability for each class, not logits")
     if not hasattr(model, "classes_"):
         raise InputError(f"the {type(model).__name__} has no `classes_`: fit it first")
     known = {name_of(label): position for position, label in enumerate(classes)}
@@ -38,11 +40,21 @@ def predictions(model: Any, features: Any, columns: Sequence[str]) -> Floats:
     models = model if isinstance(model, tuple | list) else [model]
     for each in models:
         if not hasattr(each, "predict") or hasattr(each, "classes_"):
-            raise InputError(f"this study needs a regressor, not a {type(each).__name__}")
+            raise _not_needed(each, "regressor", ", ".join(columns[:12]))
     values = np.column_stack([np.asarray(each.predict(features)) for each in models])
     if values.shape[1] != len(columns):
+        advice = "Give a tuple with one fitted regressor for each"
+        if values.shape[1] > len(columns):
+            advice = "For several targets, make a study for each, and give it its own column"
         raise InputError(
             f"this study needs {len(columns)} output(s) a row ({', '.join(columns[:12])}), and got "
-            f"{values.shape[1]}. Give a tuple with one fitted regressor for each"
+            f"{values.shape[1]}. {advice}"
         )
     return arrays.matrix(values, columns)
+
+
+def _not_needed(model: Any, kind: str, wanted: str) -> InputError:
+    return InputError(
+        f"model_outputs takes a scikit-learn {kind}, not a {type(model).__name__}. With any other "
+        f"model, leave model_outputs out: run it yourself, and pass on its outputs ({wanted})"
+    )

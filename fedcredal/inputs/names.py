@@ -3,12 +3,22 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fedcredal.errors import InputError
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+# How R, Stata, SAS, SQL, pandas and spreadsheets write that a value is missing.
+MISSING = (
+    r"(?i)^(#?n\.?/?a\.?|<na>|nan|nat|null|none|missing|unknown|\\n|\.[a-z_]?|-+|\?+|#.*[!?]|)$"
+)
+_PERSON = (
+    "person|patient|subject|usubj|participant|respondent|individual|customer|client|member"
+    "|borrower|applicant|student|user|employee|beneficiary"
+)
+_NUMBER = "id|identifier|no|nr|num|number|key|code|ref|uuid|hash"
+_IDENTIFIER = re.compile(rf"({_PERSON})({_NUMBER})?|(pat|pt|subj|cust|nhs)({_NUMBER})|mrn|ssn|pid")
 
 
 def name_of(value: Any) -> str:
@@ -28,6 +38,22 @@ def positions(header: Sequence[Any], wanted: Sequence[Any]) -> list[int]:
         if len(places[name_of(name)]) > 1:
             raise InputError(f"more than one column is named {name!r}")
         if not places[name_of(name)]:
-            shown = ", ".join(repr(str(other)) for other in header[:20])
-            raise InputError(f"no column is named {name!r}. The columns are {shown}")
+            raise InputError(f"no column is named {name!r}. The columns are {listed(header)}")
     return [places[name_of(name)][0] for name in wanted]
+
+
+def names_people(header: Any) -> bool:
+    """Whether a column with this header, such as `patient_id`, says whose each row is."""
+    return bool(_IDENTIFIER.fullmatch(re.sub(r"[\W_]", "", name_of(header).casefold())))
+
+
+def loosely(name: str) -> str:
+    """Equal for names that differ only in case, width, spacing or punctuation."""
+    return re.sub(r"(?<!\d)[\W_]|[\W_](?!\d)", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def listed(names: Iterable[Any], most: int = 20) -> str:
+    """Names for a message, quoted and cut short."""
+    names = list(names)
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(str(name)[:60]) for name in names[:most]) + more

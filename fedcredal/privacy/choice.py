@@ -28,15 +28,18 @@ class Request:
     delta: float | None
     risk: float
     levels: tuple[float, ...] | None = None
+    confidence: float | None = None
 
 
 @dataclass(frozen=True)
-class Forecast:
-    """Each level's expected overshoot in rows, and the chance of stopping above every score."""
+class Overshoots:
+    """Each level's expected overshoot in rows, the chance of stopping above every score, and
+    the first level's standard deviation in rows."""
 
     levels: tuple[float, ...]
-    overshoots: tuple[float, ...]
+    rows: tuple[float, ...]
     risk: float
+    spread: float
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,9 @@ def choose(
         for coarsening in aim.coarsenings:
             share = coarsening * ideal_spacing(rate) / aim.rows if aim.rows else 1.0
             grid = Grid.spaced(aim.request.domain, aim.level, share)
-            if (risk := shares.early_stop(floor(room), grid.size)) <= aim.request.risk:
+            # An empty knot weighs as much as the scan's floor, however far below it lies.
+            risk = shares.early_stop(min(floor(room), _depth(shares, grid)), grid.size)
+            if risk <= aim.request.risk:
                 aimed = (room + shares.offsets.mean - 0.5) / aim.unit + 0.5
                 lag = expected_lag(rate, grid.share(aim.level) * aim.rows)
                 choices.append(Choice(shares, grid, exact - aimed + lag, risk))
@@ -89,10 +94,12 @@ def choose(
 
 
 def first_scan(shares: Shares, target: float, grid: Grid, unit: int) -> Scan:
-    depth = ceil((log(grid.size) + 5) / shares.rate + DEPTH / shares.offsets.fall)
-    return Scan(
-        shares.rate, floor(target) - depth, ceil(target) + shares.offsets.highest[0], unit=unit
-    )
+    lowest, highest = floor(target) - _depth(shares, grid), ceil(target) + shares.offsets.highest[0]
+    return Scan(shares.rate, lowest, highest, unit=unit)
+
+
+def _depth(shares: Shares, grid: Grid) -> int:
+    return ceil((log(grid.size) + 5) / shares.rate + DEPTH / shares.offsets.fall)
 
 
 def ideal_spacing(rate: float) -> float:

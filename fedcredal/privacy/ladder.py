@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedcredal.conformal.contour import StepContour
+from fedcredal.privacy.confidence import chance_short
 from fedcredal.privacy.noise import Noise
 from fedcredal.privacy.offsets import Offsets
 from fedcredal.privacy.scan import SLACK, Scan
@@ -53,6 +54,15 @@ class Ladder:
     @property
     def delta(self) -> float:
         return self.offsets.delta()
+
+    def chance_short(self, alpha: float, rows: int) -> float:
+        """A bound on the chance that the region at `alpha` misses more than that share."""
+        first, *later = (rung for rung in self.rungs if rung.level <= alpha)
+        chance = chance_short(alpha, rows, first.target, self.offsets.first_law)
+        if later:
+            law = np.arange(len(self.offsets.later)), self.offsets.later
+            chance += chance_short(alpha, rows, later[-1].target, law)
+        return min(chance, 1.0)
 
     def __call__(self, scores: Floats, noise: Noise) -> StepContour:
         scores = np.sort(scores)

@@ -1,6 +1,7 @@
 """Exact integer noise from OpenDP."""
 
 from functools import cache, lru_cache
+from hashlib import shake_256
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,13 +23,18 @@ class Noise(Protocol):
         """A uniform integer from 0 to bound - 1, however large."""
 
     def permutation(self, size: int) -> Ints:
-        """A uniform order of `size` rows. Privacy holds whatever it is."""
+        """A uniform order of `size` rows. Privacy needs it to be secret."""
 
 
 def geometric(noise: Noise, rate: float, size: int) -> Ints:
     """Independent integers k >= 0 with P(k) proportional to exp(-rate k)."""
     draws = noise.laplace(rate, size)
     return np.where(draws >= 0, draws, -draws - 1)
+
+
+def keyed_order(key: bytes, size: int) -> Ints:
+    """An order of `size` rows that is uniform to anyone who lacks the key."""
+    return np.argsort(np.frombuffer(shake_256(key).digest(8 * size), dtype="<u8"))
 
 
 class OpenDPNoise:
@@ -47,7 +53,7 @@ class OpenDPNoise:
                 return draw
 
     def permutation(self, size: int) -> Ints:
-        return np.random.default_rng().permutation(size)
+        return keyed_order(self.below(2**256).to_bytes(32), size)
 
 
 @lru_cache(maxsize=256)

@@ -7,7 +7,7 @@ from math import ceil, exp, expm1
 import numpy as np
 
 from fedcredal.privacy.noise import Noise, geometric
-from fedcredal.types import Floats
+from fedcredal.types import Floats, Ints
 
 # A tail that has decayed by this many factors of e is far below the rounding of a float.
 NEGLIGIBLE = 60.0
@@ -57,6 +57,14 @@ class Offsets:
         split = np.minimum(i, b)
         weights = np.exp(-self.rise * i) * up_to[split] + beyond[split]
         return weights / (weights.sum() + weights[0] / expm1(self.fall))
+
+    @cached_property
+    def first_law(self) -> tuple[Ints, Floats]:
+        """The values of i and their chances. The lowest value stands for all those below it too."""
+        below = np.arange(-ceil(20 / self.fall), 0)
+        chances = np.append(self.first[0] * np.exp(self.fall * below), self.first)
+        chances[0] = self.chance_up_to(int(below[0]))
+        return np.arange(below[0], len(self.first)), chances
 
     def chance_up_to(self, value: int) -> float:
         """P(i <= value), for a value of at most 0."""

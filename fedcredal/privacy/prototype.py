@@ -1,7 +1,6 @@
 """A private centre, and a ladder on the distances to it. Proofs: docs/prototypes.md."""
 
 from dataclasses import dataclass, replace
-from hashlib import shake_256
 from math import ceil, sqrt
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from fedcredal.conformal.contour import StepContour
 from fedcredal.conformal.prototype import ROUNDING, distances, projected, widened
 from fedcredal.privacy.bounded import BoundedGaussian, BoundedLaplace
-from fedcredal.privacy.choice import MOST_EPSILON, Forecast, Request
+from fedcredal.privacy.choice import MOST_EPSILON, Overshoots, Request
 from fedcredal.privacy.ladder import Ladder
 from fedcredal.privacy.noise import Noise
 from fedcredal.privacy.tuning import tuned_ladder
@@ -57,7 +56,7 @@ class Lattice:
 class PrototypeSuperset:
     """Releases a centre and a contour of the distance to it, never below the full conformal one.
 
-    (epsilon, delta)-private when one row is replaced.
+    (epsilon, delta)-private when one row is replaced. The points must lie in the lattice's ball.
     """
 
     lattice: Lattice
@@ -81,7 +80,7 @@ class PrototypeSuperset:
     def __call__(self, points: Floats, noise: Noise) -> tuple[Floats, StepContour]:
         points, rows = points.reshape(len(points), -1), len(points)
         centre = self.lattice.mean(self.lattice.total(points) + self.law.draw(noise), rows)
-        contour = _climb(self.ladder, self.lattice, points, centre, noise)
+        contour = self.ladder(distances(points, centre), noise)
         return centre, widened(contour, rows, self.error(rows))
 
 
@@ -112,14 +111,16 @@ class PrototypeSplit:
         return self.centre_epsilon / reach * (1 - ROUNDING)
 
     def __call__(self, points: Floats, noise: Noise) -> tuple[Floats, StepContour]:
-        shuffled = points.reshape(len(points), -1)[_secret_order(len(points), noise)]
+        shuffled = points.reshape(len(points), -1)[noise.permutation(len(points))]
         first, others = shuffled[: self.centre_rows], shuffled[self.centre_rows :]
         total = self.lattice.total(first) + noise.laplace(self.rate, self.lattice.dimension)
         centre = self.lattice.mean(total, len(first))
-        return centre, _climb(self.ladder, self.lattice, others, centre, noise)
+        return centre, self.ladder(distances(others, centre), noise)
 
 
-def tuned_superset(request: Request, lattice: Lattice) -> tuple[PrototypeSuperset, Forecast] | None:
+def tuned_superset(
+    request: Request, lattice: Lattice
+) -> tuple[PrototypeSuperset, Overshoots] | None:
     """None if the ladder is uninformative, or the margin would be the ball's whole radius."""
     epsilon, delta = min(request.epsilon, MOST_EPSILON), (request.delta or 0.0) / 2
     few = lattice.dimension <= _FEW_DIMENSIONS
@@ -134,7 +135,7 @@ def tuned_superset(request: Request, lattice: Lattice) -> tuple[PrototypeSuperse
     return None
 
 
-def tuned_split(request: Request, lattice: Lattice) -> tuple[PrototypeSplit, Forecast] | None:
+def tuned_split(request: Request, lattice: Lattice) -> tuple[PrototypeSplit, Overshoots] | None:
     """None if the ladder is uninformative, or the centre's noise would fill the ball."""
     epsilon = min(request.epsilon, MOST_EPSILON)
     noise_of_the_sum = 2 * sqrt(2) * lattice.dimension / epsilon  # Typically, in radii.
@@ -144,15 +145,3 @@ def tuned_split(request: Request, lattice: Lattice) -> tuple[PrototypeSplit, For
         if noise_of_the_sum < first and (tuned := tuned_ladder(rest)):
             return PrototypeSplit(lattice, first, epsilon, tuned[0]), tuned[1]
     return None
-
-
-def _secret_order(rows: int, noise: Noise) -> Ints:
-    """A uniform order. Privacy rests on this one, so it is expanded from the exact noise."""
-    keys = shake_256(noise.below(2**256).to_bytes(32)).digest(8 * rows)
-    return np.argsort(np.frombuffer(keys, dtype="<u8"))
-
-
-def _climb(
-    ladder: Ladder, lattice: Lattice, points: Floats, centre: Floats, noise: Noise
-) -> StepContour:
-    return ladder(distances(projected(points, lattice.radius), centre), noise)

@@ -8,9 +8,9 @@ from math import ceil, hypot, log, sinh
 
 import numpy as np
 
-from fedcredal.privacy.class_ladder import class_cost
 from fedcredal.privacy.offsets import Offsets
 from fedcredal.privacy.scan import SLACK
+from fedcredal.privacy.strata_ladders import stratum_costs
 
 # The part of epsilon that the offsets take. Small sites need the low end.
 _RISE_RANGE = (0.1, 0.97)
@@ -61,8 +61,10 @@ def ladder_shares(epsilon: float, delta: float | None, *, later: bool) -> tuple[
 
 
 @lru_cache(maxsize=256)
-def class_shares(epsilon: float, delta: float | None, share: Fraction) -> tuple[Shares, ...]:
-    """The candidates for one level of a per-class release."""
+def stratum_shares(
+    epsilon: float, delta: float | None, share: Fraction, *, alone: bool = False
+) -> tuple[Shares, ...]:
+    """The candidates for one level of a stratum. If it is `alone`, no row can move to another."""
     unit = share.denominator
     if epsilon < _LEAST_PER_UNIT * unit:
         return ()
@@ -70,8 +72,11 @@ def class_shares(epsilon: float, delta: float | None, share: Fraction) -> tuple[
 
     def shares(part: float, a: int | None) -> Shares:
         rise, rate = part, 1 - part
+        if alone:
+            return Shares(Offsets(epsilon * rise, epsilon, a=a), epsilon * rate)
         fall = min((share * rise + rate) / (1 - share), rise * (1 - share) / share, 1.0)
-        scale = epsilon / class_cost(share, rise, fall, rate)
+        within, gains, loses = stratum_costs(share, rise, fall, rate)
+        scale = epsilon / max(gains + loses, within)
         return Shares(Offsets(scale * rise, scale * fall, a=a), scale * rate)
 
     return _candidates(shares, epsilon, delta, unit)

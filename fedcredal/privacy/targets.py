@@ -8,6 +8,7 @@ from math import ceil, floor
 import numpy as np
 
 from fedcredal.conformal.contour import decimal, rank
+from fedcredal.privacy.confidence import chance_short
 from fedcredal.privacy.ladder import FRACTIONS
 from fedcredal.privacy.offsets import Offsets
 
@@ -15,16 +16,22 @@ from fedcredal.privacy.offsets import Offsets
 _MARGIN = 1e-11
 
 
-def first_target(level: float, rows: int, offsets: Offsets) -> float:
+def first_target(
+    level: float, rows: int, offsets: Offsets, confidence: float | None = None
+) -> float:
     """Bounded offsets give a certain superset, and unbounded ones coverage on average."""
+    exact, lowest = rank(level, rows), -offsets.highest[0]
+    target: float
     if offsets.a is not None:
-        return rank(level, rows) - offsets.a
-    return _highest(
-        lambda target: offsets.excess(-target),
-        _allowed(level, rows),
-        start=rank(level, rows),
-        lowest=-offsets.highest[0],
-    )
+        target = exact - offsets.a
+    else:
+        target = _highest(lambda t: offsets.excess(-t), _allowed(level, rows), exact, lowest)
+    if confidence is None:
+        return target
+    allowed = (1 - confidence) * (1 - 1e-9)
+    law = offsets.first_law
+    sure = _highest(lambda t: chance_short(level, rows, t, law), allowed, exact, lowest)
+    return min(target, floor(sure))
 
 
 def later_target(
@@ -50,11 +57,11 @@ def later_target(
 
 
 @lru_cache(maxsize=4096)
-def class_target(share: Fraction, offsets: Offsets) -> float:
-    """One target for classes of every size, relative to share * (size + 1), in units."""
+def stratum_target(share: Fraction, offsets: Offsets) -> float:
+    """One target for strata of every size, relative to share * (size + 1), in units."""
     if offsets.a is not None:
         return 1 - share.denominator - offsets.a
-    # The worst case is a class with no rows: it may miss `share` of one row, `numerator` units.
+    # The worst case is a stratum with no rows: it may miss `share` of one row, `numerator` units.
     shift = share.numerator + share.denominator - 1
     return _highest(
         lambda target: offsets.excess(-target - shift),

@@ -5,6 +5,7 @@ targets are computed for the shares chosen. The choices affect how tight a relea
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import ceil, expm1, floor, log
 
 import numpy as np
@@ -15,7 +16,7 @@ from fedcredal.privacy.choice import (
     MOST_EPSILON,
     Aim,
     Choice,
-    Forecast,
+    Overshoots,
     Request,
     choose,
     expected_lag,
@@ -39,7 +40,8 @@ _TIERS = (
 )
 
 
-def tuned_ladder(request: Request) -> tuple[Ladder, Forecast] | None:
+@lru_cache(maxsize=512)
+def tuned_ladder(request: Request) -> tuple[Ladder, Overshoots] | None:
     """The tightest ladder whose risk of an early stop is acceptable, if there is one."""
     wanted = request.levels or (request.alpha,)
     for first in (level for level in wanted if level <= request.alpha):
@@ -59,9 +61,10 @@ def _first_rung(request: Request, level: float, *, later: bool) -> Choice | None
     rows = request.rows
 
     def headroom(shares: Shares) -> float:
-        if shares.offsets.a is None:  # An estimate: the exact target is found once, at the end.
+        if shares.offsets.a is None and not request.confidence:
+            # An estimate: the exact target is found once, at the end.
             return level * (rows + 1) - shares.offsets.mean - 1 / FRACTIONS
-        return first_target(level, rows, shares.offsets)
+        return first_target(level, rows, shares.offsets, request.confidence)
 
     if hopeless(level, rows, request.epsilon):
         return None
@@ -71,11 +74,11 @@ def _first_rung(request: Request, level: float, *, later: bool) -> Choice | None
 
 def _ladder(
     request: Request, choice: Choice, first: float, levels: Sequence[float], part: float
-) -> tuple[Ladder, Forecast] | None:
+) -> tuple[Ladder, Overshoots] | None:
     """None if a later level's overshoot would be more than `part` of the gap below it."""
     shares, grid, rows = choice.shares, choice.grid, request.rows
     offsets = shares.offsets
-    target = first_target(first, rows, offsets)
+    target = first_target(first, rows, offsets, request.confidence)
     rungs = [Rung(first, target, first_scan(shares, target, grid, unit=1))]
     overshoots = [choice.overshoot]
     mean = float(np.arange(len(offsets.later)) @ offsets.later)
@@ -96,5 +99,6 @@ def _ladder(
         rungs.append(
             Rung(level, later, Scan(rate, lowest, ceil(later) + offsets.highest[1], stride))
         )
-    forecast = Forecast(tuple(rung.level for rung in rungs), tuple(overshoots), choice.risk)
+    released = tuple(rung.level for rung in rungs)
+    forecast = Overshoots(released, tuple(overshoots), choice.risk, shares.spread)
     return Ladder(grid.knots, offsets, tuple(rungs)), forecast

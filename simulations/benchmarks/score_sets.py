@@ -10,7 +10,7 @@ from sklearn.model_selection import cross_val_predict
 
 import fedcredal as fc
 from fedcredal.experiments import flights
-from fedcredal.experiments.seeded import SeededNoise
+from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.federation.methods import method_for
 
 

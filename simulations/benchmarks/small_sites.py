@@ -3,7 +3,7 @@
 from printing import table
 
 import fedcredal as fc
-from fedcredal.federation.feasibility import least_rows
+from fedcredal.site.feasibility import least_rows
 from fedcredal.federation.methods import method_for
 
 EPSILONS = (0.5, 1, 2, 4, 8)

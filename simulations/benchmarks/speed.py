@@ -17,9 +17,9 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 import fedcredal as fc
-from fedcredal.experiments.seeded import SeededNoise
-from fedcredal.federation.sample import Sample
-from fedcredal.federation.site import site_step
+from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.site.rows import Sample
+from fedcredal.site.step import site_step
 
 GENERATOR = np.random.default_rng(0)
 

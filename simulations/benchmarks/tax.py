@@ -8,7 +8,7 @@ import polars as pl
 from joblib import Parallel, delayed
 from printing import span, table
 
-from fedcredal.experiments.baselines import BIN_CHOICES, PrivatePredictionSets, local
+from fedcredal.experiments.engine.baselines import BIN_CHOICES, PrivatePredictionSets, local
 
 ROWS = (1_000, 5_000, 20_000, 100_000)
 EPSILONS = (0.5, 1.0, 2.0, 4.0, 8.0)

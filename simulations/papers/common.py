@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import fedcredal as fc
-from fedcredal.experiments.seeded import SeededNoise
-from fedcredal.federation.sample import prepare
-from fedcredal.federation.site import site_step
+from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.site.rows import prepare
+from fedcredal.site.step import site_step
 
 
 def federate(study: fc.Study, sites: Mapping, generator: np.random.Generator, scorer=None):

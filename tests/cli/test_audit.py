@@ -36,7 +36,7 @@ def test_calibration_rows_are_recognised_with_and_without_the_ledger(desk):
     desk.numbers()
     desk.calibrate()
     pl.read_csv("t.csv").reverse().write_parquet("copy.parquet")
-    assert "are the calibration rows" in desk.run("audit p.json copy.parquet").err
+    assert "has the same rows as site" in desk.run("audit p.json copy.parquet").err
     assert "probably the same rows" in desk.run("audit p.json t.csv --ledger elsewhere").err
 
 

@@ -12,8 +12,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import fedcredal as fc
-from fedcredal.flower.server_app import expected_sites
-from fedcredal.flower.site_file import SiteFile
+from fedcredal.flower.calibration import expected_sites
+from fedcredal.flower.deploy.site_file import SiteFile
 from tests.flower.consortium import CLASSES, MARKER, ROOT, STUDY, Consortium, command
 
 
@@ -95,7 +95,7 @@ def test_a_private_key_is_not_taken_for_registration(consortium, north, capsys):
 
 @pytest.mark.parametrize(
     ("sites", "without", "cause"),
-    [(None, [], "must name its sites"), (["a"], ["b"], "not among"), (["a"], ["a"], "every site")],
+    [(["a"], ["b"], "not among"), (["a"], ["a"], "every site")],
 )
 def test_a_run_that_cannot_give_a_predictor_is_refused_up_front(sites, without, cause):
     with pytest.raises(fc.InputError, match=cause):
@@ -103,7 +103,7 @@ def test_a_run_that_cannot_give_a_predictor_is_refused_up_front(sites, without, 
 
 
 def test_the_app_in_server_is_the_one_that_the_command_runs():
-    packaged = ROOT / "fedcredal/flower/app.toml"
+    packaged = ROOT / "fedcredal/flower/deploy/app.toml"
     assert (ROOT / "server/pyproject.toml").read_text() == packaged.read_text()
 
 
@@ -128,6 +128,7 @@ def test_the_own_model_example_makes_a_table_that_the_example_site_takes(
     arguments = ["study.toml", "model.joblib", "records.csv", "rows.csv", "--label", "y"]
     monkeypatch.setattr(sys, "argv", ["score_rows.py", *arguments])
     runpy.run_path(str(ROOT / "sites/score_rows.py"), run_name="__main__")
+    fc.Ledger("ledger.sqlite").start()
     assert command("site", "check") == 0
     assert "900 rows; an answer costs" in capsys.readouterr().out
     assert SiteFile.load(north).table.stat().st_mode & 0o077 == 0

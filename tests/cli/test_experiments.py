@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import fedcredal as fc
-from fedcredal.experiments import runner
+from fedcredal.experiments.engine import runner
 
 
 def test_the_demo_fits_80_columns_and_leaves_files_that_other_commands_take(desk):

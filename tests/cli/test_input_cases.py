@@ -131,15 +131,15 @@ def test_no_sites_no_rows_and_a_repeated_site_are_refused(desk):
 def test_a_budget_adds_up_in_decimals(desk):
     desk.numbers(rows=30_000)
     for epsilon in (0.1, 0.2):
-        desk.study(epsilon=epsilon, guarantee="pooled")
+        desk.study(epsilon=epsilon, guarantee="pooled", threshold_range=(1, 5))
         desk.run(f"{RELEASE} --budget 0.3")
-    desk.study(epsilon=0.001, guarantee="pooled")
-    assert "at least 0.301" in desk.refused(f"{RELEASE} --budget 0.3", code=4)
+    desk.study(epsilon=0.05, guarantee="pooled", threshold_range=(1, 5))
+    assert "at least 0.35" in desk.refused(f"{RELEASE} --budget 0.3", code=4)
 
 
 def test_numpys_seed_does_not_fix_the_noise(desk):
     desk.study(epsilon=1, guarantee="pooled")
-    desk.numbers()
+    desk.numbers(rows=3000)
     bodies = []
     for ledger in ("one", "two"):
         np.random.seed(0)  # noqa: NPY002

@@ -19,7 +19,7 @@ def test_help_loads_no_heavy_library():
 
 
 def test_every_exported_name_exists():
-    assert all(getattr(fc, name).__name__ == name for name in fc.__all__)
+    assert all(getattr(fc, name).__name__ == name for name in fc.__all__ if name[0] != "_")
 
 
 def test_a_closed_pipe_is_quiet(desk):

@@ -22,7 +22,8 @@ def test_without_sizes_it_gives_the_least_rows_of_each_guarantee(desk):
     desk.study(epsilon=1)
     plan = desk.run("plan study.toml --json").json
     least = {each["guarantee"]: each["least_rows"] for each in plan["outlooks"]}
-    assert least["coverage"] < least["superset"] < least["pooled"]
+    assert least["coverage"] < least["superset"]
+    assert least["pooled"] > least["coverage"]
     desk.run(f"plan study.toml --rows {least['superset']}")
     desk.run(f"plan study.toml --rows {least['superset'] - 1}", code=3)
     desk.run(f"plan study.toml --rows {least['superset']} --hold-back 0.1", code=3)

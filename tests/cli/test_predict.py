@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import fedcredal as fc
-from fedcredal.inputs import delimited
+from fedcredal.tables import delimited
 
 
 @pytest.fixture
@@ -65,9 +65,10 @@ def test_output_is_safe_in_a_spreadsheet_and_can_be_read_back(desk):
 
 def test_a_late_bad_row_leaves_the_earlier_output_alone(desk, proba, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK", 1000)
+    for kind in ("csv", "parquet", "xlsx"):
+        desk.run(f"predict p.json t.csv -o out.{kind}")
     Path("t.csv").write_text(Path("t.csv").read_text() + "a,0.5,0.1,0.1\n")
     for kind in ("csv", "parquet", "xlsx"):
-        Path(f"out.{kind}").write_text("earlier")
         assert "line 202" in desk.refused(f"predict p.json t.csv -o out.{kind}")
 
 
@@ -85,10 +86,15 @@ def test_a_warning_is_one_line_however_many_batches_there_are(desk, proba, monke
     assert line.startswith("Warning: alpha = 0.2 gets the wider region")
 
 
-def test_rows_of_sites_that_the_rule_does_not_cover_are_pointed_out(desk, proba):
+def test_rows_of_sites_that_the_rule_does_not_cover_are_refused(desk, proba):
     desk.classes(rows=2, site=["north", "south"])
     assert not desk.run("predict p.json t.csv").err
-    assert "nothing: 'south'" in desk.run("predict p.json t.csv --site north").err
+    assert "nothing: 'south'" in desk.refused("predict p.json t.csv --site north")
+    with pytest.raises(fc.InputError, match="nothing: 'south'"):
+        fc.load("p.json").predict_set(pl.read_csv("t.csv"), site="north")
+    desk.classes(rows=2, site=["north", "west"])
+    assert "nothing: 'west'" in desk.refused("predict p.json t.csv")
+    assert len(desk.run("predict p.json t.csv --column site=-").table) == 2
 
 
 @pytest.mark.parametrize("options", ["--alpha 90", "--site west", "--at 1", "-o out.xls"])

@@ -131,7 +131,7 @@ def test_held_back_people_stay_whole_and_are_the_same_on_a_rerun(desk):
 
     table.reverse().write_csv("t.csv")
     assert desk.run(f"{RELEASE} {HOLD} --json").json["stored"]
-    assert pl.read_csv("held.csv", infer_schema=False).equals(held.reverse())
+    assert pl.read_csv("held.csv", infer_schema=False).equals(held)
     desk.refused(f"{RELEASE} --hold-back 0.3 --held-out held.csv", code=4)
 
 

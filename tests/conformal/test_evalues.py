@@ -50,5 +50,5 @@ def test_a_threshold_above_the_cap_means_everything():
 
 def test_the_log_loss_is_finite_and_never_negative():
     outputs = np.array([[1.004, 0.0], [0.5, 0.5]])
-    assert LogLoss().of(outputs, np.array([0, 1])).tolist() == [0, np.log(2)]
-    assert 700 < LogLoss().every(outputs)[0, 1] < 710
+    assert LogLoss(classes=()).of(outputs, np.array([0, 1])).tolist() == [0, np.log(2)]
+    assert 700 < LogLoss(classes=()).every(outputs)[0, 1] < 710

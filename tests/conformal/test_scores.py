@@ -3,10 +3,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedcredal.conformal.class_scores import Adaptive, ClassScore, Lac
+from fedcredal.conformal.class_scores import ClassScore, Raps
 from fedcredal.conformal.interval_scores import Absolute, Cqr, Normalized
+from fedcredal.conformal.shape import Shape
+from fedcredal.study.scores import SCORES
 
-class_scores = st.sampled_from([Lac(), Adaptive(), Adaptive(0.05, 2), Adaptive(0.3, 0)])
+
+def raps(penalty, free_ranks):
+    return Raps(classes=(), penalty=penalty, free_ranks=free_ranks)
+
+
+class_scores = st.sampled_from([
+    *(kind(classes=()) for kind in SCORES.values() if kind.probabilities),
+    raps(0.05, 2), raps(0.3, 0)])
 
 
 @st.composite
@@ -22,7 +31,7 @@ def test_adaptive_scores_follow_their_definition(outputs):
     likelier = outputs[:, None, :] > outputs[:, :, None]
     mass = np.minimum((likelier * outputs[:, None, :]).sum(axis=2), 1)
     expected = mass + 0.05 * np.maximum(likelier.sum(axis=2) + 1 - 2, 0)
-    assert np.allclose(Adaptive(0.05, 2).every(outputs), expected)
+    assert np.allclose(raps(0.05, 2).every(outputs), expected)
 
 
 @given(class_scores, probabilities(), st.integers(0, 99))
@@ -39,15 +48,27 @@ def test_fast_forms_equal_the_plain_ones_to_the_last_bit(score, outputs, seed):
     assert (score.every(outputs[:, order]) == score.every(outputs)[:, order]).all()
 
 
-@pytest.mark.parametrize("score", [Absolute(), Normalized(), Cqr()], ids=type)
+SHAPE = Shape((1, 3, 8.5), centre=(0.3, 4, 7), below=(0.1, 2, 3), above=(5, 1, 9))
+
+
+@pytest.mark.parametrize("score", [Absolute(), Normalized(), Cqr(), Absolute(shape=SHAPE), Absolute(side="upper"), Normalized(side="lower"), Cqr(side="upper", label_range=(-10, 10))])
 def test_a_label_lies_in_the_interval_of_its_own_settled_score_and_no_tighter_one(score):
     generator = np.random.default_rng(0)
     outputs = (generator.integers(1, 99, (5000, 2)) / 10)[:, : len(score.columns)]
     labels = generator.integers(-99, 99, 5000) / 10
-    scores = score.settled(outputs, labels)
+    scores = score.calibration(outputs, labels)
     assert np.allclose(scores, score.of(outputs, labels), rtol=1e-12, atol=1e-12)
     low, high = score.region(outputs, scores).T
     assert ((low <= labels) & (labels <= high)).all()
     low, high = score.region(outputs, scores - 1e-9).T
     assert (low <= high).all()
     assert ((labels < low) | (labels > high) | np.isclose(labels, score.centre(outputs))).all()
+
+
+@given(st.floats(0, 50), st.integers(0, 99))
+def test_a_shapes_quick_ends_hold_the_plain_ones_and_hardly_more(threshold, seed):
+    predictions = np.random.default_rng(seed).uniform(-5, 15, 100)
+    centre, below, above = SHAPE.at(predictions)
+    plain = np.column_stack([centre - threshold * below, centre + threshold * above])
+    outward = (SHAPE.ends(predictions, threshold) - plain) * [-1, 1]
+    assert 0 <= outward.min() <= outward.max() < 1e-9

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.integrate import quad
 from scipy.special import betainc
 
-from fedcredal.experiments import baselines
-from fedcredal.experiments.baselines import PrivatePredictionSets
+from fedcredal.experiments.engine import baselines
+from fedcredal.experiments.engine.baselines import PrivatePredictionSets
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 import fedcredal as fc
 from fedcredal.experiments import flights, plots
-from fedcredal.experiments.findings import findings
+from fedcredal.experiments.report.findings import findings
 from fedcredal.experiments.simulation import one_draw
 from fedcredal.experiments.summaries import by_cell
 

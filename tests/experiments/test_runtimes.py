@@ -10,20 +10,22 @@ import psutil
 import pytest
 
 import fedcredal as fc
-from fedcredal.experiments.runtimes import run_deployment, run_flower
-from fedcredal.experiments.seeded import SeededNoise
-from fedcredal.federation.sample import prepare
-from fedcredal.federation.site import site_step
-from fedcredal.flower import simulation
+from fedcredal.experiments.engine.runtimes import run_deployment, run_flower
+from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.flower.deploy import requirements
+from fedcredal.site.rows import checked_rows
+from fedcredal.site.step import site_step
 from tests.flower.consortium import PATIENCE, alive, contacts, until, watched
 
 STUDY = fc.Study(score="absolute", epsilon=1)
-SITES = {name: (np.zeros(1000), np.arange(1000) * k) for k, name in enumerate("cab", 1)}
+SITES = {name: checked_rows(STUDY, np.zeros(1000), np.arange(1000) * k) for k, name in enumerate("cab", 1)}
 
 _SCRIPT = """
 import numpy as np, fedcredal as fc
-from fedcredal.experiments import runtimes
-study, sites = fc.Study(score="absolute", epsilon=1), {{"a": (np.zeros(1000), np.arange(1000))}}
+from fedcredal.experiments.engine import runtimes
+from fedcredal.site.rows import checked_rows
+study = fc.Study(score="absolute", epsilon=1)
+sites = {{"a": checked_rows(study, np.zeros(1000), np.arange(1000))}}
 runtimes.{call}
 """
 
@@ -53,7 +55,7 @@ def descendants_using(scratch):
 @pytest.mark.deployment
 def test_flowers_simulation_gives_the_embedded_result_and_leaves_nothing(scratch, tmp_path):
     releases = [
-        site_step(STUDY, prepare(STUDY, *SITES[site]), site, SeededNoise(generator))
+        site_step(STUDY, SITES[site].sample(STUDY), site, SeededNoise(generator))
         for site, generator in zip(SITES, np.random.default_rng(5).spawn(3), strict=True)
     ]
     assert run_flower(STUDY, SITES, 5).to_json() == fc.aggregate(STUDY, releases).to_json()
@@ -65,7 +67,7 @@ def test_flowers_simulation_gives_the_embedded_result_and_leaves_nothing(scratch
 @pytest.mark.deployment
 def test_a_rehearsal_uses_real_noise_and_leaves_nothing(scratch, tmp_path):
     study = fc.Study(score="lac", classes=["label", 1], epsilon=1, unit="person")
-    rows = (np.tile([0.75, 0.25], (2000, 1)), ["label", 1] * 1000, np.arange(2000) // 2)
+    rows = checked_rows(study, [[0.75, 0.25]] * 2000, ["label", 1] * 1000, person=np.arange(2000) // 2)
     predictor = run_deployment(study, {"St. Mary's": rows})
     [release] = predictor.releases
     assert (release.site, release.rows, release.simulated) == ("St. Mary's", 1000, False)
@@ -104,7 +106,7 @@ def test_an_interrupted_run_leaves_nothing(scratch, call, child, number):
 
 
 def test_without_ray_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setattr(simulation, "find_spec", lambda _: None)
+    monkeypatch.setattr(requirements, "find_spec", lambda _: None)
     with pytest.raises(fc.InputError, match="`simulation` extra"):
         run_flower(STUDY, SITES, 0)
 
@@ -113,7 +115,7 @@ def test_without_ray_the_error_names_the_extra(monkeypatch):
     ("study", "sites", "cause"),
     [
         (STUDY, {}, "at least one site"),
-        (STUDY, {"a": ([0] * 9, range(9))}, "too few"),
+        (STUDY, {"a": checked_rows(STUDY, [0] * 9, range(9))}, "too few"),
         (STUDY.replace(sites=[*SITES, "d"]), SITES, "expects site 'd'"),
         (STUDY.replace(private=False), SITES, "never answer `private = false`"),
         (STUDY, dict.fromkeys(map(str, range(51)), SITES["a"]), "at most 50"),

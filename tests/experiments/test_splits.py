@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedcredal import InputError
-from fedcredal.experiments.consortium import Site
+from fedcredal.experiments.engine.consortium import SimulatedSite
 from fedcredal.experiments.splits import Split
 
 LABELS = np.arange(5000) % 10
@@ -56,7 +56,7 @@ def test_a_split_that_makes_no_sense_is_refused(keys):
 def test_no_person_is_in_both_calibration_and_test():
     counts = np.arange(1, 21)
     person = np.repeat(np.arange(20), counts)
-    site = Site("a", np.arange(len(person)), np.cumsum(counts) - counts, counts, rows=15)
+    site = SimulatedSite("a", np.arange(len(person)), np.cumsum(counts) - counts, counts, rows=15)
     seen = set()
     for seed in range(300):
         calibration, test = site.draw(np.random.default_rng(seed))

@@ -4,15 +4,15 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import fedcredal as fc
-from fedcredal.experiments import flights, runner
-from fedcredal.experiments.consortium import drawn_rows
-from fedcredal.experiments.population import Population
+from fedcredal.experiments import flights
+from fedcredal.experiments.engine import runner
+from fedcredal.experiments.engine.consortium import drawn_rows
+from fedcredal.experiments.engine.population import Population
 from fedcredal.experiments.simulation import one_draw
 from fedcredal.experiments.splits import Split
 from fedcredal.experiments.summaries import by_cell, by_site
-from fedcredal.federation.feasibility import least_rows
-from fedcredal.federation.scoring import output_columns
-from fedcredal.federation.tabular import Columns
+from fedcredal.site.feasibility import least_rows
+from fedcredal.tables.columns import Columns
 
 DELAY = fc.Study(score="absolute", epsilon=1)
 BANDS = fc.Study(score="lac", classes=flights.BANDS, epsilon=1)
@@ -81,7 +81,7 @@ def test_the_measures_are_those_of_the_predictors_own_regions(study):
     for site, test in zip(sites, drawn_rows(sites, 5, 0)[1], strict=True):
         rows = table[test]
         assert set(rows["site"]) == {site.name}
-        outputs, labels = rows.select(output_columns(study)), rows["label"].to_numpy()
+        outputs, labels = rows.select(study.scoring.columns), rows["label"].to_numpy()
         if study.classes:
             sets = predictor.predict_set(outputs)
             positions = [study.classes.index(label) for label in labels]

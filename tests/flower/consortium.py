@@ -15,9 +15,11 @@ import psutil
 
 import fedcredal as fc
 from fedcredal.cli.main import main
-from fedcredal.federation.ledger import Ledger
-from fedcredal.flower.coordinator import NotRunningError, coordinating
-from fedcredal.flower.processes import free_ports
+from fedcredal.flower.deploy.coordinator import Coordinator
+from fedcredal.flower.deploy.processes import free_ports
+from fedcredal.flower.deploy.server_folder import ServerFolder
+from fedcredal.flower.internal.control import NotRunningError
+from fedcredal.site.ledger import Ledger
 
 ROOT = Path(__file__).parents[2]
 SITES = ["north", "south", "east"]
@@ -109,6 +111,10 @@ class Consortium:
         self.processes = {}
         assert not self.server_command("init", self.address, "--control-port", self.control_port)
 
+    @property
+    def coordinator(self):
+        return Coordinator(ServerFolder.open(self.server))
+
     def server_command(self, *arguments):
         return command("server", *arguments, "--dir", self.server)
 
@@ -167,8 +173,8 @@ class Consortium:
     def statuses(self):
         """Each registered site's status, or None while the server is down."""
         assert self.processes["server"].poll() is None, self.log("server")
-        with suppress(NotRunningError), coordinating(self.server) as coordinator:
-            return {node.name: node.status for node in coordinator.sites()}
+        with suppress(NotRunningError):
+            return {node.name: node.status for node in self.coordinator.sites()}
         return None
 
     def await_server(self):

@@ -9,11 +9,11 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.supercore.inflatable.inflatable_object import add_header_to_object_body
 
 import fedcredal as fc
-from fedcredal.experiments.seeded import SeededNoise
-from fedcredal.federation.sample import Sample
-from fedcredal.federation.site import site_step
+from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.flower import node, protocol
-from fedcredal.flower.site_file import SiteFile
+from fedcredal.flower.deploy.site_file import SiteFile
+from fedcredal.site.rows import Sample
+from fedcredal.site.step import site_step
 
 FAULTS = ["garbled", "impostor", "stale", "seeded", "unreadable", "halfway"]
 

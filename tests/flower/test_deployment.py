@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 import fedcredal as fc
-from fedcredal.flower.coordinator import coordinating
-from fedcredal.flower.keys import trusting
-from fedcredal.flower.processes import free_ports
+from fedcredal.flower.deploy.coordinator import coordinating
+from fedcredal.flower.deploy.keys import trusting
+from fedcredal.flower.deploy.processes import free_ports
 from tests.flower.consortium import (
     CLASSES,
     MARKED_NUMBER,

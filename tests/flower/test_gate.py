@@ -6,7 +6,7 @@ import httpx
 import pytest
 from flwr.proto.fleet_pb2 import PushMessagesRequest
 
-from fedcredal.flower.gate import MOST_BYTES, gate
+from fedcredal.flower.internal.gate import MOST_BYTES, gate
 
 
 def through(path, body=b"", method="POST", **headers):

@@ -9,7 +9,7 @@ import pytest
 
 import fedcredal as fc
 from fedcredal.flower import clients
-from fedcredal.flower.node import checked
+from fedcredal.flower.internal.node import checked
 
 
 def test_a_node_follows_no_redirect_and_takes_no_proxy_from_the_environment(idle, monkeypatch):
@@ -57,7 +57,7 @@ def test_a_node_does_not_start_if_flower_renames_its_http_client(idle, monkeypat
 
 
 def test_flowers_telemetry_is_off_whatever_the_environment_says(idle):
-    code = "import fedcredal.flower.node, flwr.supercore.telemetry as t\n"
+    code = "import fedcredal.flower.internal.node, flwr.supercore.telemetry as t\n"
     code += "print(t.FLWR_TELEMETRY_ENABLED)"
     env = idle.env | {"FLWR_TELEMETRY_ENABLED": "1"}
     assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "0\n"

@@ -4,14 +4,14 @@ import time
 
 import polars as pl
 import pytest
+from fedcredal.flower.client_app import client_app
 from flwr.app import ConfigRecord, Context, Message, Metadata, RecordDict
 
 import fedcredal as fc
 from fedcredal.flower import protocol, site
-from fedcredal.flower.client_app import client_app
+from fedcredal.flower.deploy.site_file import SiteFile
 from fedcredal.flower.protocol import Code
 from fedcredal.flower.site import Site
-from fedcredal.flower.site_file import SiteFile
 from tests.flower.consortium import CLASSES, MARKER, STUDY, write_table
 
 

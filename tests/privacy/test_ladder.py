@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedcredal.conformal.contour import exact_contour, rank
-from fedcredal.experiments.seeded import SeededNoise
+from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.privacy.choice import Request
 from fedcredal.privacy.ladder import Ladder, Rung
 from fedcredal.privacy.measurement import as_measurement

@@ -3,7 +3,7 @@ from math import exp
 import numpy as np
 import pytest
 
-from fedcredal.experiments.seeded import SeededNoise
+from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.privacy.noise import OpenDPNoise, geometric
 from fedcredal.privacy.offsets import Offsets
 from tests.privacy.laws import assert_follows, offset_law

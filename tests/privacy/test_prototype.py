@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fedcredal.conformal.contour import exact_contour
 from fedcredal.conformal.full_prototype import prototype_conformal
 from fedcredal.conformal.prototype import distances, projected
-from fedcredal.experiments.seeded import SeededNoise
+from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.privacy.choice import Request
 from fedcredal.privacy.measurement import as_measurement
 from fedcredal.privacy.prototype import Lattice, PrototypeSuperset, tuned_split, tuned_superset

@@ -1,12 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fedcredal.conformal.contour import rank
-from fedcredal.experiments.seeded import SeededNoise
+from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.privacy.choice import Request
-from fedcredal.privacy.class_tuning import tuned_class_ladders
+from fedcredal.privacy.strata_tuning import tuned_strata
 from fedcredal.privacy.tuning import tuned_ladder
 from tests.privacy.laws import ladder_law
 
@@ -27,7 +29,10 @@ requests = st.builds(
 def test_a_tuned_mechanism_keeps_within_its_budget_and_risk(request, levels, per_class):
     if levels:
         request = Request(**vars(request) | {"levels": tuple(sorted({request.alpha, *levels}))})
-    tuned = tuned_class_ladders(request, 3) if per_class else tuned_ladder(request)
+    tuned = tuned_ladder(request)
+    if per_class:
+        tuned = tuned_strata([replace(request, rows=request.rows // k) for k in (2, 3, 3)])
+        tuned = tuned and (tuned[0], tuned[1][1])
     if tuned is None:
         too_fine = per_class and request.epsilon < 4 / min(request.alpha, 1 / 200) / 1000
         assert too_fine or request.rows * request.alpha * min(request.epsilon, 4) < 2500
@@ -45,6 +50,15 @@ def test_the_stated_risk_bounds_the_chance_of_stopping_above_every_score(rows, d
     ladder, forecast = tuned_ladder(Request(rows, "positive", 0.1, 1.0, delta, 1e-5))
     law = ladder_law(ladder, np.zeros(rows))
     assert forecast.risk / 20 < law[2:].sum() <= forecast.risk <= 1e-5
+
+
+@pytest.mark.parametrize("delta", [1e-6, None])
+def test_the_stated_risk_allows_for_the_floor_at_a_large_site(delta):
+    ladder, forecast = tuned_ladder(Request(3000, "unit", 0.1, 1.0, delta, 1e-5, (0.1,)))
+    [rung] = ladder.rungs
+    # Empty knots weigh as much as the floor, so the scan stops among them below this bar.
+    bar = rung.scan.floor + np.log(len(ladder.knots) - 1) / rung.scan.rate
+    assert 1e-30 < ladder.offsets.chance_up_to(int(bar - rung.target) - 1) <= forecast.risk
 
 
 @pytest.mark.parametrize(
@@ -68,4 +82,4 @@ def test_the_overshoot_at_alpha_is_small_and_as_forecast(rows, epsilon, delta, m
         overshoots.append([rank(level, rows) - 1 for level in forecast.levels] - above)
     assert len(forecast.levels) >= 5
     assert np.mean(overshoots, axis=0)[0] <= most
-    assert np.mean(overshoots, axis=0) == pytest.approx(forecast.overshoots, rel=0.25, abs=1)
+    assert np.mean(overshoots, axis=0) == pytest.approx(forecast.rows, rel=0.25, abs=1)

@@ -1,0 +1,1 @@
+"""Checking a predictor on new rows, for the site's own eyes."""

@@ -1,0 +1,162 @@
+"""Checking a predictor on a site's own new rows. The result is not private."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedcredal.auditing.breakdown import Breakdown
+from fedcredal.auditing.promises import Promises
+from fedcredal.auditing.results import Audit, Figure
+from fedcredal.auditing.reuse import reuse
+from fedcredal.errors import InputError
+from fedcredal.inputs import arrays
+from fedcredal.inputs.names import listed
+from fedcredal.server.bounds import promised_levels
+from fedcredal.server.predictor import Predictor
+from fedcredal.site.ledger import Ledger
+from fedcredal.site.rows import SiteRows, checked_rows
+from fedcredal.study import scoring
+from fedcredal.study.key_types import MOST_SITES, checked_alpha
+from fedcredal.study.study import Study
+from fedcredal.types import Bools, Coded, Floats
+
+SIGNIFICANCE = 0.01
+MOST_GROUPS = 1000
+
+
+def audit(
+    predictor: Predictor,
+    outputs: Any,
+    labels: Any = None,
+    *,
+    person: Any = None,
+    group: Any = None,
+    by: Mapping[str, Any] | None = None,
+    alpha: float | None = None,
+    site: str | None = None,
+    ledger: Ledger | None = None,
+) -> Audit:
+    """Measure coverage on labelled rows that were used neither to train nor to calibrate.
+
+    Parameters
+    ----------
+    predictor : Predictor
+    outputs, labels, person, group
+        As `release` takes them.
+    by : dict of arrays of shape (rows,), optional
+        Columns for whose values to give figures too. `by["site"]`, or else a frame's `site`
+        column, says which site each row is from.
+    alpha : float, optional
+        A miss rate other than the study's.
+    site : str, optional
+        Audit this site's own rule.
+    ledger : Ledger, optional
+        The site's ledger, by which its calibration rows are recognised.
+
+    Returns
+    -------
+    Audit
+        `overall` and `groups` hold the figures, and `notes` what would make them mislead. `failed`
+        says that coverage is low where it was promised, with false alarms in about 1% of audits.
+        None of it is private.
+
+    Examples
+    --------
+    >>> import fedcredal as fc
+    >>> study = fc.Study(score="absolute", private=False)
+    >>> predictor = fc.aggregate(study, [fc.release(study, [0] * 99, range(1, 100), site="a")])
+    >>> result = audit(predictor, [0] * 200, range(200))
+    >>> result.overall.coverage, result.failed
+    (0.455, True)
+    """
+    by = dict(by or {})
+    if (
+        "site" not in by
+        and (marked := scoring.other_column(predictor.study, outputs, "site")) is not None
+    ):
+        by["site"] = marked
+    arrays.check_aligned(outputs, labels, person, *by.values())
+    rows = checked_rows(predictor.study, outputs, labels, person=person, group=group, private=False)
+    columns = {
+        name: arrays.coded(values, name, len(rows), required=name == "site")
+        for name, values in by.items()
+    }
+    return audit_rows(predictor, rows, columns, alpha, site, ledger)
+
+
+def audit_rows(
+    predictor: Predictor,
+    rows: SiteRows,
+    columns: Mapping[str, Coded],
+    alpha: float | None = None,
+    site: str | None = None,
+    ledger: Ledger | None = None,
+) -> Audit:
+    study, promises = predictor.study, _promises(predictor, rows, columns, site)
+    levels = [level if alpha is None else checked_alpha(alpha) for level in promised_levels(study)]
+    breakdown = Breakdown(study, rows, _outcomes(predictor, rows, alpha, site), promises, levels)
+    overall = breakdown.overall()
+    lines = [
+        *breakdown.classes_and_groups(),
+        *breakdown.sites_and_pools(),
+        *breakdown.strata_of_members(),
+    ]
+    for name, column in columns.items():
+        lines += breakdown.by(name, *column) if name != "site" else []
+
+    # The overall figure and the promised groups share one false-alarm rate.
+    tests = sum(line.law is not None for line in lines)
+    each = SIGNIFICANCE / (2 if overall.law and tests else 1)
+    first = overall.figure(each)
+    first = replace(first, promised=first.promised and promises.holds_overall)
+    figures = tuple(line.figure(each / max(tests, 1)) for line in lines)
+    reused = reuse(predictor, rows, promises.rows_of_sites(site), ledger)
+    notes = filter(None, [reused, *_notes(study, promises, figures)])
+    return Audit(first.target, first, figures, bool(reused), tuple(notes))
+
+
+def _promises(
+    predictor: Predictor, rows: SiteRows, columns: Mapping[str, Coded], site: str | None
+) -> Promises:
+    for name, (values, _) in columns.items():
+        if len(values) > (most := MOST_SITES if name == "site" else MOST_GROUPS):
+            raise InputError(f"{name!r} has more than {most:,} values. Group them into bands")
+    names, codes = columns.get("site", ([], None))
+    if codes is not None:
+        known = [*predictor.sites, *predictor.study.roster.sites]
+        scoring.refuse_near_misses("site", names, codes, known, "list both in the study")
+    members = list(predictor.members.values()) if site is None else [predictor.member_of(site)]
+    people = rows.people
+    weights = np.ones(len(rows)) if people is None else 1 / np.bincount(people)[people]
+    return Promises(predictor, members, names, codes, weights)
+
+
+def _outcomes(
+    predictor: Predictor, rows: SiteRows, alpha: float | None, site: str | None
+) -> tuple[Bools, Floats, Bools | None]:
+    if predictor.study.scoring.labelled:
+        return predictor.rule(alpha, site).outcomes(rows)
+    level = predictor.study.alpha if alpha is None else checked_alpha(alpha)
+    return predictor.p_values(rows.outputs, site=site) > level, np.full(len(rows), np.nan), None
+
+
+def _notes(study: Study, promises: Promises, figures: tuple[Figure, ...]) -> Iterator[str]:
+    for k in promises.present:
+        if (member := promises.members[k]).pooled:
+            judged = "" if promises.holds_for(k) else " To judge it, audit rows of all its sites."
+            yield (
+                f"The promise of {member.title} is for its rows together: single sites are NOT "
+                f"covered.{judged}"
+            )
+    if promises.strangers:
+        yield f"This rule promises nothing at: {listed(promises.strangers)}."
+    for figure in figures:
+        missed = 1 - figure.interval[1] > 2 * (1 - figure.target)
+        if figure.by == "class" and missed and not study.per_class:
+            yield (
+                f"Class {figure.group!r} is being missed: only {figure.coverage:.1%} of its rows are "
+                "covered. This study promises coverage over all classes together. One with "
+                f'per_class = {{ "{figure.group}" = {study.alpha:g} }} would promise it for this class.'
+            )

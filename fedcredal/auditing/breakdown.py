@@ -1,0 +1,149 @@
+"""An audit's rows, tallied by class, group, site and pool."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fedcredal.auditing.promises import Promises
+from fedcredal.auditing.results import Figure
+from fedcredal.auditing.tallies import MissLaw, Tally, tallies
+from fedcredal.inputs.names import name_of
+from fedcredal.server.rule import flagged_classes
+from fedcredal.site.rows import SiteRows
+from fedcredal.study.study import Study
+from fedcredal.types import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Line:
+    """A figure before its test. It has a `law` if it is promised."""
+
+    by: str | None
+    group: str | None
+    tally: Tally
+    alpha: float
+    law: MissLaw | None = None
+    sensitivity: float | None = None
+    specificity: float | None = None
+
+    def figure(self, significance: float) -> Figure:
+        tally = self.tally
+        p = tally.p_value(self.law) if self.law else None
+        by_outcome = self.by in ("class", "site, class", "pool, class")
+        return Figure(
+            by=self.by,
+            group=self.group,
+            rows=tally.rows,
+            coverage=tally.coverage,
+            interval=tally.interval(),
+            mean_size=None if np.isnan(tally.mean_size) else tally.mean_size,
+            promised=p is not None,
+            p_value=p,
+            low=p is not None and p <= significance,
+            target=round(1 - self.alpha, 12),
+            flagged=None if by_outcome or np.isnan(tally.flagged) else tally.flagged,
+            sensitivity=None if by_outcome else self.sensitivity,
+            specificity=None if by_outcome else self.specificity,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Breakdown:
+    """`levels` has the miss rate of each stratum, or the one miss rate."""
+
+    study: Study
+    rows: SiteRows
+    outcomes: tuple[Bools, Floats, Bools | None]
+    promises: Promises
+    levels: list[float]
+
+    def overall(self) -> Line:
+        """Rows that are in no stratum have no promise, and then neither has the whole."""
+        everyone = np.zeros(len(self.rows), dtype=np.int64)
+        [line] = self.by(None, [None], everyone, self.promises.as_promised)
+        strata = self.rows.strata(self.study)
+        if strata is not None and (strata.min() < 0 or len(set(self.levels)) > 1):
+            return line
+        return replace(line, law=self.promises.widest_law(self.levels[0]))
+
+    def by(
+        self,
+        by: str | None,
+        names: Sequence[str | None],
+        places: Ints,
+        weights: Floats | None = None,
+    ) -> list[Line]:
+        """A descriptive line for each name that has rows."""
+        weights = self.promises.weights if weights is None else weights
+
+        def among(chosen: Bools | bool) -> dict[int, Tally]:
+            return tallies(self.outcomes, weights, self.rows.people, np.where(chosen, places, -1))
+
+        labels: Any = self.rows.labels
+        listed = flagged_classes(self.study)
+        ill, well = ({}, {}) if listed is None else (among(listed[labels]), among(~listed[labels]))
+        return [
+            Line(
+                *(by, names[k], tally, self.levels[0]),
+                sensitivity=ill[k].flagged if k in ill else None,
+                specificity=1 - well[k].flagged if k in well else None,
+            )
+            for k, tally in among(True).items()
+        ]
+
+    def classes_and_groups(self) -> Iterator[Line]:
+        study, promises = self.study, self.promises
+        kinds: list[tuple[str, Any, Any]] = [("class", study.classes, self.rows.labels)]
+        kinds.append(("group", study.groups, self.rows.groups))
+        for by, names, places in kinds:
+            promised = {}
+            if study.strata and study.strata.noun == by and promises.holds_overall:
+                promised = dict(
+                    zip((s.name for s in study.strata.listed), self.levels, strict=True)
+                )
+            for line in (
+                self.by(by, list(map(name_of, names)), places, promises.as_promised)
+                if names
+                else ()
+            ):
+                if alpha := promised.get(line.group or ""):
+                    law = promises.widest_law(alpha, line.tally.rows / len(self.rows))
+                    line = replace(line, alpha=alpha, law=law)
+                yield line
+
+    def sites_and_pools(self) -> Iterator[Line]:
+        promises = self.promises
+        if promises.site is None:
+            return
+        places = promises.member_of_site[promises.site]
+        pooled = np.array([*(member.pooled for member in promises.members), False])[places]
+        names = [member.name for member in promises.members]
+        kinds = {
+            ("pool" if m.pooled else "site", m.name): k for k, m in enumerate(promises.members)
+        }
+        pools = self.by("pool", names, np.where(pooled, places, -1), promises.as_promised)
+        for line in (*self.by("site", promises.names, promises.site), *pools):
+            k = kinds.get((line.by or "", line.group or ""))
+            promised = k is not None and not self.study.strata and promises.holds_for(k)
+            yield replace(line, law=promises.law(k or 0, line.alpha)) if promised else line
+
+    def strata_of_members(self) -> Iterator[Line]:
+        promises, strata = self.promises, self.rows.strata(self.study)
+        if promises.site is None or strata is None or len(promises.present) < 2:
+            return
+        assert self.study.strata
+        places, count = promises.member_of_site[promises.site], len(self.levels)
+        cells = np.where((places >= 0) & (strata >= 0), places * count + strata, -1)
+        sizes = np.bincount(places + 1)[1:]
+        for cell, tally in tallies(
+            self.outcomes, promises.as_promised, self.rows.people, cells
+        ).items():
+            k, stratum = divmod(cell, count)
+            member, alpha = promises.members[k], self.levels[stratum]
+            law = promises.law(k, alpha, tally.rows / sizes[k]) if promises.holds_for(k) else None
+            by = f"{'pool' if member.pooled else 'site'}, {self.study.strata.noun}"
+            yield Line(
+                by, f"{member.name}, {self.study.strata.listed[stratum].name}", tally, alpha, law
+            )

@@ -1,0 +1,36 @@
+"""Noticing that an audit is on the rows that a site calibrated on."""
+
+from fedcredal.server.predictor import Predictor
+from fedcredal.site.ledger import Ledger
+from fedcredal.site.rows import SiteRows
+from fedcredal.types import Ints
+
+_EFFECT = "Coverage on them says nothing about new rows"
+
+
+def reuse(
+    predictor: Predictor,
+    rows: SiteRows,
+    sites: dict[str, Ints | None],
+    ledger: Ledger | None,
+) -> str | None:
+    """`sites` has the rows of each site that may be among them; None for all the rows."""
+    study = predictor.study
+    entries = [entry for entry in ledger.entries() if entry.kind == "release"] if ledger else []
+    for release in (release for release in predictor.releases if release.site in sites):
+        own = rows.take(sites[release.site])
+        made = [e for e in entries if e.site == release.site and e.release == release]
+        if ledger and made:
+            sample = own.sample(study, predictor.scorer)
+            with ledger.account(study, own, sample, release.site, write=False) as account:
+                # Identifiers are a site's own, so they count only if the rows are surely its.
+                sure = sites[release.site] is not None or len({e.site for e in entries} & {*sites}) == 1
+                shared = account.overlap(made[0], by_identifier=sure)
+            if shared:
+                return f"This table has {shared} as site {release.site!r} calibrated on. {_EFFECT}."
+        elif release.rows == own.size:
+            return (
+                f"These are as many as the calibration rows of site {release.site!r}, so they are "
+                f"probably the same rows. {_EFFECT}."
+            )
+    return None

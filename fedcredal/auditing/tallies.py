@@ -1,0 +1,92 @@
+"""Coverage in groups of rows, with its confidence interval and a test of whether it is low."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaincinv
+
+from fedcredal.schemes.scheme import Forecast
+from fedcredal.types import Bools, Floats, Ints
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One group's rows. `trials` is how many independent rows they are worth."""
+
+    rows: int
+    trials: float
+    coverage: float
+    mean_size: float
+    flagged: float = np.nan
+
+    def interval(self) -> tuple[float, float]:
+        """Clopper and Pearson's interval for the group's coverage under this predictor."""
+        hits, misses = self.trials * self.coverage, self.trials * (1 - self.coverage)
+        tail = (1 - CONFIDENCE) / 2
+        return (
+            float(betaincinv(hits, misses + 1, tail)) if hits > 0 else 0.0,
+            float(betaincinv(hits + 1, misses, 1 - tail)) if misses > 1e-9 else 1.0,
+        )
+
+    def p_value(self, law: "MissLaw") -> float:
+        """The chance of so many misses from a valid predictor."""
+        trials = round(self.trials)
+        return float(min(law.misses(trials)[int(trials * (1 - self.coverage) + 1e-6) :].sum(), 1))
+
+
+@dataclass(frozen=True)
+class MissLaw:
+    """How the miss rate of a valid predictor varies from one calibration to the next.
+
+    With n `rows`, the exact rule's is at most a Beta variable of mean alpha and weight n + 1.
+    `noise`, a deviation of the threshold's rank in rows, lowers the weight to match its variance.
+    """
+
+    alpha: float
+    rows: float
+    noise: float = 0.0
+
+    def beta(self) -> tuple[float, float]:
+        alpha = min(self.alpha, 1 - 1e-9)
+        spread = 1 / (self.rows + 2) + (self.noise / (self.rows + 1)) ** 2 / (alpha * (1 - alpha))
+        weight = max(1 / spread - 1, 1.0)
+        return alpha * weight, (1 - alpha) * weight
+
+    def misses(self, trials: int) -> Floats:
+        """The chance of each number of misses among so many new rows."""
+        from scipy.stats import betabinom
+
+        return betabinom.pmf(np.arange(trials + 1), trials, *self.beta())
+
+
+def rank_noise(forecast: Forecast | None, *, certain: bool) -> float:
+    """A generous deviation, in rows, of how far noise may put a threshold below the exact one."""
+    return 0.0 if certain or not (forecast and forecast.spread) else 1.5 * forecast.spread + 1
+
+
+def tallies(
+    outcomes: tuple[Bools, Floats, Bools | None], weights: Floats, people: Ints | None, groups: Ints
+) -> dict[int, Tally]:
+    """Each group that has rows. A row in group -1 is left out, and a person's rows count as one."""
+    groups = groups + 1
+    rows, totals = np.bincount(groups), np.bincount(groups, weights)
+    if people is None:
+        squares = np.bincount(groups, weights**2)
+    else:
+        pairs, pair = np.unique(people * len(rows) + groups, return_inverse=True)
+        squares = np.bincount(pairs % len(rows), np.bincount(pair, weights) ** 2)
+    sums = [
+        np.full(len(rows), np.nan) if values is None else np.bincount(groups, weights * values)
+        for values in outcomes
+    ]
+    return {
+        k - 1: Tally(
+            int(rows[k]),
+            float(totals[k] ** 2 / squares[k]),
+            *(float(s[k] / totals[k]) for s in sums),
+        )
+        for k in np.flatnonzero(rows).tolist()
+        if k
+    }

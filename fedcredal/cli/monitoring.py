@@ -1,0 +1,117 @@
+"""`fedcredal recheck`, `fedcredal monitor` and `fedcredal report`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fedcredal.cli import options
+from fedcredal.cli.exits import LOW_COVERAGE
+from fedcredal.cli.printing import say, say_json, say_table, warn_if_simulated
+from fedcredal.cli.spending import DRY_RUN, Spending, spends, wrote
+from fedcredal.tables.columns import Columns
+from fedcredal.tables.overwriting import check_output
+
+if TYPE_CHECKING:
+    from fedcredal.monitoring.verdicts import Monitoring
+
+EpsilonOption = Annotated[float, typer.Option(help="What the rechecked rows pay.")]
+
+
+@options.reads_a_table
+@spends
+def recheck(
+    predictor: options.PredictorArgument,
+    table: options.TableArgument,
+    epsilon: EpsilonOption,
+    spending: Spending,
+    columns: Columns,
+    output: options.SentOption = None,
+    dry_run: options.DryRunOption = False,
+) -> None:
+    """Count a predictor's misses on new rows in private, for `monitor`.
+
+    TABLE holds a new cohort, which --cohort names, or the rows that `release` held back.
+    """
+    from fedcredal.monitoring.rechecking import CONTENT, answer_recheck, question_for
+    from fedcredal.server.predictor import Predictor
+    from fedcredal.site.statement import privacy_statement
+    from fedcredal.tables.releasing import paid_and_written
+
+    rule, site = Predictor.load(predictor), spending.site
+    warn_if_simulated(rule.simulated)
+    question = question_for(rule, site, epsilon)
+    target = spending.target(output, "recheck", [predictor, table], dry_run=dry_run)
+    rows = spending.read(rule.study, table, columns).rows
+    answer = paid_and_written(
+        target,
+        lambda: answer_recheck(
+            question, rows, site, spending.ledger, spending.cohort, dry_run=dry_run
+        ),
+        lambda answer: answer.recheck,
+    )
+    paid = answer.recheck.epsilon if answer.recheck else epsilon
+    statement = privacy_statement(rule.study, site, answer.rows, (paid, 0.0), CONTENT)
+    facts: dict[str, Any] = {
+        "output": target and str(target),
+        "stored": answer.stored,
+        "rows": answer.rows,
+    }
+    facts |= {"epsilon": paid, "cohort": answer.cohort}
+    spending.report(
+        rule.study, statement, facts, wrote(target, stored=answer.stored) if target else DRY_RUN
+    )
+
+
+def monitor(
+    predictor: options.PredictorArgument,
+    rechecks: Annotated[
+        list[Path], typer.Argument(metavar="RECHECK...", help="One a site and cohort.")
+    ],
+    as_json: options.JsonOption = False,
+) -> None:
+    """Give each member's coverage from the sites' rechecks. It needs only public files.
+
+    The exit code is 5 if a member is significantly short of its target.
+    """
+    from fedcredal.monitoring import verdicts
+    from fedcredal.monitoring.rechecking import Recheck
+    from fedcredal.server.predictor import Predictor
+
+    show(verdicts.monitor(Predictor.load(predictor), map(Recheck.load, rechecks)), as_json=as_json)
+
+
+def report(
+    predictor: options.PredictorArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The page (HTML).")],
+    rechecks: Annotated[list[Path] | None, typer.Argument(metavar="[RECHECK]...")] = None,
+) -> None:
+    """Write one page that explains a predictor. It is made from public files only."""
+    from fedcredal.monitoring.rechecking import Recheck
+    from fedcredal.pages import predictor_page
+    from fedcredal.server.predictor import Predictor
+
+    check_output(output, "report", [predictor, *(rechecks or ())])
+    predictor_page.report(Predictor.load(predictor), map(Recheck.load, rechecks or ()), output)
+    say(f"Wrote {output}.")
+
+
+def show(result: "Monitoring", *, as_json: bool) -> None:
+    if as_json:
+        say_json({"short": result.short, **asdict(result)})
+    else:
+        table = [["member", "cohort", "made", "rows", "coverage", "95% interval", "target", ""]]
+        table += [
+            [
+                v.member + " (pool)" * v.pooled + (f", {v.stratum}" if v.stratum else ""),
+                *(v.cohort or "-", str(v.made or "-"), f"{v.rows:,}", f"{v.coverage:.1%}"),
+                *("{:.1%} to {:.1%}".format(*v.interval), f"{100 * v.target:g}%"),
+                "SHORT" if v.short else "not judged" * (v.p_value is None),
+            ]
+            for v in result.verdicts
+        ]
+        say_table(table, "<<<>>>><")
+        say(f"\n{result.summary()}")
+    if result.short:
+        raise typer.Exit(LOW_COVERAGE)

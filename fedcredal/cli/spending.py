@@ -1,0 +1,115 @@
+"""What `release`, `survey` and `recheck` share: each reads a site's table, and spends on it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from fedcredal.cli import options
+from fedcredal.cli.printing import note, progress, say, say_json, say_table, warn
+from fedcredal.tables.columns import Columns
+from fedcredal.tables.overwriting import check_output
+
+if TYPE_CHECKING:
+    from fedcredal.site.ledger import Ledger
+    from fedcredal.study.study import Study
+    from fedcredal.tables.reading import TableRows
+
+DRY_RUN = "Dry run: nothing was spent, and there is no file to send."
+
+
+@dataclass(frozen=True)
+class Spending:
+    site: str
+    ledger: "Ledger"
+    cohort: str | None
+    model: str | None
+    as_json: bool
+    new_ledger: bool
+
+    def target(
+        self, output: Path | None, kind: str, used: list[Path], *, dry_run: bool
+    ) -> Path | None:
+        """Where the file goes; None in a dry run."""
+        if output is None and not dry_run:
+            raise typer.BadParameter(f"say where the {kind} goes, with -o FILE")
+        if output:
+            check_output(output, kind, [*used, self.ledger.path])
+        return None if dry_run else output
+
+    def read(self, study: "Study", table: Path, columns: Columns) -> "TableRows":
+        from fedcredal.site.rows import check_model
+        from fedcredal.tables.reading import read_rows
+
+        study.scoring_with(None)  # A table cannot hold a function of the user's own.
+        check_model(study, self.model)
+        with progress("Reading") as advance:
+            rows = read_rows(study, table, columns, self.site, progress=advance)
+        for text in rows.notes():
+            note(text)
+        return rows
+
+    def standing(self) -> dict[str, str]:
+        """The ledger before a release, for the officer who signs it off."""
+        from fedcredal.site.spending import most_paid
+
+        total = most_paid(
+            entry for entry in self.ledger.entries(self.site) if entry.is_in(self.cohort)
+        )
+        lines = {"Cohort": self.cohort or "not named", "Spent before": f"{total}"}
+        lines["Spent before"] += ", by a ledger that is new" * self.new_ledger
+        return lines | {"Budget": str(self.ledger.budget or "one release")}
+
+    def report(
+        self, study: "Study", statement: dict[str, str], facts: dict[str, Any], last: str
+    ) -> None:
+        """Print the statement, and how the ledger stands."""
+        from fedcredal.site.spending import most_paid
+
+        entries = self.ledger.entries(self.site)
+        total = most_paid(
+            entry for entry in entries if entry.is_in(facts.get("cohort", self.cohort))
+        )
+        if study.private and any(entry.cost is None for entry in entries):
+            warn("this site has also made a release that was not private, which no budget covers")
+        if self.as_json:
+            facts |= {"site": self.site, "study": study.fingerprint, "statement": statement}
+            facts |= {"ledger": str(self.ledger.path), "new_ledger": self.new_ledger}
+            say_json(facts | {"spent": dict(zip(total._fields, total.spelled(), strict=True))})
+            return
+        lines = {"Study": f"{study.name or ''} {study.fingerprint[:12]}".strip(), **statement}
+        lines["Ledger"] = f"{self.ledger.path}" + f". Spent so far: {total}" * study.private
+        say_table([[f"{heading}:", text] for heading, text in lines.items()], "<<")
+        if self.new_ledger and (entries or not facts["output"]):
+            say(
+                "\nThis is a NEW ledger. If the site has released anything before, use the ledger "
+                "that records it."
+            )
+        say(f"\n{last}")
+
+
+def _spending(
+    site: options.SiteOption,
+    budget: options.BudgetOption = None,
+    ledger: options.LedgerOption = None,
+    cohort: options.CohortOption = None,
+    model: options.ModelOption = None,
+    as_json: options.JsonOption = False,
+) -> Spending:
+    import logging
+
+    from fedcredal.site.admission import site_name
+    from fedcredal.site.ledger import Ledger, log
+
+    log.addHandler(logging.NullHandler())  # The report says so if the ledger is new.
+    book = Ledger(ledger, budget)
+    return Spending(site_name(site), book, cohort, model, as_json, not book.path.exists())
+
+
+spends = options.expanding("spending", _spending)
+
+
+def wrote(output: Path, *, stored: bool) -> str:
+    again = " It was made before, and cost nothing more." * stored
+    return f"Wrote {output}, the only file to send.{again}"

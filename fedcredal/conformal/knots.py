@@ -1,0 +1,73 @@
+"""The few public knots at which the sites of a pool count their scores."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit, logit
+
+from fedcredal.conformal.grid import Domain
+from fedcredal.types import Floats
+
+_SMALLEST, _LARGEST = 1e-20, 1e20
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where a threshold is expected: within `reach` of `centre`, on a `scale` of the score.
+
+    A wrong span costs width, never coverage. The scales "any" and "any-sign" make no guess: they
+    reach from 1e-14 to 1e15, and are finest from 0.1 to 1,000.
+    """
+
+    scale: Literal["logit", "log", "asinh", "any", "any-sign"]
+    centre: float = 0.0
+    reach: float = 1.0
+    unit: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (self.reach > 0 and self.unit > 0):
+            raise ValueError("`reach` and `unit` must be positive")
+
+    @classmethod
+    def between(cls, domain: Domain, low: float, high: float) -> "Span":
+        if domain == "unit":
+            ends = logit(np.clip([low, high], 1e-3, 1 - 1e-9))
+            return cls("logit", float(ends.mean()), max(float(np.ptp(ends)) / 2, 0.01))
+        if low > 0:
+            ends = np.log([low, high])
+            return cls("log", float(ends.mean()), max(float(np.ptp(ends)) / 2, 0.01))
+        unit = (high - low) / 4
+        ends = np.arcsinh(np.array([low, high]) / unit)
+        return cls("asinh", float(ends.mean()), float(np.ptp(ends)) / 2, unit)
+
+    @classmethod
+    def anywhere(cls, domain: Domain) -> "Span":
+        return cls("any-sign" if domain == "signed" else "any")
+
+    def knots(self, cells: int) -> Floats:
+        """The cells - 1 knots, from the highest down. Doubling `cells` keeps every knot.
+
+        About two in three lie within the span, and the rest reach far outside it.
+        """
+        place = 1 - 2 * np.arange(1, cells) / cells
+        if self.scale == "any":
+            return _any_size(place)
+        if self.scale == "any-sign":  # Three quarters of the cells are above 0.
+            above = _any_size(np.maximum((4 * place - 1) / 3, -1))
+            return np.where(place >= -0.5, above, -_any_size(np.maximum(-4 * place - 3, -1)))
+        position = self.centre + self.reach * (place + np.tan(np.pi / 2 * place) / 4)
+        with np.errstate(over="ignore"):
+            if self.scale == "logit":
+                return np.minimum(expit(position), np.nextafter(1.0, 0.0))
+            if self.scale == "log":
+                return np.clip(np.exp(position), _SMALLEST, _LARGEST)
+            return np.clip(self.unit * np.sinh(position), -_LARGEST, _LARGEST)
+
+    def step(self, cells: int) -> float:
+        """The typical distance between two knots within the span, on its scale."""
+        return {"any": 20.0, "any-sign": 27.0}.get(self.scale, 3.2 * self.reach) / cells
+
+
+def _any_size(place: Floats) -> Floats:
+    return 10 * np.exp(5 * place + 28 * place**5)

@@ -1,0 +1,1 @@
+"""What runs a simulation: sites, methods and repeats."""

@@ -1,0 +1,231 @@
+"""Each method as a calibrator: the sites' calibration rows in, a rule out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fedcredal.errors import InputError, TooFewRowsError
+from fedcredal.experiments.engine import baselines
+from fedcredal.experiments.engine.consortium import SimulatedSite
+from fedcredal.experiments.engine.methods import GUARANTEES
+from fedcredal.experiments.engine.scored import Scored
+from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.privacy.strata_ladders import by_stratum
+from fedcredal.server.aggregation import hull_of
+from fedcredal.server.bounds import promised_levels
+from fedcredal.server.predictor import Predictor
+from fedcredal.server.rule import Rule
+from fedcredal.shaping.refining import from_surveys
+from fedcredal.shaping.surveying import survey_size, survey_step
+from fedcredal.site.admission import check_roster
+from fedcredal.site.feasibility import least_rows
+from fedcredal.site.rows import Sample
+from fedcredal.site.step import site_step
+from fedcredal.study.study import Study
+from fedcredal.types import Bools, Floats, Ints
+
+
+class Calibrated(NamedTuple):
+    """One rule, or one for each site. `binds` is (sites, strata): who set each threshold."""
+
+    rules: list[Rule]
+    binds: Bools | None = None
+
+
+Calibrator: TypeAlias = Callable[[list[Ints], np.random.Generator], Calibrated]
+
+
+class Refused(Exception):
+    """A method cannot run in a setting. That is a result, not an error."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One method in one setting. `epsilon` and `delta` are None where it has no use for them.
+
+    With `survey`, it first learns the intervals' shape.
+    """
+
+    method: str
+    epsilon: float | None
+    delta: float | None
+    alpha: float
+    sites: int | None
+    rows: int | None
+    survey: bool = False
+
+    def study(self, base: Study, sites: Sequence[SimulatedSite]) -> Study:
+        """The study that the product runs for this cell."""
+        keys = roster_keys(base, sites) | _at_level(base, self.alpha)
+        if self.epsilon != base.epsilon:
+            keys["site_epsilon"] = None
+        if self.epsilon is None:
+            return base.replace(**keys, private=False, guarantee="superset")
+        if self.method == "pooled":
+            keys |= {"levels": None, "pools": None}
+        guarantee = self.method if self.method in GUARANTEES else "coverage"
+        keys |= {"private": True, "epsilon": self.epsilon, "guarantee": guarantee}
+        return base.replace(**keys, delta=base.delta if self.delta is None else self.delta)
+
+
+def roster_keys(base: Study, sites: Sequence[SimulatedSite]) -> dict[str, object]:
+    """The study's roster, cut to these sites and with their sizes."""
+    sizes, pools = {site.name: site.rows for site in sites}, dict[str, list[str]]()
+    for site in (site for site in sites if site.pool):
+        pools.setdefault(site.pool or "", []).append(site.name)
+    epsilons = {name: e for name, e in (base.site_epsilon or {}).items() if name in sizes}
+    return {"sites": sizes, "pools": pools, "site_epsilon": epsilons, "surveyed": None}
+
+
+def _at_level(base: Study, alpha: float) -> dict[str, object]:
+    """An alpha that is not the study's own holds for its listed classes too."""
+    if isinstance(base.per_class, dict) and alpha != promised_levels(base)[0]:
+        return {"alpha": alpha, "per_class": dict.fromkeys(base.per_class, alpha)}
+    return {"alpha": alpha}
+
+
+def federate(study: Study, values: Sequence[Floats], generator: np.random.Generator) -> Predictor:
+    """The product's own two steps, with seeded noise. Each person is down to one row already."""
+    noises = map(SeededNoise, generator.spawn(len(values)))
+    steps = zip(study.sites or (), values, noises, strict=True)
+    return hull_of(study, [site_step(study, Sample(v), name, noise) for name, v, noise in steps])
+
+
+def calibrators(
+    cell: Cell, scored: Scored, sites: list[SimulatedSite]
+) -> dict[str | None, Calibrator]:
+    """One for each setting that the method may choose from, under a note on that setting."""
+    base = scored.study
+    if cell.method in ("local", "fcp"):
+        levels = promised_levels(base.replace(**_at_level(base, cell.alpha)))
+        return {None: partial(_split_conformal, cell.method == "local", levels, scored)}
+    if cell.method in ("fedcp-qq", "pps") and base.strata:
+        raise Refused(f"does not apply: it has no form for each {base.strata.noun}")
+    if cell.method == "fedcp-qq":
+        least = min(site.rows for site in sites)
+        note = f"{least:,} rows a site" if any(site.rows > least for site in sites) else None
+        return {note: partial(_quantiles, cell.alpha, least, scored)}
+    if cell.method == "pps":
+        assert cell.epsilon is not None
+        finite = scored.scores[np.isfinite(scored.scores)]
+        ends = (finite.min(), finite.max()) if len(finite) else (0.0, 1.0)
+        method = partial(baselines.PrivatePredictionSets, cell.alpha, cell.epsilon)
+        return {
+            f"{bins:,} bins": partial(_largest, method(bins, *ends), scored)
+            for bins in baselines.BIN_CHOICES
+        }
+    study = product_study(cell, base, sites)
+    if not study.private and study.contour is None:  # Only one level is read, so release just it.
+        study = study.replace(levels=(cell.alpha,))
+    note = "single sites are NOT covered" if cell.method == "pooled" else None
+    second = _pooled_with_shape if cell.method == "fcp-shaped" else _product
+    return {
+        note: partial(_two_rounds, second, study, scored)
+        if cell.survey
+        else partial(second, study, scored)
+    }
+
+
+def product_study(cell: Cell, base: Study, sites: list[SimulatedSite]) -> Study:
+    """The cell's study, unless the product would refuse it."""
+    try:
+        study = cell.study(base, sites)
+    except InputError as error:
+        raise Refused(f"does not apply: {str(error).removeprefix('invalid study: ')}") from None
+    try:
+        check_roster(study)
+    except TooFewRowsError as error:
+        needed = str(error).startswith("site") and least_rows(study.scheme, study.epsilon)
+        amount = f"needs {needed:,}" if needed else "too few"
+        raise Refused(f"refused: {amount} {study.units}") from None
+    return study
+
+
+def surveyed(
+    study: Study, scored: Scored, rows: list[Ints], generator: np.random.Generator
+) -> tuple[Study, list[Ints]]:
+    """The first round: the study with its shape, and the rows that are left to calibrate.
+
+    The rows are in random order, so each site's first ones are as good as a secret pick.
+    """
+    surveys, rest = [], []
+    for site, own, seed in zip(study.sites or (), rows, generator.spawn(len(rows)), strict=True):
+        spared = survey_size(study, site, len(own))
+        if spared:
+            surveys.append(
+                survey_step(study, scored.rows.take(own[:spared]), site, SeededNoise(seed))
+            )
+        rest.append(own[spared:])
+    return from_surveys(study, surveys).study, rest
+
+
+def _two_rounds(
+    second: Callable[[Study, Scored, list[Ints], np.random.Generator], Calibrated],
+    study: Study,
+    scored: Scored,
+    rows: list[Ints],
+    generator: np.random.Generator,
+) -> Calibrated:
+    shaped, rest = surveyed(study, scored, rows, generator)
+    used = Scored.of(shaped, scored.rows.take(np.concatenate(rest)))
+    places = np.split(np.arange(len(used.rows)), np.cumsum(list(map(len, rest)))[:-1])
+    return second(shaped, used, places, generator)
+
+
+def _pooled_with_shape(
+    study: Study, scored: Scored, rows: list[Ints], generator: np.random.Generator
+) -> Calibrated:
+    return _split_conformal(False, promised_levels(study), scored, rows, generator)
+
+
+def calibrated_by(predictor: Predictor, scored: Scored) -> Calibrated:
+    study, levels = predictor.study, promised_levels(predictor.study)
+    bounds = [bound for bound in predictor.bounds if bound.level == levels[bound.label or 0]]
+    thresholds = np.array([np.inf if b.threshold is None else b.threshold for b in bounds])
+    members = [study.roster.pool_of(site) or site for site in study.sites or ()]
+    binds = np.array([[member == bound.site for bound in bounds] for member in members])
+    rule = Rule(study, thresholds, scorer=scored.scorer)
+    return Calibrated([rule], None if study.roster.all_pooled else binds)
+
+
+def _product(
+    study: Study, scored: Scored, rows: list[Ints], generator: np.random.Generator
+) -> Calibrated:
+    return calibrated_by(federate(study, [scored.values[own] for own in rows], generator), scored)
+
+
+def _rules(scored: Scored, *thresholds: Sequence[float]) -> list[Rule]:
+    return [Rule(scored.study, np.array(own), scorer=scored.scorer) for own in thresholds]
+
+
+def _split_conformal(
+    alone: bool, levels: list[float], scored: Scored, rows: list[Ints], _: np.random.Generator
+) -> Calibrated:
+    values = (scored.values[own] for own in rows)
+    sites = [by_stratum(v, scored.strata) if scored.study.strata else [v] for v in values]
+    if alone:
+        return Calibrated(
+            _rules(scored, *(list(map(baselines.local, own, levels)) for own in sites))
+        )
+    return Calibrated(_rules(scored, list(map(baselines.pooled, zip(*sites, strict=True), levels))))
+
+
+def _quantiles(
+    alpha: float, size: int, scored: Scored, rows: list[Ints], _: np.random.Generator
+) -> Calibrated:
+    sites = [scored.values[own[:size]] for own in rows]
+    return Calibrated(_rules(scored, [baselines.quantile_of_quantiles(sites, alpha)]))
+
+
+def _largest(
+    method: Callable[[Floats, np.random.Generator], float],
+    scored: Scored,
+    rows: list[Ints],
+    generator: np.random.Generator,
+) -> Calibrated:
+    thresholds = np.array([method(scored.values[own], generator) for own in rows])
+    binds = np.arange(len(rows))[:, None] == thresholds.argmax()
+    return Calibrated(_rules(scored, [thresholds.max()]), binds)

@@ -1,0 +1,108 @@
+"""One repeat in full: its releases and predictor, beside the exact contours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from fedcredal.conformal.contour import Contour, StepContour
+from fedcredal.credal.measures import uncertainty
+from fedcredal.experiments.engine.calibrators import federate, surveyed
+from fedcredal.experiments.engine.consortium import SimulatedSite, drawn_rows, noise_source
+from fedcredal.experiments.engine.scored import Scored
+from fedcredal.server.plausibility import of_classes
+from fedcredal.server.predictor import Predictor
+from fedcredal.study.study import Study
+from fedcredal.types import Floats, Ints
+
+Runtime: TypeAlias = Literal["embedded", "flower", "deployment"]
+Contours: TypeAlias = dict[str, tuple[Contour, ...]]
+
+# Credal sets are compared on about this many held-out (row, class) pairs.
+_PROBES = 10_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Draw:
+    """`exact` has each member's contours with no privacy; `test` indexes some held-out rows."""
+
+    predictor: Predictor
+    exact: Contours
+    scored: Scored
+    test: Ints
+
+    @classmethod
+    def of(
+        cls,
+        study: Study,
+        scored: Scored,
+        sites: list[SimulatedSite],
+        seed: int,
+        repeat: int = 0,
+        runtime: Runtime = "embedded",
+        survey: bool = False,
+    ) -> "Draw":
+        """The rows and, but for a deployment, the noise are those of this repeat of a sweep."""
+        calibration, test = drawn_rows(sites, seed, repeat)
+        noise = noise_source(seed, repeat)
+        if survey:
+            study, calibration = surveyed(study, scored, calibration, noise)
+            study, scored = study.replace(surveyed=None), Scored.of(study, scored.rows)
+        values = [scored.values[rows] for rows in calibration]
+        if runtime == "embedded":
+            predictor = federate(study, values, noise)
+        else:
+            from fedcredal.experiments.engine.runtimes import run_deployment, run_flower
+
+            tables = {s.name: scored.rows.take(r) for s, r in zip(sites, calibration, strict=True)}
+            if runtime == "deployment":
+                predictor = run_deployment(study, tables)
+            else:
+                predictor = run_flower(study, tables, noise, scored.scorer)
+        plain = study.replace(private=False, guarantee="superset", levels=None, confidence=None)
+        exact = {name: m.contours for name, m in federate(plain, values, noise).members.items()}
+        held_out = np.concatenate(test)
+        step = len(held_out) * len(study.classes or "1") // _PROBES + 1
+        return cls(predictor, exact, scored, held_out[::step])
+
+    @cached_property
+    def released(self) -> Contours:
+        """Each member's released contours."""
+        return {name: member.contours for name, member in self.predictor.members.items()}
+
+    def plausibilities(self, contours: Sequence[Contour]) -> Floats:
+        """(test rows, classes): one member's consonant contour at each held-out row."""
+        assert self.scored.every is not None
+        groups = self.scored.rows.take(self.test).groups
+        return of_classes(self.predictor.rule(), contours, self.scored.every[self.test], groups)
+
+    def imprecision(self) -> dict[str, float]:
+        """Mean imprecision on the held-out rows, for a hull over classes, at four stages.
+
+        `exact`: a site's own contour. `levels`: that, rounded up to the levels it released.
+        `hull`: the hull of those. `private`: the hull of the releases. The last three share
+        their levels, so their differences are the sites' disagreement and the privacy noise.
+        """
+        own, rounded = [], []
+        hull = private = np.zeros(())
+        for site, released in self.released.items():
+            exact = self.plausibilities(self.exact[site])
+            levelled = exact
+            if isinstance(steps := released[0], StepContour) and self.predictor.study.private:
+                levelled = np.where(exact, steps.values[np.searchsorted(steps.levels, exact)], 0)
+            own.append(_imprecision(exact))
+            rounded.append(_imprecision(levelled))
+            hull = np.maximum(hull, levelled)
+            private = np.maximum(private, self.plausibilities(released))
+        return {
+            "exact": float(np.mean(own)),
+            "levels": float(np.mean(rounded)),
+            "hull": _imprecision(hull),
+            "private": _imprecision(private),
+        }
+
+
+def _imprecision(contours: Floats) -> float:
+    return float(uncertainty(contours).imprecision.mean())

@@ -1,0 +1,76 @@
+"""What a simulation may be asked for, checked before anything runs."""
+
+from collections.abc import Iterable
+from itertools import product
+from math import prod
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+
+from pydantic import BeforeValidator, Field
+
+from fedcredal.experiments.engine.calibrators import Cell
+from fedcredal.experiments.engine.draws import Runtime
+from fedcredal.experiments.engine.methods import BASELINES, GUARANTEES, METHODS
+from fedcredal.inputs.values import Value
+from fedcredal.server.bounds import promised_levels
+from fedcredal.study.key_types import MOST_SITES, MissRate
+from fedcredal.study.study import Study
+
+T = TypeVar("T")
+
+
+def _listed(values: Any) -> list[Any]:
+    single = isinstance(values, str) or not isinstance(values, Iterable)
+    return [values] if single else list(values)
+
+
+Several: TypeAlias = Annotated[list[T], Field(min_length=1), BeforeValidator(_listed)]
+
+
+Baseline: TypeAlias = Literal["local", "fcp", "fcp-shaped", "fedcp-qq", "exact-hull", "pps"]
+
+
+class Options(Value):
+    """A factor that is None keeps the study's value, or the table's."""
+
+    epsilon: Several[Annotated[float, Field(ge=0.001)]] | None = None
+    delta: Several[Annotated[float, Field(ge=0, lt=1)]] | None = None
+    alpha: Several[MissRate] | None = None
+    guarantee: Several[Literal["superset", "coverage", "pooled"]] | None = None
+    sites: Several[Annotated[int, Field(ge=1, le=MOST_SITES)]] | None = None
+    rows: Several[Annotated[int, Field(ge=1, le=10_000_000)]] | None = None
+    baselines: bool | list[Baseline] = True
+    repeats: Annotated[int, Field(ge=2, le=1_000_000)] = 200
+    seed: Annotated[int, Field(ge=0)] = 0
+    jobs: Annotated[int, Field(ge=1, le=1024)] | None = None
+    survey: bool = False
+    runtime: Runtime = "embedded"
+
+    @property
+    def settings(self) -> int:
+        factors = (self.epsilon, self.delta, self.alpha, self.sites, self.rows)
+        return prod(len(values) for values in factors if values)
+
+    def cells(self, study: Study) -> list[Cell]:
+        """Every method in every setting. One that ignores ε or δ appears once for all of them."""
+        others = BASELINES if self.baselines is True else self.baselines or ()
+        wanted = {"exact-hull", *others, *(self.guarantee or GUARANTEES)}
+        if not self.survey:
+            wanted.discard("fcp-shaped")
+        methods = [method for method in METHODS if method in wanted]
+        budgets: list[Any] = self.epsilon or ([study.epsilon] if study.private else [])
+        alphas, cells = self.alpha or promised_levels(study)[:1], []
+        for sites, rows, alpha, method in product(
+            _sorted(self.sites), _sorted(self.rows), _sorted(alphas), methods
+        ):
+            privacy = METHODS[method].privacy
+            epsilons = [None] if privacy == "none" else _sorted(budgets)
+            deltas = _sorted(self.delta or [study.delta]) if privacy == "approximate" else [None]
+            survey = self.survey and method in (*GUARANTEES, "fcp-shaped")
+            cells += [
+                Cell(method, e, d, alpha, sites, rows, survey) for e, d in product(epsilons, deltas)
+            ]
+        return cells
+
+
+def _sorted(values: list[Any] | None) -> list[Any]:
+    return [None] if values is None else sorted(set(values))

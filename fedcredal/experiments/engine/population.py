@@ -1,0 +1,150 @@
+"""A user's table as scored rows that belong to sites."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fedcredal.errors import InputError
+from fedcredal.experiments.engine.consortium import CALIBRATION_SHARE, SimulatedSite
+from fedcredal.experiments.engine.scored import Scored
+from fedcredal.experiments.splits import Split
+from fedcredal.inputs import arrays
+from fedcredal.inputs.names import name_of, positions
+from fedcredal.site.admission import check_guesses, site_name
+from fedcredal.site.rows import SiteRows, checked_rows, person_columns
+from fedcredal.study import scoring
+from fedcredal.study.study import Study
+from fedcredal.tables.columns import NO_COLUMN, ROLES, Columns
+from fedcredal.tables.reading import read_rows
+from fedcredal.tables.study_table import output_headers
+from fedcredal.types import Coded, Floats, Ints
+
+DEFAULT_SITES = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Population:
+    """Scored rows, with each one's unit (its row, or its person at its site) and site."""
+
+    scored: Scored
+    unit: Ints
+    names: tuple[str, ...]
+    site: Ints | None
+    split: Split | None
+    order: Floats
+
+    @classmethod
+    def of(
+        cls,
+        study: Study,
+        table: Any,
+        split: Split | None = None,
+        columns: Columns | None = None,
+        scorer: scoring.Scorer | None = None,
+    ) -> "Population":
+        """`table` is a file's path, or a frame or mapping with the same columns."""
+        if not study.scoring.labelled:
+            raise InputError(
+                "a 'prototype' study cannot be simulated: its scores depend on each release, and "
+                "its regions have no size to compare"
+            )
+        if split and study.pools:
+            raise InputError("the study's `pools` name the table's sites, so it takes no split")
+        check_guesses(study)
+        along = [split.along] if split and split.along else []
+        if isinstance(table, str | os.PathLike):
+            read = read_rows(study, table, columns, by=along)
+            rows, by = read.rows, read.by
+        else:
+            rows, by = _frame_rows(study, table, columns or Columns(), along)
+        scored = Scored.of(study, rows, scorer)
+        unit = np.arange(len(rows)) if rows.people is None else rows.people
+        order = _ordered(by[along[0]], along[0]) if along else np.zeros(len(rows))
+        if split:
+            return cls(scored, unit, (), None, split, order)
+        if "site" not in by:
+            raise InputError("the table has no site column: name it, or give a split to make sites")
+        names, site = by["site"]
+        return cls(scored, unit, tuple(map(site_name, names)), site, None, order)
+
+    def sites(self, count: int | None, rows: int | None, seed: int) -> list[SimulatedSite]:
+        """`count` sites that each calibrate on `rows` rows. The seed fixes them for all repeats."""
+        generator = np.random.default_rng([seed, 0])
+        stated: dict[str, int | None] = {}
+        if self.split:
+            count = count or DEFAULT_SITES
+            labels: Any = self.scored.rows.labels
+            first = np.unique(self.unit, return_index=True)[1]
+            site = self.split(count, labels[first], self.order[first], generator)
+            site = site[self.unit]
+            names = {k: f"site {k + 1:0{len(str(count))}}" for k in range(count)}
+        else:
+            assert self.site is not None
+            if (count or 0) > len(self.names):
+                raise InputError(
+                    f"the table has {len(self.names)} sites, not {count}. A split can make more"
+                )
+            chosen = np.sort(generator.permutation(len(self.names))[:count])
+            site, names = self.site, {k: self.names[k] for k in chosen}
+            stated = self.scored.study.sites or {}
+        by_site = np.lexsort((self.unit, site))
+        members = np.split(by_site, np.cumsum(np.bincount(site))[:-1])
+        average = (self.unit.max() + 1) / len(names)
+        sites = []
+        for k, name in names.items():
+            starts, counts = np.unique(self.unit[members[k]], True, False, True)[1:]
+            wanted = rows or stated.get(name) or max(int(CALIBRATION_SHARE * len(starts)), 1)
+            if rows and self.split and self.split.kind == "unequal":
+                wanted = max(round(rows * len(starts) / average), 1)
+            pool = self.scored.study.pools and self.scored.study.roster.pool_of(name)
+            sites.append(SimulatedSite(name, members[k], starts, counts, int(wanted), pool or None))
+        return sites
+
+
+def _frame_rows(
+    study: Study, frame: Any, columns: Columns, along: list[str]
+) -> tuple[SiteRows, dict[str, Coded]]:
+    if arrays.header_of(frame) is None:
+        raise InputError("the table must be a file's path, a frame, or a mapping of columns")
+    header = list(arrays.header_of(frame))
+    present = set(map(name_of, header))
+
+    def column(name: Any) -> Any:
+        return np.asarray(frame[header[positions(header, [name])[0]]])
+
+    def role(usual: str) -> Any:
+        name = getattr(columns, usual)
+        absent = name == usual and (name not in present or name in headers)
+        return None if absent or name == NO_COLUMN else column(name)
+
+    roles = [*(getattr(columns, name) for name in ROLES), *along]
+    names = study.scoring.columns or [name for name in header if name_of(name) not in roles]
+    headers = output_headers(study, columns) if study.scoring.columns else names
+    pairs = dict(zip(names, headers, strict=True))
+    if scoring.takes_one_probability(study):
+        pairs = {name: own for name, own in pairs.items() if name_of(own) in present} or pairs
+    outputs = {name: column(own) for name, own in pairs.items()}
+    person = role("person")
+    if person is None and columns.person == "person" and study.scoring.columns:
+        outputs |= {name: column(name) for name in person_columns(study, header)}
+    group = role("group") if study.groups else None
+    rows = checked_rows(study, outputs, column(columns.label), person=person, group=group)
+    by = {name: column(name) for name in along} | {"site": role("site")}
+    return rows, {
+        k: arrays.coded(v, k, len(rows), required=True) for k, v in by.items() if v is not None
+    }
+
+
+def _ordered(column: Coded, name: str) -> Floats:
+    """A column as numbers to sort by: its values if all are numbers, else their ranks as text."""
+    text, codes = pl.Series(column[0]), column[1]
+    if "" in column[0]:
+        raise InputError(f"a value of {name!r} is missing, so its rows cannot be put in order")
+    numbers = text.cast(pl.Float64, strict=False)
+    if 0 < numbers.null_count() < len(text):
+        word = text.filter(numbers.is_null())[0]
+        raise InputError(f"the column {name!r} mixes numbers with text such as {word!r:.40}")
+    return (text.rank() if numbers.has_nulls() else numbers).to_numpy().astype(float)[codes]

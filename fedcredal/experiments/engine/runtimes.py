@@ -1,0 +1,118 @@
+"""One study run through Flower: in its simulation, or in a deployment on this machine."""
+
+import pickle
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedcredal.errors import InputError
+from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.flower.deploy.requirements import check_deployment
+from fedcredal.flower.deploy.simulation import simulate
+from fedcredal.inputs.names import name_of
+from fedcredal.inputs.values import digest
+from fedcredal.server.predictor import Predictor
+from fedcredal.signals import exit_on_signals
+from fedcredal.site.admission import admitted
+from fedcredal.site.rows import SiteRows
+from fedcredal.site.step import site_step
+from fedcredal.study.release import Release
+from fedcredal.study.scoring import Scorer
+from fedcredal.study.study import Study
+
+if TYPE_CHECKING:
+    from fedcredal.flower.deploy.coordinator import Coordinator
+
+MOST_DEPLOYED_SITES = 50
+
+
+def run_flower(
+    study: Study,
+    sites: Mapping[str, SiteRows],
+    seed: int | np.random.Generator,
+    scorer: Scorer | None = None,
+) -> Predictor:
+    """Run both halves in Flower's simulation, with seeded noise.
+
+    The k-th site draws from `SeededNoise(np.random.default_rng(seed).spawn(len(sites))[k])`.
+    """
+    _check(study, sites)
+    generators = np.random.default_rng(seed).spawn(len(sites))
+    with exit_on_signals(), tempfile.TemporaryDirectory() as folder:
+        for (site, rows), generator in zip(sites.items(), generators, strict=True):
+            job = rows.sample(study, scorer), SeededNoise(generator)
+            _file(folder, site).write_bytes(pickle.dumps(job))
+        sizes = [(site, rows.size) for site, rows in sites.items()]
+        predictor = simulate(study, sizes, partial(_seeded_step, folder))
+    return predictor.using(scorer) if scorer else predictor
+
+
+def run_deployment(study: Study, sites: Mapping[str, SiteRows]) -> Predictor:
+    """Rehearse a deployment on loopback, with real noise."""
+    with deployed(study, sites) as coordinator:
+        return coordinator.run(study, timeout=600, say=lambda line: None, sites=list(sites))
+
+
+@contextmanager
+def deployed(study: Study, sites: Mapping[str, SiteRows]) -> Iterator["Coordinator"]:
+    """A loopback deployment, in which each site has the budget for this study."""
+    if not study.private:
+        raise InputError("deployed sites never answer `private = false`: use another runtime")
+    if len(sites) > MOST_DEPLOYED_SITES:
+        raise InputError(
+            f"a rehearsal starts a process for each site, and takes at most {MOST_DEPLOYED_SITES}. "
+            "Flower's simulation takes more"
+        )
+    _check(study, sites)
+    check_deployment("a rehearsal")
+    from fedcredal.flower.deploy.rehearsal import rehearsal
+
+    with exit_on_signals(), tempfile.TemporaryDirectory() as folder:
+        tables = {
+            site: _write_table(study, rows, _file(folder, site)) for site, rows in sites.items()
+        }
+        with rehearsal(study, tables) as coordinator:
+            yield coordinator
+
+
+def _write_table(study: Study, rows: SiteRows, stem: Path) -> dict[str, Any]:
+    """Write a site's table, and return the keys of a site file that reads it."""
+    import polars as pl
+
+    # Numbered headers, since a class may be called "label".
+    headers = {name_of(name): f"output {k}" for k, name in enumerate(study.scoring.columns or ())}
+    columns: dict[str, Any] = dict(zip(headers.values(), rows.outputs.T, strict=True))
+    if rows.labels is not None:
+        columns["label"] = (
+            np.array(list(headers))[rows.labels.astype(int)] if study.classes else rows.labels
+        )
+    if study.unit == "person":
+        columns["person"] = np.arange(len(rows)) if rows.people is None else rows.people
+    if rows.groups is not None:
+        columns["group"] = np.array([*(study.groups or ()), ""])[rows.groups]
+    pl.DataFrame(columns).write_parquet(table := stem.with_suffix(".parquet"))
+    return {"table": str(table), "columns": {"outputs": headers}}
+
+
+def _check(study: Study, sites: Mapping[str, SiteRows]) -> None:
+    """All that can be refused is refused here, before a process starts."""
+    if not sites:
+        raise InputError("at least one site is needed")
+    for site, rows in sites.items():
+        admitted(study, rows.size, site)
+    if absent := [site for site in study.sites or () if site not in sites]:
+        raise InputError(f"the study expects site {absent[0]!r}, which has no rows")
+
+
+def _seeded_step(folder: str, study: Study, site: str) -> Release:
+    sample, noise = pickle.loads(_file(folder, site).read_bytes())
+    return site_step(study, sample, site, noise)
+
+
+def _file(folder: str, site: str) -> Path:
+    return Path(folder, digest(site))

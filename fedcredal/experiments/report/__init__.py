@@ -1,0 +1,1 @@
+"""What a simulation shows: findings, figures and its page."""

@@ -1,0 +1,155 @@
+"""What a simulation found, in plain words."""
+
+from math import isfinite
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from fedcredal.experiments.engine.methods import GUARANTEES
+from fedcredal.experiments.report.selection import at, leading, reference
+from fedcredal.server.rule import size_name
+from fedcredal.study.study import Study
+
+Row: TypeAlias = dict[str, Any]
+
+# A budget is enough once its regions are this near those of the hull with no privacy.
+_NEAR = 0.05
+
+
+def findings(summary: pl.DataFrame, study: Study) -> list[str]:
+    """A few paragraphs, the answer first, from the table that `by_cell` gives."""
+    setting = reference(summary, study)
+    here = {row["method"]: row for row in at(summary, setting).to_dicts()}
+    ran = {method: row for method, row in here.items() if row["repeats"]}
+    budgets = at(summary, setting, "epsilon")
+    lead, size = leading(summary, study), size_name(study)
+    said = []
+    if study.guarantee in here and study.guarantee not in ran:
+        said.append(_refusal(here[study.guarantee], budgets))
+    said.append(_answer(lead, size))
+    if "fcp" in ran:
+        said.append(_pooled(ran["fcp"], size))
+    if lead["method"] != "pooled":
+        said.append(_costs(lead, ran, size))
+    if "exact-hull" in ran and budgets["epsilon"].drop_nulls().n_unique() > 1:
+        said.append(_enough(budgets, ran["exact-hull"], size))
+    others = [here[name] for name in GUARANTEES if name in here and name != study.guarantee]
+    said += [_refusal(row, budgets) for row in others if (row["note"] or "").startswith("refused")]
+    return [paragraph for paragraph in said if paragraph]
+
+
+def percent(share: float, margin: float | None = None) -> str:
+    return f"{100 * share:.1f}" + ("" if margin is None else f" ± {100 * margin:.1f}") + "%"
+
+
+def amount(size: float) -> str:
+    if not isfinite(size):
+        return "unbounded"
+    return f"{size:,.0f}" if 999.95 <= abs(size) < 1e9 else f"{size:#.4g}"
+
+
+def margin_of(size: float, margin: float) -> str:
+    """Half a mean's interval, to the decimal place at which the mean is shown."""
+    mean = amount(size)
+    places = len(mean.partition(".")[2])
+    return f"{margin:.1e}" if "e" in mean else f"{margin:,.{places}f}"
+
+
+def _target(row: Row) -> str:
+    return f"{100 - 100 * row['alpha']:g}%"
+
+
+def _worst(row: Row) -> str:
+    label = "" if row["worst_class"] is None else f", {row['worst_class']}"
+    return f"{percent(row['worst_coverage'], row['worst_margin'])} ({row['worst_site']}{label})"
+
+
+def _size(row: Row, size: str) -> str:
+    if row["unbounded"]:
+        return f"The region was unbounded in {100 * row['unbounded']:.3g}% of the repeats."
+    flags = ""
+    if "flagged" in row:
+        flags = (
+            f" Over all rows it flags {percent(row['flagged'])}, with a sensitivity of "
+            f"{percent(row['pooled_coverage'])} and a specificity of {percent(row['specificity'] or 0)}."
+        )
+    return f"The {size}, as a mean over sites, is {amount(row['size'])}.{flags}"
+
+
+def _answer(row: Row, size: str) -> str:
+    who = f"At epsilon = {row['epsilon']:g}, '{row['method']}'" if row["epsilon"] else "The hull"
+    if row["method"] == "pooled":
+        return (
+            f"{who} covers {percent(row['pooled_coverage'], row['pooled_margin'])} of the pooled "
+            f"rows, against a target of {_target(row)}. Single sites are NOT covered: the lowest "
+            f"gets {_worst(row)}. {_size(row, size)}"
+        )
+    who += "" if row["epsilon"] else ", with no privacy,"
+    verdict = f"meets the {_target(row)} target at all {row['sites']:,} sites"
+    if row["pooled_sites"]:
+        verdict = (
+            f"meets the {_target(row)} target at the {row['sites'] - row['pooled_sites']:,} sites that "
+            f"are covered alone, and for the {row['pooled_sites']:,} pooled sites taken together"
+        )
+    if row["sites_short"]:
+        verdict = f"fell short of {_target(row)} at {row['sites_short']:,} of the sites"
+    elif row["sites"] == 1:
+        verdict = f"meets the {_target(row)} target at the one site"
+    return f"{who} {verdict}. The lowest coverage is {_worst(row)}. {_size(row, size)}"
+
+
+def _pooled(row: Row, size: str) -> str:
+    verdict = f"leaves {row['sites_short']:,} of {row['sites']:,} sites short of {_target(row)}"
+    if not row["sites_short"]:
+        verdict = "leaves no site clearly short here, though it promises that to none"
+    return (
+        f"Calibrating on the pooled rows {verdict}. Its lowest coverage is {_worst(row)}. "
+        + _size(row, size)
+    )
+
+
+def _costs(lead: Row, ran: dict[str, Row], size: str) -> str:
+    def more(row: Row | None, than: Row | None, key: str = "size") -> str | None:
+        if not (row and than and isfinite(row[key]) and 0 < than[key] < float("inf")):
+            return None
+        return f"{100 * (row[key] / than[key] - 1):+.1f}%"
+
+    hull, parts = ran.get("exact-hull"), []
+    if lead["epsilon"] and (change := more(lead, hull)):
+        parts.append(f"Privacy changes the {size} by {change}, against the hull without it.")
+    if lead["epsilon"] and (pps := ran.get("pps")):
+        change = more(pps, hull) if pps["epsilon"] == lead["epsilon"] else None
+        if parts and change and (usual := more(pps, hull, "median_size")):
+            parts.append(f"With Private Prediction Sets it is {change} (in the median, {usual}).")
+    if change := more(hull, ran.get("local")):
+        parts.append(
+            f"Having one rule for all sites changes the {size} by {change}, against each site "
+            "calibrating alone, which gives rules that are not private and hold at one site only."
+        )
+    return " ".join(parts)
+
+
+def _enough(budgets: pl.DataFrame, hull: Row, size: str) -> str:
+    if not isfinite(hull["size"]):
+        return ""
+    parts = []
+    for guarantee in GUARANTEES[:2]:
+        rows = budgets.filter(method=guarantee).drop_nulls("repeats")
+        near = rows.filter(pl.col("size") <= hull["size"] + _NEAR * abs(hull["size"]))
+        if len(near):
+            parts.append(f"epsilon = {near['epsilon'][0]:g} for '{guarantee}'")
+        elif len(rows):
+            parts.append(f"none for '{guarantee}'")
+    lead = f"Of the budgets tried, the least whose {size} is within {_NEAR:.0%} of the hull's"
+    return f"{lead} with no privacy is: {'; '.join(parts)}." if parts else ""
+
+
+def _refusal(row: Row, budgets: pl.DataFrame) -> str:
+    if not row["note"].startswith("refused"):
+        return f"'{row['method']}' {row['note']}."
+    said = (
+        f"The smallest site, calibrating on {row['fewest_rows']:,}, is too small for "
+        f"'{row['method']}' at epsilon = {row['epsilon']:g} ({row['note']})."
+    )
+    works = budgets.filter(method=row["method"]).drop_nulls("repeats")["epsilon"].to_list()
+    return said + (f" It is large enough at epsilon = {min(works):g}." if works else "")

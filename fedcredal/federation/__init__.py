@@ -1,1 +1,0 @@
-"""The study, the site's step, the server's step, and what they store."""

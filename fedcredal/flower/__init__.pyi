@@ -1,0 +1,3 @@
+from .calibration import calibrate as calibrate
+from .calibration import recheck as recheck
+from .handlers import register as register

@@ -1,0 +1,222 @@
+"""The server's half, in a Flower ServerApp."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from flwr.app import ArrayRecord
+from flwr.serverapp import Grid
+
+from fedcredal.errors import FedcredalWarning, InputError, TooFewRowsError
+from fedcredal.flower.protocol import Request, model_name
+from fedcredal.flower.rounds import Found, Rounds, refused
+from fedcredal.monitoring.rechecking import Recheck, RecheckQuestion
+from fedcredal.monitoring.verdicts import check_recheck
+from fedcredal.planning.plan import plan
+from fedcredal.server.aggregation import hull_of
+from fedcredal.server.cautions import cautions
+from fedcredal.server.predictor import Predictor
+from fedcredal.server.release_checks import check_release
+from fedcredal.shaping.refining import check_survey, from_surveys
+from fedcredal.shaping.surveying import Survey, check_surveyable
+from fedcredal.site.admission import check_guesses, check_roster
+from fedcredal.site.policy import Code
+from fedcredal.study.release import Release
+from fedcredal.study.scoring import Scorer
+from fedcredal.study.study import Study, check_study
+
+
+def calibrate(
+    grid: Grid,
+    study: Study,
+    *,
+    arrays: ArrayRecord | None = None,
+    survey: bool = False,
+    without: Sequence[str] = (),
+    timeout: float = 600.0,
+    scorer: Scorer | None = None,
+    say: Callable[[str], None] | None = None,
+    **options: Any,
+) -> Predictor:
+    """Put a study to the nodes that `register` it, and make the predictor.
+
+    Each node is first asked for its site's name, its size and whether it can pay. Nobody spends
+    unless the study can finish, and a site that has answered before pays nothing more.
+
+    Parameters
+    ----------
+    grid : flwr.serverapp.Grid
+    study : Study
+        If it lists no `sites`, every node that is online takes part.
+    arrays : flwr.app.ArrayRecord, optional
+        The model's weights, which reach each site's `rows`. Their digest becomes the study's
+        `model`, so new weights are a new study, and are paid for.
+    survey : bool
+        First learn the intervals' shape. Both rounds together cost one epsilon.
+    without : list of str
+        Listed sites to leave out. They get no promise.
+    timeout : float
+        Seconds to wait for the sites, in each round.
+    scorer : callable, optional
+        The function behind a custom score or an embedding.
+    say : callable, optional
+        Is given a line for each step.
+
+    Returns
+    -------
+    Predictor
+
+    Examples
+    --------
+    >>> from flwr.serverapp import ServerApp
+    >>> app = ServerApp()
+    >>> @app.main()
+    ... def main(grid, context):
+    ...     calibrate(grid, Study(score="absolute", epsilon=1)).save("predictor.json")
+    """
+    check_study(study)
+    if arrays is not None:
+        study = study.replace(model=_named(arrays))
+    check_guesses(study)
+    if survey:
+        check_surveyable(study)
+    sites = options.pop("sites", None) or expected_sites(study, without)
+    rounds = Rounds(grid, timeout, say or (lambda line: None), **options)
+    asked, found = _agreed(
+        rounds, Request("survey" if survey else "release", study, arrays=arrays), sites
+    )
+    if survey:
+        asked, found = _shaped(rounds, Request("survey", asked, arrays=arrays), found)
+        study = study.replace(
+            **{key: getattr(asked, key) for key in ("shape", "threshold_range", "surveyed")}
+        )
+    request = Request("release", asked, arrays=arrays)
+    releases = rounds.ask(request, found, Release, partial(check_release, study))
+    predictor = hull_of(study, releases, without, scorer)
+    for caution in cautions(predictor):
+        warnings.warn(caution, FedcredalWarning, stacklevel=2)
+    return predictor
+
+
+def recheck(
+    grid: Grid,
+    predictor: Predictor,
+    epsilon: float,
+    *,
+    arrays: ArrayRecord | None = None,
+    without: Sequence[str] = (),
+    timeout: float = 600.0,
+    say: Callable[[str], None] | None = None,
+    **options: Any,
+) -> list[Recheck]:
+    """Ask each of a predictor's sites to recheck it on its current cohort, for `fedcredal.monitor`.
+
+    Parameters
+    ----------
+    grid : flwr.serverapp.Grid
+    predictor : Predictor
+    epsilon : float
+        What each site pays. It may be no more than that of the study that the site agreed to.
+    arrays, without, timeout, say
+        As for `calibrate`. The weights must be those that were calibrated.
+
+    Returns
+    -------
+    list of Recheck
+
+    Examples
+    --------
+    >>> import fedcredal as fc
+    >>> def main(grid, context):
+    ...     predictor = fc.load("predictor.json")
+    ...     print(fc.monitor(predictor, recheck(grid, predictor, epsilon=0.5)).summary())
+    """
+    if arrays is not None and predictor.study.model != _named(arrays):
+        raise InputError("these weights are not those that the predictor was calibrated for")
+    question = RecheckQuestion(predictor.rule(), epsilon)
+    request = Request("recheck", predictor.study, recheck=question, arrays=arrays)
+    rounds = Rounds(grid, timeout, say or (lambda line: None), **options)
+    sites = expected_sites(
+        predictor.study.replace(sites=predictor.sites, pools=None, site_epsilon=None), without
+    )
+    found = rounds.question(request, sites)
+    _check_offers(rounds, found)
+    return rounds.ask(request, found, Recheck, partial(check_recheck, predictor))
+
+
+def expected_sites(study: Study, without: Sequence[str]) -> list[str] | None:
+    """The sites to ask; None for whoever is online."""
+    if isinstance(without, str):
+        raise InputError("give `without` as a list of sites")
+    if unknown := sorted(set(without) - set(study.sites or ())):
+        raise InputError(f"cannot go without {unknown[0]!r}: it is not among the study's sites")
+    if study.sites is None:
+        return None
+    if not (sites := [site for site in study.sites if site not in without]):
+        raise InputError("cannot go without every site")
+    return sites
+
+
+def _named(arrays: object) -> str:
+    if not isinstance(arrays, ArrayRecord):
+        raise InputError(f"`arrays` must be an ArrayRecord, not a {type(arrays).__name__}")
+    return model_name(arrays)
+
+
+def _shaped(
+    rounds: Rounds, request: Request, found: dict[str, Found]
+) -> tuple[Study, dict[str, Found]]:
+    """The first round. It starts only if the sites could also pay for the second."""
+    if not any(own.offer.stored for own in found.values()):
+        _check_offers(rounds, rounds.question(replace(request, task="release"), list(found)))
+    surveys = rounds.ask(request, found, Survey, partial(check_survey, request.study))
+    refinement = from_surveys(request.study, surveys)
+    rounds.say(refinement.summary())
+    found = rounds.question(replace(request, task="release", study=refinement.study), list(found))
+    _check_offers(rounds, found)
+    return refinement.study, found
+
+
+def _agreed(
+    rounds: Rounds, request: Request, sites: Sequence[str] | None
+) -> tuple[Study, dict[str, Found]]:
+    """The study with the sites' real sizes, once every site has said that it would answer that."""
+    study, found = request.study, rounds.question(request, sites)
+    sizes = {site: own.offer.rows or study.roster.sites.get(site) for site, own in found.items()}
+    pools = {
+        name: [site for site in own if site in found] for name, own in study.roster.pools.items()
+    }
+    real = study.replace(
+        sites=sizes,
+        pools={name: own for name, own in pools.items() if own},
+        site_epsilon={site: e for site, e in study.roster.site_epsilon.items() if site in found},
+    )
+    if all(own.offer.stored for own in found.values()):
+        return study, found
+    try:
+        check_roster(real)
+    except TooFewRowsError as error:
+        _check_offers(rounds, {s: f for s, f in found.items() if f.offer.code != Code.TOO_FEW_ROWS})
+        advice = plan(real)
+        pools_text = (
+            f" In the study: pools = {advice.changes['pools']!r}."
+            if advice.changes.get("pools")
+            else ""
+        )
+        cause = str(error).partition(" Nothing was spent.")[0]
+        raise TooFewRowsError(
+            f"{cause} Nothing was spent. {advice.advice}{pools_text} Or leave the smallest sites out "
+            "(`without`, or --without)"
+        ) from None
+    if any(own.offer.code == Code.TOO_FEW_ROWS for own in found.values()) and real != study:
+        # A site may have refused for the sake of sizes that were wrong, or not stated.
+        found = rounds.question(replace(request, study=real), list(found))
+    _check_offers(rounds, found)
+    return real, found
+
+
+def _check_offers(rounds: Rounds, found: Mapping[str, Found]) -> None:
+    if problems := {site: refused(own.offer.code) for site, own in found.items() if own.offer.code}:
+        raise rounds.failure(problems, "Nothing was spent.")

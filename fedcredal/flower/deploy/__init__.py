@@ -1,0 +1,1 @@
+"""A deployment of our own: keys, processes, and what the runbooks' commands do."""

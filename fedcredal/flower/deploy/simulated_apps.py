@@ -1,0 +1,45 @@
+"""The apps that `simulation` runs. Their noise is seeded, and they use no ledger."""
+
+import pickle
+from functools import cache
+from math import inf
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid, ServerApp
+
+from fedcredal.flower.calibration import calibrate
+from fedcredal.flower.handlers import answer_with
+from fedcredal.flower.protocol import Offer, Reply, Request
+
+server, client = ServerApp(), ClientApp()
+
+
+@cache
+def _job(folder: str) -> Any:
+    return pickle.loads(Path(folder, "job").read_bytes())
+
+
+@server.main()
+def _main(grid: Grid, context: Context) -> None:
+    folder = str(context.run_config["folder"])
+    study, sizes, _ = _job(folder)
+    options: dict[str, Any] = {
+        "sites": [site for site, _ in sizes],
+        "simulated": True,
+        "patience": inf,
+    }
+    calibrate(grid, study, timeout=600 + 10 * len(sizes), **options).save(
+        Path(folder, "predictor.json")
+    )
+
+
+def _answer(request: Request, _: Message, context: Context) -> Reply:
+    _, sizes, step = _job(str(context.run_config["folder"]))
+    site, rows = sizes[int(context.node_config["partition-id"])]
+    return Offer(site=site, rows=rows) if request.question else step(request.study, site)
+
+
+answer_with(client, _answer)

@@ -1,0 +1,90 @@
+"""Our two halves in Flower's simulation runtime, behind a SuperLink that lasts for the one run."""
+
+import os
+import pickle
+import site
+import socket
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fedcredal.errors import InputError
+from fedcredal.flower.deploy.flower_command import FlowerCommand
+from fedcredal.flower.deploy.processes import LOOPBACK, SUPERLINK, free_ports, last_lines, running
+from fedcredal.flower.deploy.requirements import check_simulation
+from fedcredal.server.predictor import Predictor
+from fedcredal.signals import exit_on_signals
+from fedcredal.study.release import Release
+from fedcredal.study.study import Study
+
+_MOST_WORKERS = 4
+_START_SECONDS = 300
+_APP = """\
+[project]
+name = "fedcredal-simulation"
+version = "1.0.0"
+
+[tool.flwr.app]
+publisher = "fedcredal"
+fab-include = ["pyproject.toml"]
+
+[tool.flwr.app.components]
+serverapp = "fedcredal.flower.deploy.simulated_apps:server"
+clientapp = "fedcredal.flower.deploy.simulated_apps:client"
+
+[tool.flwr.app.config]
+folder = ""
+"""
+
+
+def simulate(
+    study: Study, sizes: Sequence[tuple[str, int]], step: Callable[[Study, str], Release]
+) -> Predictor:
+    """One virtual node for each site and size, answering with `step`, which must be picklable."""
+    check_simulation()
+    # Ray keeps sockets under this folder, and a socket's path may have only about 100 bytes.
+    parent = None if len(tempfile.gettempdir()) < 24 else "/tmp"
+    with exit_on_signals(), tempfile.TemporaryDirectory(dir=parent) as name:
+        folder = Path(name)
+        (folder / "job").write_bytes(pickle.dumps((study, list(sizes), step)))
+        workers = min(os.cpu_count() or 1, _MOST_WORKERS, 1 + len(sizes) // 100)
+        settings = (
+            f"num-supernodes={len(sizes)} init-args-num-cpus={workers} client-resources-num-cpus=1"
+        )
+        with simulating(folder) as flwr:
+            run = flwr.start(
+                {"pyproject.toml": _APP.encode()}, {"folder": name}, "--federation-config", settings
+            )
+            try:
+                flwr.wait(run, (folder / "predictor.json").exists, 600 + 10 * len(sizes))
+            except InputError as error:
+                raise InputError(
+                    f"Flower's simulation failed: {error}\n{last_lines(folder / 'log')}"
+                ) from None
+        return Predictor.load(folder / "predictor.json")
+
+
+@contextmanager
+def simulating(folder: Path) -> Iterator[FlowerCommand]:
+    """A SuperLink on loopback that simulates its nodes, with `folder` for its home."""
+    # Without this file in HOME, Ray asks cloud metadata services where it is running.
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    env = dict.fromkeys(("HOME", "FLWR_HOME", "RAY_TMPDIR", "TMPDIR"), str(folder))
+    env |= {"PYTHONUSERBASE": site.getuserbase(), "RAY_ADDRESS": "local"}
+    [port] = free_ports(1)
+    options = ("--insecure", "--simulation", f"--host={LOOPBACK}", f"--port={port}")
+    with running(SUPERLINK, *options, log=folder / "log", env=env) as superlink:
+        deadline = time.monotonic() + _START_SECONDS
+        while not _accepts(port):
+            if superlink.poll() is not None or time.monotonic() > deadline:
+                raise InputError(f"Flower's SuperLink did not start:\n{last_lines(folder / 'log')}")
+            time.sleep(0.1)
+        yield FlowerCommand(folder, f"{LOOPBACK}:{port}", None)
+
+
+def _accepts(port: int) -> bool:
+    with suppress(OSError), socket.create_connection((LOOPBACK, port), timeout=1):
+        return True
+    return False

@@ -1,0 +1,136 @@
+"""The site's half, on a Flower ClientApp."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+
+from fedcredal.flower import protocol
+from fedcredal.flower.protocol import Reply, Request
+from fedcredal.flower.responder import Responder, log
+from fedcredal.site.admission import site_name
+from fedcredal.site.ledger import Ledger
+from fedcredal.site.policy import Code, Policy, Refusal
+from fedcredal.site.rows import SiteRows, checked_rows
+from fedcredal.site.unsound_outputs import tolerant_rows, tolerant_scorer
+from fedcredal.study.scoring import Scorer
+from fedcredal.study.study import Study
+
+T = TypeVar("T")
+Setting: TypeAlias = T | Callable[[Context], T]
+
+TICK_SECONDS = 1.0
+
+
+def register(
+    app: ClientApp,
+    rows: Callable[[Message, Context], tuple[Any, ...]],
+    *,
+    studies: Setting[Sequence[Study]],
+    ledger: Setting[Ledger | None] = None,
+    variants: Setting[bool] = True,
+    cohort: Setting[str | None] = None,
+    model: Setting[str | None] = None,
+    scorer: Scorer | None = None,
+) -> None:
+    """Let a ClientApp answer `calibrate`. Its other handlers are not touched.
+
+    A reply is an answer or a fixed code, never an error's text.
+
+    Parameters
+    ----------
+    app : flwr.clientapp.ClientApp
+    rows : callable
+        `rows(message, context)` returns `(site, outputs, labels)`: the site's name, and the model's
+        outputs on rows that it was not trained on. A fourth item may be a dict with `person` and
+        `group`. Weights given to `calibrate` are in `message.content["arrays"]`. With them, an
+        output that is not valid gets the worst score, and `rows` should raise for no row's sake.
+        A site with a table of its own may return `(site, read)`, where `read(study)` checks it.
+    studies : list of Study
+        Those that the site has agreed to.
+    ledger : Ledger, optional
+        By default this user's own, which allows one release.
+    variants : bool
+        Also answer studies that read the rows in the same way and cost no more.
+    cohort, model : str, optional
+        As for `fedcredal.release`.
+    scorer : callable, optional
+        The function behind a custom score or an embedding.
+
+    Every setting but `scorer` may also be a function of the node's `context`.
+
+    Examples
+    --------
+    >>> from flwr.clientapp import ClientApp
+    >>> def rows(message, context):
+    ...     return context.node_config["site"], [0.0] * 1000, range(1000)
+    >>> register(ClientApp(), rows, studies=[Study(score="absolute", epsilon=1)])
+    """
+    if not callable(studies):
+        Policy(studies)
+
+    def answer(request: Request, message: Message, context: Context) -> Reply:
+        def of_node(setting: Any) -> Any:
+            return setting(context) if callable(setting) else setting
+
+        site, *given = rows(message, context)
+        own_weights = request.arrays is None
+        if len(given) == 1 and not own_weights:
+            raise Refusal(Code.OTHER_MODEL, "this site answers from a table, and takes no weights")
+
+        def checked(study: Study) -> SiteRows:
+            outputs, labels, *more = given
+            return (checked_rows if own_weights else tolerant_rows)(
+                study, outputs, labels, **dict(*more)
+            )
+
+        responder = Responder(
+            site_name(site),
+            given[0] if len(given) == 1 else checked,
+            Policy(of_node(studies), of_node(variants), of_node(model)),
+            of_node(ledger) or Ledger(),
+            of_node(cohort),
+            scorer if own_weights or scorer is None else tolerant_scorer(scorer),
+        )
+        return responder(request)
+
+    answer_with(app, _held_back(answer))
+
+
+Answering: TypeAlias = Callable[[Request, Message, Context], Reply]
+
+
+def answer_with(app: ClientApp, answer: Answering) -> None:
+    """Flower would send an exception's text to the server, so none gets out."""
+
+    @app.query(protocol.ACTION)
+    def fedcredal(message: Message, context: Context) -> Message:
+        try:
+            content = protocol.reply(answer(Request.read(message.content), message, context))
+        except Refusal as refusal:
+            log.warning("Refused a request (%s): %.500r", refusal.code, refusal.reason)
+            content = protocol.reply(refusal.code)
+        except Exception:
+            log.exception("Could not answer. The server is told %r and no more", Code.FAILED.value)
+            content = protocol.reply(Code.FAILED)
+        return Message(content, reply_to=message)
+
+
+def _held_back(answer: Answering) -> Answering:
+    """Replies wait for a whole tick, so that their time says little of the rows.
+
+    A question draws no noise, and its time follows from the number of rows. That is public, unless
+    people are the unit.
+    """
+
+    def held(request: Request, message: Message, context: Context) -> Reply:
+        start = time.monotonic()
+        try:
+            return answer(request, message, context)
+        finally:
+            public = request.question and request.study.unit == "row"
+            time.sleep((start - time.monotonic()) % (TICK_SECONDS / (10 if public else 1)))
+
+    return held

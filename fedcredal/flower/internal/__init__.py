@@ -1,0 +1,1 @@
+"""All that imports private parts of Flower. It needs the exact version that `deploy` checks."""

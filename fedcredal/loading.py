@@ -1,0 +1,44 @@
+"""Opening any stored file."""
+
+from fedcredal.files import PathLike, read_text
+from fedcredal.monitoring.rechecking import Recheck
+from fedcredal.server.predictor import Predictor
+from fedcredal.server.predictor_file import PredictorFile
+from fedcredal.shaping.surveying import Survey
+from fedcredal.study.documents import KINDS, MOST_BYTES, unsealed
+from fedcredal.study.release import Release
+from fedcredal.study.scoring import Scorer
+
+
+def load(path: PathLike, *, scorer: Scorer | None = None) -> Predictor | Release | Survey | Recheck:
+    """Open a predictor, a release, a survey or a recheck.
+
+    Parameters
+    ----------
+    path : str or Path
+    scorer : callable, optional
+        For a predictor, the function behind its custom score or embedding.
+
+    Returns
+    -------
+    Predictor, Release, Survey or Recheck
+        Whichever the file holds. `Predictor.load` and its like open one kind, and refuse the rest.
+
+    Examples
+    --------
+    >>> import tempfile, fedcredal as fc
+    >>> release = fc.release(fc.Study(score="absolute", epsilon=1), [0] * 900, range(900), site="a")
+    >>> release.save(path := tempfile.mkdtemp() + "/a.json")
+    >>> load(path) == release
+    True
+    """
+    kind, content = unsealed(read_text(path, MOST_BYTES), str(path), *KINDS)
+    if kind != "predictor":
+        return _DOCUMENTS[kind].from_content(content, str(path))
+    predictor = Predictor.from_file(PredictorFile.from_content(content, str(path)))
+    return predictor.using(scorer) if scorer else predictor
+
+
+_DOCUMENTS: dict[str, type[Release | Survey | Recheck]] = {
+    kind.kind: kind for kind in (Release, Survey, Recheck)
+}

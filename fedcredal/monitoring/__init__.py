@@ -1,0 +1,1 @@
+"""After day one: private rechecks at the sites, and their verdict at the server."""

@@ -1,0 +1,1 @@
+"""What a study would give, from public values alone."""

@@ -1,0 +1,65 @@
+"""What one guarantee would give at a member of a known size."""
+
+from dataclasses import dataclass
+from math import floor, log
+
+from fedcredal.schemes.scheme import Forecast, Scheme, Size
+from fedcredal.site.feasibility import forecast_for, least_epsilon, least_rows
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """One guarantee at the smallest site that is covered alone; for `pooled`, over all the rows.
+
+    `coverage` is what to expect there, and `overshoot` the rows by which the threshold passes the
+    exact one. Both are None if no informative release is possible, or if no size is known.
+    `least_*` make a release possible, and `useful_*` make it useful, each on its own. `note` says
+    what the figures leave out.
+    """
+
+    guarantee: str
+    rows: int | None
+    coverage: float | None
+    overshoot: float | None
+    useful: bool
+    least_rows: int | None
+    useful_rows: int | None
+    least_epsilon: float | None
+    useful_epsilon: float | None
+    note: str | None
+
+
+def outlook(scheme: Scheme, size: Size, scale: float = 1.0) -> Outlook:
+    """A size of no rows is unknown. A pool's epsilon is `scale` times that of its sites."""
+    forecast = forecast_for(scheme, size) if size.rows else None
+    notes = [forecast.note if forecast else None]
+    if forecast and forecast.stratum is not None:
+        notes.append(f"figures are for {forecast.stratum!r}, with about {forecast.rows:,} rows")
+    if scheme.guarantee == "pooled":
+        notes.insert(0, "figures are for the sites taken together. Single sites are NOT covered")
+    private = size.rows and size.epsilon
+    return Outlook(
+        guarantee=scheme.guarantee,
+        rows=size.rows or None,
+        coverage=forecast.coverage if forecast else None,
+        overshoot=forecast.overshoot if forecast else None,
+        useful=bool(forecast and forecast.useful),
+        least_rows=least_rows(scheme, size.epsilon),
+        useful_rows=least_rows(scheme, size.epsilon, useful=True),
+        least_epsilon=least_epsilon(scheme, size.rows, scale=scale) if private else None,
+        useful_epsilon=least_epsilon(scheme, size.rows, useful=True, scale=scale)
+        if private
+        else None,
+        note="; ".join(filter(None, notes)) or None,
+    )
+
+
+def rough_forecast(scheme: Scheme, size: Size) -> Forecast | None:
+    """For thousands of sites: the forecast of a round size at most a tenth smaller, if it is useful."""
+    if size.rows > 100:
+        rounded = forecast_for(scheme, size._replace(rows=int(1.1 ** floor(log(size.rows, 1.1)))))
+        if rounded and rounded.useful:
+            return rounded
+    if size.rows < (least_rows(scheme, size.epsilon) or size.rows + 1):
+        return None
+    return forecast_for(scheme, size)

@@ -1,0 +1,106 @@
+"""From a pool's noisy counts to levels that keep coverage. Proofs: docs/proofs/pools.md."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from scipy.special import bdtr
+
+from fedcredal.privacy.pool_noise import PoolNoise
+from fedcredal.types import Bools, Floats, Ints
+
+# A stratum gets a threshold only if it seems to miss this many deviations of the noise.
+GATE = 0.75
+# Rounding in a sum of counts is far below this many rows.
+_ROUNDING = 1e-6
+
+
+@dataclass(frozen=True)
+class PoolRule:
+    """Counts have the cells on their last axis, from the highest scores down."""
+
+    noise: PoolNoise
+
+    @cached_property
+    def margins(self) -> Floats:
+        """Rows added at each knot. Quiet knots take more, so that they add little to `misses`."""
+        deviations = self.noise.deviations
+        return self.noise.step * np.floor((deviations.max() - deviations) / self.noise.step)
+
+    @cached_property
+    def _integral(self) -> Floats:
+        noise = self.noise
+        worst = np.zeros(len(noise.points))
+        shifts = np.rint(self.margins / noise.step).astype(int)
+        for shift, chances in zip(shifts, noise.chances, strict=True):
+            np.maximum(worst[shift:], chances[: len(worst) - shift], out=worst[shift:])
+        return noise.step * np.append(0.0, np.cumsum(worst[:-1]))
+
+    def misses(self, bar: Floats | float) -> Floats:
+        """A bound on the rows missed on average, if knots are passed up to a height of `bar`."""
+        points = self.noise.points
+        return np.interp(bar, points, self._integral) + np.maximum(bar - points[-1], 0) + _ROUNDING
+
+    def estimates(self, counts: Ints, rows: int) -> Floats:
+        """The count above each knot, using the public total."""
+        surplus = counts.sum(axis=-1, keepdims=True) - rows
+        return np.cumsum(counts, axis=-1)[..., :-1] - self.noise.weights * surplus
+
+    def levels(self, counts: Ints, rows: int) -> Floats:
+        """The contour just above each knot."""
+        heights = 1 + self.estimates(counts, rows) + self.margins
+        misses = self.misses(heights) if self.noise.draws else heights
+        return np.maximum.accumulate(misses, axis=-1) / rows
+
+    @cached_property
+    def gate(self) -> tuple[float, float]:
+        """For a stratum: the least noisy size that gets a threshold, and the margin it needs."""
+        noise, share = self.noise, self.noise.share or 0.0
+        if not noise.draws:
+            return 0.0, -2 * _ROUNDING
+        expected = GATE * float(noise.deviations.max()) + 2 * _ROUNDING
+        values, masses = noise.sum_over(noise.cells)
+        seldom = values[np.searchsorted(np.cumsum(masses), 1 - share + 1e-9)]
+        bar = float(np.interp(expected - _ROUNDING, self._integral, noise.points))
+        return expected / share + seldom + 1, expected - bar
+
+    def passed(self, counts: Ints) -> Bools:
+        """For a stratum, whose size is private: the knots that its threshold may pass."""
+        size = counts.sum(axis=-1, keepdims=True)
+        least, margin = self.gate
+        heights = 1 + np.cumsum(counts, axis=-1)[..., :-1] + self.margins + margin + _ROUNDING
+        within = heights <= self.noise.weights * size
+        return np.logical_and.accumulate(within, axis=-1) & (size >= least)
+
+    def confident(self, counts: Ints, rows: int, alpha: float, confidence: float) -> Bools:
+        """The knots that may be passed, if the chance of missing over `alpha` must be small."""
+        within = self.estimates(counts, rows) <= _bars(self, rows, alpha, confidence)
+        return np.logical_and.accumulate(within, axis=-1)
+
+
+@lru_cache(maxsize=32)
+def _bars(rule: PoolRule, rows: int, alpha: float, confidence: float) -> Floats:
+    """For each knot, an estimate that is seldom as low if over `alpha` of the pool lies above."""
+    noise = rule.noise
+    masses = np.diff(noise.chances, axis=1, prepend=0.0)
+    low = np.full(noise.cells - 1, noise.points[0] - 1)
+    high = np.full(len(low), alpha * rows)
+    while (high - low).max() > 0.1:
+        middle = (low + high) / 2
+        counts = np.floor(middle[:, None] - noise.points + _ROUNDING).astype(np.int64)
+        safe = (masses * _few_above(counts, alpha, rows)).sum(axis=1) <= 1 - confidence
+        low, high = np.where(safe, middle, low), np.where(safe, high, middle)
+    return low
+
+
+def _few_above(counts: Ints, alpha: float, rows: int) -> Floats:
+    """A bound on the chance of at most `counts` successes in `rows` independent trials whose
+    chances average `alpha` or more (Hoeffding 1956)."""
+    values = np.arange(counts.min(), counts.max() + 1)
+    chances = np.where(values > alpha * rows - 1, 1.0, bdtr(np.clip(values, 0, rows), rows, alpha))
+    return np.where(values < 0, 0.0, chances)[counts - values[0]]
+
+
+@lru_cache(maxsize=32)
+def pool_rule(noise: PoolNoise) -> PoolRule:
+    return PoolRule(noise)

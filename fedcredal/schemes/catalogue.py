@@ -1,0 +1,34 @@
+"""The table of schemes, and the one function that picks among them."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import Field
+
+from fedcredal.schemes.cell_counts import CellCounts
+from fedcredal.schemes.count_tree import TreeCounts
+from fedcredal.schemes.evalue import EValueScheme, LossTotal
+from fedcredal.schemes.ladder import LadderScheme
+from fedcredal.schemes.pool import PoolScheme
+from fedcredal.schemes.prototype import Ball, PrototypeScheme
+from fedcredal.schemes.scheme import Scheme
+from fedcredal.schemes.steps import Steps
+from fedcredal.schemes.strata import StrataScheme, StrataSteps
+
+Body: TypeAlias = Annotated[
+    Steps | StrataSteps | CellCounts | TreeCounts | LossTotal | Ball, Field(discriminator="kind")
+]
+"""The part of a release that depends on the site's data."""
+
+# A study gets the first scheme whose key it sets.
+SCHEMES: dict[str, type[Scheme]] = {
+    "radius": PrototypeScheme,
+    "contour": EValueScheme,
+    "all_pooled": PoolScheme,
+    "strata": StrataScheme,
+    "alpha": LadderScheme,
+}
+
+
+def scheme_type(keys: Mapping[str, Any]) -> type[Scheme]:
+    return next(scheme for key, scheme in SCHEMES.items() if keys.get(key))

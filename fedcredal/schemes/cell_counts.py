@@ -1,0 +1,77 @@
+"""What a pooled site releases, and how the counts of a pool's sites become contours."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from fedcredal.conformal.contour import Contour, StepContour
+from fedcredal.conformal.knots import Span
+from fedcredal.inputs.values import Level, Value
+from fedcredal.privacy.histogram import rate_of
+from fedcredal.privacy.pool_noise import PoolNoise
+from fedcredal.privacy.pool_rule import pool_rule
+from fedcredal.schemes.scheme import Size
+from fedcredal.types import Floats
+
+# Sites may count in different numbers of cells: each is a refinement of those before it.
+PRIVATE_CELLS = (8, 16, 32, 64, 128, 256, 512, 1024)
+EXACT_CELLS = 4096
+
+
+class Cells(Value):
+    """Counts between the knots of `span`, from the highest scores down.
+
+    A stratum's have its `alpha`. Without one they are of all the site's rows.
+    """
+
+    span: Span
+    alpha: Level | None = None
+    counts: tuple[Annotated[int, Field(gt=-(10**9), lt=10**9)], ...]
+
+    @model_validator(mode="after")
+    def _has_a_known_length(self) -> Self:
+        if len(self.counts) not in (*PRIVATE_CELLS, EXACT_CELLS):
+            raise ValueError("has a number of cells that no site uses")
+        return self
+
+
+class CellCounts(Value):
+    """Noisy counts of the scores in a few cells, which add up over the sites of a pool."""
+
+    kind: Literal["cells"] = "cells"
+    strata: Annotated[tuple[Cells, ...], Field(min_length=1)]
+
+    def contours(self, size: Size) -> tuple[Contour, ...]:
+        """Those of a pool that has only this site."""
+        return tuple(summed_contour([(cells, size)]) for cells in self.strata)
+
+
+def summed_contour(
+    parts: Sequence[tuple[Cells, Size]], alpha: float = 0.0, confidence: float | None = None
+) -> StepContour:
+    """The contour for the sites' rows taken together; with a `confidence`, that is for `alpha`."""
+    first, rows = parts[0][0], sum(size.rows for _, size in parts)
+    cells = min(len(part.counts) for part, _ in parts)
+    counts, draws = np.zeros(cells, dtype=np.int64), Counter[float]()
+    for part, size in parts:
+        counts += np.reshape(part.counts, (cells, -1)).sum(axis=1)
+        if size.epsilon is not None:
+            draws[rate_of(size.epsilon)] += len(part.counts) // cells
+    rule = pool_rule(PoolNoise(cells, tuple(sorted(draws.items())), first.alpha))
+    knots = first.span.knots(cells)
+    if first.alpha is not None:
+        return _steps(np.where(rule.passed(counts), first.alpha, 1.0), knots)
+    levels = rule.levels(counts, rows)
+    if confidence is not None:
+        # Knots that may not be passed at `alpha` wait for a level just above it.
+        passed = rule.confident(counts, rows, alpha, confidence)
+        levels = np.where(passed, levels, np.maximum(levels, alpha + 1e-8))
+    return _steps(levels, knots)
+
+
+def _steps(levels: Floats, knots: Floats) -> StepContour:
+    last = (np.diff(levels, append=1.0) > 0) & (levels < 1)
+    return StepContour(levels[last], knots[last])

@@ -1,0 +1,84 @@
+"""The default scheme: a site releases a threshold for each of a few levels."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fedcredal.conformal.contour import StepContour, rank
+from fedcredal.errors import InputError
+from fedcredal.privacy.choice import Overshoots
+from fedcredal.privacy.confidence import chance_short, confident_rank
+from fedcredal.privacy.ladder import Ladder
+from fedcredal.privacy.noise import Noise
+from fedcredal.privacy.tuning import tuned_ladder
+from fedcredal.schemes.scheme import USEFUL, Forecast, Method, Scheme, Size, overshoot_at, stated
+from fedcredal.schemes.steps import MOST_PRIVATE_LEVELS, Steps, exact_steps
+from fedcredal.types import Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class LadderScheme(Scheme):
+    levels: tuple[float, ...] | None = None
+    confidence: float | None = None
+
+    title = "the default contour"
+    content = "noisy score thresholds"
+    poolable = True
+
+    def __post_init__(self) -> None:
+        if self.confidence and self.levels and self.levels[0] < self.alpha:
+            raise InputError("`confidence` does not go with `levels` below `alpha`")
+
+    def method(self, own: Size, member: Size) -> Method | None:
+        if own.epsilon is None:
+            return Method(None, None, self._exact)
+        request = self.request(own, levels=self.levels, confidence=self.confidence)
+        if not (tuned := tuned_ladder(request)):
+            return None
+        ladder = tuned[0]
+        return Method(
+            stated(ladder.epsilon, request.epsilon),
+            stated(ladder.delta, request.delta),
+            lambda scores, noise: Steps.of(ladder(scores, noise)),
+        )
+
+    def forecast(self, member: Size) -> Forecast | None:
+        if member.epsilon is None:
+            return exact_forecast(self.alpha, member.rows, self.confidence)
+        tuned = tuned_ladder(self.request(member, levels=self.levels, confidence=self.confidence))
+        # Confidence has a price of its own, which is not privacy's.
+        return tuned and ladder_forecast(*tuned, self.alpha, member.rows, bool(self.confidence))
+
+    def fits(self, body: Any) -> bool:
+        return isinstance(body, Steps) and (
+            not self.private or len(body.levels) <= MOST_PRIVATE_LEVELS
+        )
+
+    def _exact(self, scores: Floats, _: Noise) -> Steps:
+        contour = exact_steps(scores, self.alpha, self.levels)
+        if self.confidence:
+            k = confident_rank(self.alpha, len(scores), self.confidence)
+            later = contour.levels > self.alpha
+            contour = StepContour(
+                np.append(self.alpha, contour.levels[later]),
+                np.append(np.sort(scores)[-k] if k else np.inf, contour.thresholds[later]),
+            )
+        return Steps.of(contour)
+
+
+def exact_forecast(alpha: float, rows: int, confidence: float | None = None) -> Forecast | None:
+    if not (k := confident_rank(alpha, rows, confidence) if confidence else rank(alpha, rows)):
+        return None
+    short = partial(chance_short, alpha, rows, k)
+    return Forecast(alpha, rows, rank(alpha, rows) - k, 0.0, True, short)
+
+
+def ladder_forecast(
+    ladder: Ladder, overshoots: Overshoots, alpha: float, rows: int, lenient: bool = False
+) -> Forecast:
+    overshoot = overshoot_at(overshoots, alpha, rows)
+    useful = overshoot <= USEFUL * (1 + lenient) * alpha * (rows + 1)
+    short = partial(ladder.chance_short, alpha, rows)
+    return Forecast(alpha, rows, overshoot, overshoots.spread, useful, short)

@@ -1,0 +1,192 @@
+"""A pool: small sites release noisy counts, which the server adds up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from math import exp, hypot, sqrt
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from fedcredal.conformal.class_scores import ClassScore
+from fedcredal.conformal.contour import StepContour, envelope
+from fedcredal.conformal.grid import density
+from fedcredal.conformal.knots import Span
+from fedcredal.errors import InputError
+from fedcredal.privacy.histogram import Histogram
+from fedcredal.privacy.noise import Noise
+from fedcredal.privacy.pool_rule import GATE
+from fedcredal.schemes.cell_counts import (
+    EXACT_CELLS,
+    PRIVATE_CELLS,
+    CellCounts,
+    Cells,
+    summed_contour,
+)
+from fedcredal.schemes.count_tree import TreeCounts, tree_contour
+from fedcredal.schemes.scheme import (
+    USEFUL,
+    Forecast,
+    Method,
+    Scheme,
+    Size,
+    Stratum,
+    spendable,
+    worst,
+)
+from fedcredal.schemes.strata import USEFUL_FOR_STRATA, expected_rows
+from fedcredal.types import Floats
+
+MOST_STRATA = 100
+# The law of a pool's noise is tabulated, which takes too long beyond this deviation in rows.
+_MOST_DEVIATION = 200_000
+_MOST_CELLS_IN_A_SPAN = 256
+# A region that would use less than a third of the miss rate is not worth its budget.
+_MOST_OVERSHOOT = 2 / 3
+# In a hull the largest threshold counts, so spread costs rows too.
+_COST_OF_SPREAD = 0.15
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolScheme(Scheme):
+    """`by_class` says that the strata are classes, whose shares hint at their thresholds."""
+
+    threshold_range: tuple[float, float] | None = None
+    confidence: float | None = None
+    strata: tuple[Stratum, ...] = ()
+    by_class: bool = False
+
+    title = "`pooled`"
+    content = "noisy counts of scores"
+    poolable = True
+
+    def __post_init__(self) -> None:
+        if self.strata and self.confidence:
+            raise InputError("`confidence` does not go with `per_class` or `groups`")
+        if len(self.strata) > MOST_STRATA:
+            raise InputError(f"a pool takes at most {MOST_STRATA} listed classes or groups")
+
+    @property
+    def useless_because(self) -> str:
+        return "scores far above `threshold_range`" if self.threshold_range else "extreme scores"
+
+    @cached_property
+    def spans(self) -> tuple[Span | None, ...]:
+        """Where each threshold is expected; None where nothing is known."""
+        return tuple(self._span(stratum) for stratum in self.strata or (None,))
+
+    def method(self, own: Size, member: Size) -> Method | None:
+        if own.epsilon is None:
+            return Method(None, None, partial(self._draw, EXACT_CELLS, None))
+        if not (choice := self._best(member)):
+            return None
+        epsilon = spendable(own.epsilon)
+        return Method(epsilon, 0.0, partial(self._draw, choice[0], epsilon))
+
+    def forecast(self, member: Size) -> Forecast | None:
+        choice = self._best(member)
+        return choice and choice[1]
+
+    def fits(self, body: Any) -> bool:
+        if isinstance(body, TreeCounts):
+            return body.domain == self.score.domain and not (self.strata or self.confidence)
+        alphas: list[float | None] = [stratum.alpha for stratum in self.strata] or [None]
+        return (
+            isinstance(body, CellCounts)
+            and [cells.alpha for cells in body.strata] == alphas
+            and all((len(c.counts) in PRIVATE_CELLS) == self.private for c in body.strata)
+        )
+
+    def combined(self, parts: Sequence[tuple[Any, Size]]) -> tuple[StepContour, ...]:
+        """The pool's contour for each stratum, from its sites' bodies.
+
+        Counts on different knots cannot be added. Each set of knots then makes a pool of its own,
+        and the highest of their contours covers their rows together.
+        """
+        trees = [(body, size) for body, size in parts if isinstance(body, TreeCounts)]
+        contours = []
+        for k in range(len(self.spans)):
+            alike: dict[Span, list[tuple[Cells, Size]]] = {}
+            for body, size in parts:
+                if isinstance(body, CellCounts):
+                    alike.setdefault(body.strata[k].span, []).append((body.strata[k], size))
+            own = [summed_contour(cells, self.alpha, self.confidence) for cells in alike.values()]
+            contours.append(envelope([*own, tree_contour(trees)] if trees else own))
+        return tuple(contours)
+
+    def _draw(self, cells: int, epsilon: float | None, rows: Floats, noise: Noise) -> CellCounts:
+        spans = [span or Span.anywhere(self.score.domain) for span in self.spans]
+        scores, strata = rows.T if self.strata else (rows, np.zeros(len(rows)))
+        places = np.full(len(rows), -1)
+        for k, span in enumerate(spans):
+            own = strata == k
+            places[own] = k * cells + np.searchsorted(-span.knots(cells), -scores[own], "right")
+        counts = Histogram(cells * len(spans), epsilon)(places, noise).reshape(-1, cells).tolist()
+        alphas: list[float | None] = [stratum.alpha for stratum in self.strata] or [None]
+        each = zip(spans, alphas, counts, strict=True)
+        return CellCounts(strata=tuple(Cells(span=s, alpha=a, counts=c) for s, a, c in each))
+
+    def _span(self, stratum: Stratum | None) -> Span | None:
+        score, alpha = self.score, stratum.alpha if stratum else self.alpha
+        if self.threshold_range:
+            return Span.between(score.domain, *self.threshold_range)
+        if not (isinstance(score, ClassScore) and score.probabilities):
+            return None
+        if stratum and self.by_class:
+            # A calibrated model's cut-off is seldom far below the odds of the class itself.
+            odds = stratum.share / max(1 - stratum.share, 0.01)
+            lowest = exp(-(min(ndtri(alpha), 0) ** 2) / 2 - 0.8)
+            likely = [odds * factor / (1 + odds * factor) for factor in (1.5, lowest)]
+        else:
+            # The likeliest class is in every set, so thresholds matter only beyond its score.
+            likely = [0.45, alpha / len(score.classes)]
+        low, high = (score.at(min(probability, 0.49)) for probability in likely)
+        return Span.between(score.domain, low, max(high, low + 0.1 * abs(1 - low), 1.001 * low))
+
+    def _best(self, member: Size) -> tuple[int, Forecast] | None:
+        """The number of cells that should give the tightest region, and its forecast."""
+        options = []
+        for cells in PRIVATE_CELLS if member.epsilon else (EXACT_CELLS,):
+            each = zip(self.strata or (None,), self.spans, strict=True)
+            if forecast := worst([self._forecast(member, cells, *pair) for pair in each]):
+                options.append((cells, forecast))
+        return min(
+            options, key=lambda o: o[1].overshoot + _COST_OF_SPREAD * o[1].spread, default=None
+        )
+
+    def _forecast(
+        self, member: Size, cells: int, stratum: Stratum | None, span: Span | None
+    ) -> Forecast | None:
+        """Guesses, fitted to simulations. They affect how tight a region is, and nothing else."""
+        alpha = stratum.alpha if stratum else self.alpha
+        rows = expected_rows(stratum, member.rows) if stratum else member.rows
+        total = sqrt(8 * cells) / member.epsilon if member.epsilon else 0.0
+        misses, rare, sampling = alpha * rows, -ndtri(self.risk), sqrt(alpha * (1 - alpha) * rows)
+        if stratum:
+            spread, margin = 0.65 * total * (1 - alpha), 0.55 * total * (1 - alpha)
+            gate = (GATE * (1 - alpha) / alpha - ndtri(alpha)) * total
+            # The guess of the share may be a fifth too high.
+            possible = 0.8 * rows >= gate + rare / 2 * hypot(total, sqrt(rows))
+        else:
+            spread = total / 2
+            margin = 0.1 * spread + 0.4 * spread**2 / max(misses, 1)
+            caution = max(ndtri(self.confidence or 0.5), 0) * hypot(spread, sampling)
+            margin += caution
+            # With no span, even the knots in the middle can be absurdly far out.
+            possible = misses >= (0.3 + (0.77 if span else 1.0) * rare) * spread + caution / 2
+        known = span or Span.anywhere(self.score.domain)
+        crowding = density("unit" if known.scale == "logit" else "positive", alpha)
+        if known.scale == "logit":
+            crowding *= 1.5  # A weak model's scores are closer together.
+        overshoot = margin + rows * min(crowding * known.step(cells) / 2, alpha) + 0.5
+        # A span needs few cells. With none, too few would leave wide gaps between the knots.
+        suitable = not member.epsilon or (cells <= _MOST_CELLS_IN_A_SPAN if span else cells >= 32)
+        if not (possible and suitable) or overshoot > _MOST_OVERSHOOT * misses or total > _MOST_DEVIATION:
+            return None
+        allowed = USEFUL_FOR_STRATA if stratum or self.confidence else USEFUL
+        short = float(ndtr(-margin / hypot(spread, sampling)))
+        note = None if span else "a `threshold_range` would make the pool's region tighter"
+        useful = overshoot <= allowed * misses
+        name = stratum.name if stratum else None
+        return Forecast(alpha, rows, overshoot, spread, useful, lambda: short, name, note)

@@ -1,0 +1,152 @@
+"""What every kind of release has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from math import fsum
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+
+from fedcredal.conformal.contour import rank
+from fedcredal.conformal.score import Score
+from fedcredal.privacy.choice import Overshoots, Request
+from fedcredal.privacy.noise import Noise
+from fedcredal.types import Floats
+
+Guarantee: TypeAlias = Literal["superset", "coverage", "pooled"]
+
+PROMISES = {
+    "superset": "at every site, whatever noise is drawn",
+    "coverage": "at every site, on average over the noise",
+}
+# A release is useful if privacy takes at most this part of alpha: 92.5% coverage for 90%.
+USEFUL = 0.25
+
+
+class Size(NamedTuple):
+    """All that is public about a site: its rows or people, and its epsilon if it is private.
+
+    A pool has the epsilon at which one site would add as much noise as all of its sites do.
+    """
+
+    rows: int
+    epsilon: float | None
+
+
+def pooled_epsilon(epsilons: Iterable[float | None]) -> float | None:
+    """A pool's epsilon, from those of its sites."""
+    noise = fsum(epsilon**-2 for epsilon in epsilons if epsilon)
+    return noise**-0.5 if noise else None
+
+
+class Stratum(NamedTuple):
+    """A class or a group with a promise of its own. `share` is the public guess of its size."""
+
+    name: str
+    alpha: float
+    share: float
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a site's rows become a release's body, and what that spends (None if not private)."""
+
+    epsilon: float | None
+    delta: float | None
+    draw: Callable[[Floats, Noise], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """What to expect of a member's own rule; with strata, of the one that fares worst.
+
+    `rows` stand behind the threshold. Privacy moves it out by `overshoot` rows on average, give
+    or take `spread`. `chance_short` bounds the chance that it covers less than 1 - alpha.
+    `note` says what these figures leave out.
+    """
+
+    alpha: float
+    rows: int
+    overshoot: float
+    spread: float
+    useful: bool
+    chance_short: Callable[[], float] | None = None
+    stratum: str | None = None
+    note: str | None = None
+
+    @property
+    def coverage(self) -> float:
+        return min(1 - (rank(self.alpha, self.rows) - self.overshoot) / (self.rows + 1), 1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scheme(ABC):
+    """A kind of release. A subclass's own fields are the study keys that it takes."""
+
+    score: Score
+    alpha: float
+    guarantee: Guarantee
+    private: bool
+    delta: float
+    risk: float
+
+    title: ClassVar[str]
+    """Its name in a message."""
+    content: ClassVar[str]
+    """What leaves the site, in words for a privacy officer."""
+    poolable: ClassVar[bool] = False
+    """Whether a study of this kind may put small sites in pools."""
+
+    @abstractmethod
+    def method(self, own: Size, member: Size) -> Method | None:
+        """A site's mechanism; None if it could say nothing useful. `member` is it, or its pool."""
+
+    @abstractmethod
+    def forecast(self, member: Size) -> Forecast | None:
+        """None if the region would be unbounded."""
+
+    @abstractmethod
+    def fits(self, body: Any) -> bool:
+        """Whether a release's body has the form that this scheme gives."""
+
+    @property
+    def missing_guess(self) -> str | None:
+        """A public guess without which nobody can tell whether a release would be useful."""
+        return None
+
+    @property
+    def useless_because(self) -> str:
+        """What, besides too few rows, can make a region unbounded."""
+        return "extreme scores"
+
+    def request(self, size: Size, **keys: Any) -> Request:
+        """What the tuning of a private ladder needs."""
+        assert size.epsilon
+        delta = spendable(self.delta) if self.guarantee == "superset" else None
+        keys = {"alpha": self.alpha, "epsilon": spendable(size.epsilon), "delta": delta} | keys
+        return Request(size.rows, self.score.domain, risk=self.risk, **keys)
+
+
+def spendable(budget: float) -> float:
+    """The budget cut to 12 digits, so that seven shares of 5/7 fit into 5."""
+    return float(Context(prec=12, rounding=ROUND_FLOOR).create_decimal(repr(budget)))
+
+
+def stated(spent: float, allowed: float | None) -> float:
+    """What was spent, rounded up to two digits so that it reads and adds up cleanly."""
+    if spent > (allowed or 0.0):
+        raise AssertionError("the mechanism would spend more than the study allows")
+    return min(float(Context(prec=2, rounding=ROUND_CEILING).plus(Decimal(spent))), allowed or 0.0)
+
+
+def overshoot_at(overshoots: Overshoots, alpha: float, rows: int) -> float:
+    """A ladder's overshoot at `alpha`, which may get the region of a lower level."""
+    reached = max(k for k, level in enumerate(overshoots.levels) if level <= alpha)
+    return max(overshoots.rows[reached] + (alpha - overshoots.levels[reached]) * rows, 0.0)
+
+
+def worst(forecasts: Sequence[Forecast | None]) -> Forecast | None:
+    """The forecast of the stratum that privacy costs most; None if any has none."""
+    if not all(forecasts):
+        return None
+    return max(filter(None, forecasts), key=lambda f: f.overshoot / (f.alpha * (f.rows + 1)))

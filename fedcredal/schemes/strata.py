@@ -1,0 +1,119 @@
+"""A threshold for each listed class or group, at a site that is covered alone."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from math import ceil
+from typing import Any, Literal
+
+from fedcredal.conformal.contour import Contour
+from fedcredal.errors import InputError
+from fedcredal.inputs.values import Value
+from fedcredal.privacy.choice import Overshoots, Request
+from fedcredal.privacy.noise import Noise
+from fedcredal.privacy.strata_ladders import StrataLadders, by_stratum
+from fedcredal.privacy.strata_tuning import tuned_strata
+from fedcredal.schemes.ladder import exact_forecast
+from fedcredal.schemes.scheme import (
+    USEFUL,
+    Forecast,
+    Method,
+    Scheme,
+    Size,
+    Stratum,
+    overshoot_at,
+    stated,
+    worst,
+)
+from fedcredal.schemes.steps import MOST_PRIVATE_LEVELS, Steps, exact_steps
+from fedcredal.types import Floats
+
+# Rare strata are what such studies are for, so privacy may take more: 95% sensitivity for 90%.
+USEFUL_FOR_STRATA = 2 * USEFUL
+_MOST_LEVELS = 10
+
+
+class StrataSteps(Value):
+    """A step contour for each stratum, in the study's order."""
+
+    kind: Literal["class-steps"] = "class-steps"
+    classes: tuple[Steps, ...]
+
+    def contours(self, size: Size) -> tuple[Contour, ...]:
+        return tuple(steps.contour() for steps in self.classes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StrataScheme(Scheme):
+    strata: tuple[Stratum, ...]
+    levels: tuple[float, ...] | None = None
+
+    title = "`per_class` or `groups`"
+    content = "noisy score thresholds, for each listed class or group"
+    poolable = True
+
+    def __post_init__(self) -> None:
+        if self.private and len(self.levels or ()) > _MOST_LEVELS:
+            raise InputError(
+                f"{self.title} divides the budget between the `levels`, and takes at most "
+                f"{_MOST_LEVELS}"
+            )
+
+    def method(self, own: Size, member: Size) -> Method | None:
+        if own.epsilon is None:
+            return Method(None, None, self._exact)
+        if not (tuned := _tuned(self, own)):
+            return None
+        ladders, request = tuned[0], self.request(own)
+        return Method(
+            stated(ladders.epsilon, request.epsilon),
+            stated(ladders.delta, request.delta),
+            lambda rows, noise: StrataSteps(classes=tuple(map(Steps.of, ladders(rows, noise)))),
+        )
+
+    def forecast(self, member: Size) -> Forecast | None:
+        expected = [expected_rows(stratum, member.rows) for stratum in self.strata]
+        found: list[Forecast | None] = []
+        if member.epsilon is None:
+            for stratum, rows in zip(self.strata, expected, strict=True):
+                exact = exact_forecast(stratum.alpha, rows)
+                found.append(exact and replace(exact, stratum=stratum.name))
+        elif tuned := _tuned(self, member):
+            each = zip(self.strata, expected, tuned[0].ladders, tuned[1], strict=True)
+            for (name, alpha, _), rows, ladder, overshoots in each:
+                overshoot = overshoot_at(overshoots, alpha, rows)
+                useful = overshoot <= USEFUL_FOR_STRATA * alpha * (rows + 1)
+                short = partial(ladder.chance_short, alpha, rows)
+                found.append(
+                    Forecast(alpha, rows, overshoot, overshoots.spread, useful, short, name)
+                )
+        return worst(found) if found else None
+
+    def fits(self, body: Any) -> bool:
+        return (
+            isinstance(body, StrataSteps)
+            and len(body.classes) == len(self.strata)
+            and not (
+                self.private and any(len(s.levels) > MOST_PRIVATE_LEVELS for s in body.classes)
+            )
+        )
+
+    def levels_of(self, stratum: Stratum) -> tuple[float, ...] | None:
+        return self.levels and tuple(sorted({*self.levels, stratum.alpha}))
+
+    def _exact(self, rows: Floats, _: Noise) -> StrataSteps:
+        each = zip(self.strata, by_stratum(rows, len(self.strata)), strict=True)
+        contours = (exact_steps(scores, s.alpha, self.levels_of(s)) for s, scores in each)
+        return StrataSteps(classes=tuple(map(Steps.of, contours)))
+
+
+def expected_rows(stratum: Stratum, rows: int) -> int:
+    return ceil(stratum.share * (rows + 1) - 1e-9) - 1
+
+
+@lru_cache(maxsize=512)
+def _tuned(scheme: StrataScheme, size: Size) -> tuple[StrataLadders, list[Overshoots]] | None:
+    def request(stratum: Stratum) -> Request:
+        expected = Size(expected_rows(stratum, size.rows), size.epsilon)
+        return scheme.request(expected, alpha=stratum.alpha, levels=scheme.levels_of(stratum))
+
+    return tuned_strata([request(stratum) for stratum in scheme.strata])

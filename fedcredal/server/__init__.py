@@ -1,0 +1,1 @@
+"""What happens at the server: releases in, one predictor out."""

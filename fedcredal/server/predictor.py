@@ -1,0 +1,320 @@
+"""The shared rule: regions, contours and credal sets for new rows."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fedcredal.conformal.class_scores import ClassScore
+from fedcredal.conformal.contour import Contour
+from fedcredal.credal.hull import Hull
+from fedcredal.credal.measures import Uncertainty, uncertainty
+from fedcredal.errors import FedcredalWarning, InputError
+from fedcredal.files import PathLike, write_text
+from fedcredal.inputs import arrays
+from fedcredal.inputs.names import listed, name_of
+from fedcredal.inputs.values import composed
+from fedcredal.server import plausibility
+from fedcredal.server.bounds import Bound, promised_levels
+from fedcredal.server.members import Member, PoolSteps, highest, members, pool_steps
+from fedcredal.server.predictor_file import PredictorFile
+from fedcredal.server.release_checks import check_form, check_sites
+from fedcredal.server.rule import Rule, flagged_classes
+from fedcredal.server.summary import level_caution, summary
+from fedcredal.site.rows import check_model
+from fedcredal.study import scoring
+from fedcredal.study.key_types import checked_alpha
+from fedcredal.study.release import Release
+from fedcredal.study.study import Study
+from fedcredal.types import Bools, Floats, Ints
+
+Region = TypeVar("Region", Bools, Floats)
+
+
+@dataclass(frozen=True, repr=False)
+class Predictor:
+    """One rule that covers every member. `aggregate` makes it, and `load` opens a saved one.
+
+    It is computed from the releases alone, so using or publishing it costs no privacy. Its methods
+    share these parameters.
+
+    Parameters
+    ----------
+    outputs : array or frame of shape (rows, classes), (rows, outputs) or (rows,)
+        The model's, as `release` takes them.
+    alpha : float, optional
+        A miss rate other than the study's. For a list of them, the result gets a last axis.
+    site : str, optional
+        Use this site's own rule, which is tighter and valid there only. A pooled site gets its
+        pool's, with a warning. A pool's name works too.
+    group : array of shape (rows,), or one value
+        Each row's group, if the study lists `groups`. A frame's `group` column is the default.
+
+    Attributes
+    ----------
+    study, releases, sites
+    members : dict
+        The sites that are covered alone, and the pools, by name.
+    bounds
+        Each level's threshold, and the member that sets it.
+    missing : tuple of str
+        The expected sites that were left out, and are not covered.
+
+    Examples
+    --------
+    >>> import fedcredal as fc
+    >>> study = fc.Study(score="lac", classes=["ill", "well"], private=False)
+    >>> release = fc.release(study, [[0.3, 0.7]] * 9, ["ill"] * 9, site="north")
+    >>> fc.aggregate(study, [release]).predict_set([[0.4, 0.6], [0.1, 0.9]]).tolist()
+    [[True, True], [False, True]]
+    """
+
+    study: Study
+    releases: tuple[Release, ...]
+    bounds: tuple[Bound, ...]
+    missing: tuple[str, ...] = ()
+    scorer: scoring.Scorer | None = None
+    pools: PoolSteps = field(default_factory=dict, hash=False)
+    keeps_likeliest: bool = False
+
+    def predict_set(
+        self, outputs: Any, *, alpha: Any = None, site: str | None = None, group: Any = None
+    ) -> Bools:
+        """(rows, classes): whether each class is in each row's set. No set is empty."""
+        return self._regions(Rule.sets, outputs, alpha, site, group)
+
+    def predict_interval(
+        self, outputs: Any, *, alpha: Any = None, site: str | None = None, group: Any = None
+    ) -> Floats:
+        """(rows, 2): the ends of each row's closed interval."""
+        return self._regions(Rule.intervals, outputs, alpha, site, group)
+
+    def threshold(self, *, alpha: float | None = None, site: str | None = None) -> float | Floats:
+        """The largest score in the region: one a listed class or group, a radius for a prototype."""
+        thresholds = self.rule(alpha, site).thresholds
+        return thresholds if self.study.strata else float(thresholds[0])
+
+    def cutoffs(self, *, alpha: float | None = None, site: str | None = None) -> dict[Any, float]:
+        """The least probability that puts each listed class in the set, for `lac` and `nll`."""
+        score, strata = self.study.scoring, self.study.strata
+        if not (isinstance(score, ClassScore) and score.by_own_probability):
+            raise InputError("cut-offs are for the scores `lac` and `nll`")
+        if not (strata and strata.by_class):
+            raise InputError("cut-offs are for a study with `per_class`")
+        labels = [
+            label for label, k in zip(score.classes, strata.positions, strict=False) if k >= 0
+        ]
+        return dict(zip(labels, map(score.cutoff, self.rule(alpha, site).thresholds), strict=True))
+
+    def contour(
+        self, outputs: Any, candidates: Any = None, *, site: str | None = None, group: Any = None
+    ) -> Floats:
+        """(rows, classes): each class's plausibility. The region is where it exceeds alpha.
+
+        For regression, give the labels to ask about: (candidates,) or (rows, candidates).
+        For a prototype, `outputs` are the candidates, and each gets one value.
+        """
+        if not self.study.scoring.labelled and candidates is None:
+            return reduce(np.maximum, self._of_points(outputs, site, lifted=True))
+        matrix, groups = self._checked(outputs, site, group)
+        return self.plausibilities(matrix, candidates, site, groups)
+
+    def plausibilities(
+        self, matrix: Floats, candidates: Any, site: str | None, groups: Ints | None
+    ) -> Floats:
+        """`contour`, for an output matrix and the positions of its rows' groups."""
+        rule = self.rule(site=site)
+        return plausibility.of_labels(rule, self._contours(site), matrix, candidates, groups)
+
+    def p_values(self, points: Any, *, site: str | None = None) -> Floats:
+        """For a prototype, one value a row: at most alpha marks an outlier. No row is lifted."""
+        return reduce(np.maximum, self._of_points(points, site, lifted=False))
+
+    def credal_set(self, output: Any, candidates: Any = None, *, group: Any = None) -> Hull:
+        """The hull of the members' credal sets at one row, over the classes or the candidates."""
+        if not self.study.scoring.labelled and candidates is None:
+            return Hull.of_contours(list(self._of_points(output, None, lifted=True)))
+        if hasattr(output, "index") and hasattr(output, "to_frame"):  # One row of a pandas frame.
+            output = output.to_frame().T
+        row = (
+            output if hasattr(output, "columns") else np.reshape(arrays.untracked(output), (1, -1))
+        )
+        (matrix, groups), rule = self._checked(row, None, group), self.rule()
+        if len(matrix) != 1:
+            raise InputError("credal_set takes one row")
+        contours = np.concatenate(
+            [
+                plausibility.of_labels(rule, m.contours, matrix, candidates, groups, self._highest)
+                for m in self.members.values()
+            ]
+        )
+        if (contours.max(axis=1) < 1).any():
+            raise InputError("the candidates must include the centre of the row's interval")
+        return Hull.of_contours(contours)
+
+    def uncertainty(
+        self, outputs: Any, *, site: str | None = None, group: Any = None
+    ) -> Uncertainty[Floats]:
+        """Each row's total, epistemic and aleatoric uncertainty, and its imprecision."""
+        if self.study.classes is None:
+            raise InputError("uncertainty is measured over classes, and this study has none")
+        return uncertainty(self.contour(outputs, site=site, group=group))
+
+    def using(self, scorer: scoring.Scorer) -> "Predictor":
+        """This predictor with its custom score or embedding, a function which files cannot hold."""
+        self.study.scoring_with(scorer)
+        return replace(self, scorer=scorer)
+
+    def rule(self, alpha: float | None = None, site: str | None = None) -> Rule:
+        """The thresholds at a level, and all else that is needed to apply them."""
+        contours, levels = self._contours(site), promised_levels(self.study)
+        if alpha is not None and levels != (levels := [checked_alpha(alpha)] * len(levels)):
+            _warn(level_caution(self.study, levels[0], contours))
+        _warn(self.pooling_caution(site))
+        thresholds = np.array(
+            [c.threshold(level) for c, level in zip(contours, levels, strict=True)]
+        )
+        return Rule(self.study, thresholds, self.keeps_likeliest, self.scorer)
+
+    @cached_property
+    def members(self) -> dict[str, Member]:
+        return members(self.study, self.releases, self.pools)
+
+    def member_of(self, site: str) -> Member:
+        """A site that is covered alone, the pool that a site is in, or a pool by its name."""
+        name = composed(str(site))
+        if name in self.sites:
+            name = self.study.roster.pool_of(name) or name
+        if name not in self.members:
+            raise InputError(f"site {site!r} is not in the predictor: {listed(self.sites)}")
+        return self.members[name]
+
+    def pooling_caution(self, site: str | None) -> str | None:
+        if site is None or not (member := self.member_of(site)).pooled or member.name == site:
+            return None
+        return (
+            f"site {site!r} is covered only as part of {member.title}. This is the pool's rule, for "
+            "its rows together: single sites are NOT covered"
+        )
+
+    def check_sites(self, names: Iterable[str], site: str | None, way_out: str) -> None:
+        """Refuse rows that are marked with a site at which this rule promises nothing."""
+        covered = ("", *self.sites) if site is None else self.member_of(site).sites
+        if strangers := sorted(set(names) - set(map(name_of, covered))):
+            whose = "this predictor" if site is None else f"the own rule of {site!r}"
+            raise InputError(
+                f"some rows are marked with a site at which {whose} promises nothing: "
+                f"{listed(strangers)}. Leave them out. {way_out}"
+            )
+
+    @cached_property
+    def sites(self) -> tuple[str, ...]:
+        return tuple(release.site for release in self.releases)
+
+    @property
+    def simulated(self) -> bool:
+        return self.releases[0].simulated
+
+    @property
+    def binding_site(self) -> str | None:
+        """The site or pool that makes the region as wide as it is; with strata, for most of them."""
+        levels = promised_levels(self.study)
+        sites = [bound.site for bound in self.bounds if bound.level == levels[bound.label or 0]]
+        return max(sites, key=sites.count, default=None)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies the rule: its study and its thresholds."""
+        return self.rule().fingerprint
+
+    def summary(self) -> str:
+        """What the predictor promises, and to whom, in a few lines."""
+        study, binding = self.study, self.members.get(self.binding_site or "")
+        lines = summary(study, list(self.members.values()), binding, self.missing)
+        if flagged_classes(study) is not None and getattr(
+            study.scoring, "by_own_probability", False
+        ):
+            cuts = (f"{name} is at least {cut:.4g}" for name, cut in self.cutoffs().items())
+            lines.insert(1, f"A row is flagged if its probability of {' or of '.join(cuts)}.")
+        if self.simulated or not study.private:
+            lines.append("NOT private: " + ("simulated." if study.private else "exact releases."))
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"<Predictor ({self.study.score}): {' '.join(self.summary().splitlines())}>"
+
+    def to_json(self) -> str:
+        """The text of its file."""
+        return PredictorFile(
+            **{key: getattr(self, key) for key in PredictorFile.model_fields}
+        ).to_json()
+
+    def save(self, path: PathLike) -> None:
+        """Write its file, which `fedcredal.load` opens."""
+        write_text(path, self.to_json())
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Predictor":
+        """Open a file, which must hold a predictor."""
+        return cls.from_file(PredictorFile.load(path))
+
+    @classmethod
+    def from_file(cls, file: PredictorFile) -> "Predictor":
+        study = Study.received(file.study.model_dump())
+        for release in file.releases:
+            check_form(study, release)
+        check_sites(study, file.releases, file.missing)
+        pools = file.pools or pool_steps(study, file.releases)
+        keeps = file.keeps_likeliest and bool(study.per_class)
+        return cls(study, file.releases, file.bounds, file.missing, None, pools, keeps)
+
+    @cached_property
+    def _highest(self) -> tuple[Contour, ...]:
+        each = zip(*(member.contours for member in self.members.values()), strict=True)
+        return tuple(map(highest, each))
+
+    def _contours(self, site: str | None) -> tuple[Contour, ...]:
+        return self._highest if site is None else self.member_of(site).contours
+
+    def _regions(
+        self,
+        make: Callable[[Rule, Floats, Ints | None], Region],
+        outputs: Any,
+        alpha: Any,
+        site: str | None,
+        group: Any,
+    ) -> Region:
+        checked = self._checked(outputs, site, group)
+        if not np.ndim(alpha):
+            return make(self.rule(alpha, site), *checked)
+        if not len(alpha):
+            raise InputError("the list of miss rates is empty")
+        return np.moveaxis(np.array([make(self.rule(a, site), *checked) for a in alpha]), 0, -1)
+
+    def _checked(self, outputs: Any, site: str | None, group: Any) -> tuple[Floats, Ints | None]:
+        arrays.check_aligned(outputs, group)
+        matrix = scoring.output_matrix(self.study, outputs)
+        check_model(self.study, outputs=outputs)
+        marked = scoring.other_column(self.study, outputs, "site")
+        if marked is not None:
+            names = map(name_of, arrays.factorize(marked, "sites", required=False)[0])
+            self.check_sites(names, site, "To go on with no promise, leave out the `site` column")
+        groups = scoring.checked_groups(self.study, outputs, group, len(matrix))
+        if groups is not None and (groups < 0).any():
+            _warn(UNLISTED)
+        return matrix, groups
+
+    def _of_points(self, points: Any, site: str | None, *, lifted: bool) -> Iterator[Floats]:
+        releases = self.releases if site is None else self.member_of(site).releases
+        return plausibility.of_points(self.study, self.scorer, points, releases, lifted=lifted)
+
+
+UNLISTED = "some rows are in no listed group. They get the widest region, and no promise"
+
+
+def _warn(caution: str | None) -> None:
+    if caution:
+        warnings.warn(caution, FedcredalWarning, stacklevel=4)

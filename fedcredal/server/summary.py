@@ -1,0 +1,66 @@
+"""What a predictor tells its user about its promise."""
+
+from collections.abc import Sequence
+
+from fedcredal.conformal.contour import Contour, StepContour
+from fedcredal.server.members import Member
+from fedcredal.study.study import Study
+from fedcredal.study.wording import promised
+
+_MOST_NAMED = 12
+
+
+def summary(
+    study: Study, members: Sequence[Member], binding: Member | None, missing: Sequence[str]
+) -> list[str]:
+    """What is promised, and to whom."""
+    alone, pools = [m.name for m in members if not m.pooled], [m for m in members if m.pooled]
+    where = (
+        [f"at each of {len(alone):,} sites" if len(alone) > 1 else f"at site {alone[0]}"]
+        if alone
+        else []
+    )
+    if study.roster.all_pooled:
+        count = len(pools[0].sites)
+        where = [f"for the pooled rows of {count:,} site(s) only: single sites are NOT covered"]
+    elif pools:
+        where.append(
+            f"in each of {len(pools):,} pools" if pools[1:] else f"in the pool {pools[0].name}"
+        )
+    sure = f", with {100 * study.confidence:g}% confidence" if study.confidence else ""
+    lines = [f"Covers at least {promised(study)} {' and '.join(where)}{sure}."]
+    if pools and not study.roster.all_pooled:
+        lines += [f"Covered alone: {_named(alone)}."] * bool(alone)
+        lines += [
+            f"Covered only together, as the pool {pool.name}: {_named(pool.sites)}. These single "
+            "sites are NOT covered."
+            for pool in pools
+        ]
+    if binding and not study.scoring.labelled:
+        lines.append(f"The region is one ball a site, and site {binding.name} has the largest.")
+    elif binding:
+        who = "The pool" if binding.pooled else "Site"
+        lines.append(f"{who} {binding.name} makes the region as wide as it is.")
+    if missing:
+        lines.append(f"Left out, and not covered: {_named(missing)}.")
+    return lines
+
+
+def level_caution(study: Study, alpha: float, contours: Sequence[Contour]) -> str | None:
+    """Says so if the region at `alpha` is that of a clearly lower level."""
+    lower = [c.levels[c.levels <= alpha] for c in contours if isinstance(c, StepContour)]
+    if not all(map(len, lower)):
+        text = "is below the lowest level that the releases inform, so the region is everything"
+        return f"alpha = {alpha!r} {text}"
+    level = min((levels[-1] for levels in lower), default=alpha)
+    laddered = study.levels or (study.private and (study.strata or not study.roster.all_pooled))
+    if laddered and level < (0.9 if study.pools else 1.0) * alpha:
+        return (
+            f"alpha = {alpha!r} gets the wider region of the next lower released level, {level:g}"
+        )
+    return None
+
+
+def _named(sites: Sequence[str]) -> str:
+    more = f" and {len(sites) - _MOST_NAMED:,} more" if len(sites) > _MOST_NAMED else ""
+    return ", ".join(sites[:_MOST_NAMED]) + more

@@ -1,0 +1,195 @@
+"""The shape that should make the hull narrowest, given a law of the residuals and the sites' tilts.
+
+Its ends start as quantiles of that law, so that coverage is level across predictions. A hull covers
+most sites more than it must, and only that surplus is taken from the widest intervals.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from fedcredal.conformal.shape import Shape
+from fedcredal.shaping.bins import Bins
+from fedcredal.shaping.residual_law import ResidualLaw, fitted, least_squares, masses_between
+from fedcredal.types import Floats
+
+# How far a site's mix of predictions, its centre, and the spread of each side are expected to differ.
+_TILT_PRIOR = np.array([0.5, 0.2, 0.3, 0.14, 0.14])
+_MOST_POINTS = 8
+# How strongly the widest intervals may be drawn in, as a power of their relative width.
+_DAMPINGS = (0.35, 0.28, 0.21, 0.14, 0.07)
+_LOWER_SCORES = np.linspace(-4.5, 0.5, 101)
+
+
+@dataclass(frozen=True, eq=False)
+class MemberCounts:
+    """A member's (prediction bins, residual bins) counts of so many `rows`, and their noise."""
+
+    counts: Floats
+    rows: int
+    variance: float
+
+
+class Reach(NamedTuple):
+    """For each bin, a centre among the residuals and the interval's reach on either side of it."""
+
+    centre: Floats
+    below: Floats
+    above: Floats
+
+    @property
+    def ends(self) -> tuple[Floats, Floats]:
+        return self.centre - self.below, self.centre + self.above
+
+    def times(self, factor: float) -> "Reach":
+        return Reach(self.centre, factor * self.below, factor * self.above)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What surveys say of the residuals. Ends are cut to `label_range`, and may have one `side`."""
+
+    bins: Bins
+    members: Sequence[MemberCounts]
+    alpha: float
+    label_range: tuple[float, float] = (-np.inf, np.inf)
+    side: str | None = None
+
+    @cached_property
+    def law(self) -> ResidualLaw:
+        total = np.sum([member.counts for member in self.members], axis=0)
+        return fitted(self.bins, total, sum(member.variance for member in self.members))
+
+    @cached_property
+    def tilts(self) -> Floats:
+        """(members, 5)."""
+        if len(self.members) == 1:
+            return np.zeros((1, len(_TILT_PRIOR)))
+        scores, prior = self.law.scores(self.bins.residuals), np.diag(_TILT_PRIOR**-2.0)
+
+        def tilt(member: MemberCounts) -> Floats:
+            def expected(tilts: Floats) -> Floats:
+                own = masses_between(_own_scores(tilts[:, None, None, :], scores))
+                return member.rows * self._shares(tilts)[..., None] * own
+
+            return least_squares(expected, member.counts[self.law.kept], member.variance, prior)
+
+        return np.array([tilt(member) for member in self.members])
+
+    def ends(self, alpha: float) -> Floats:
+        """(2, bins): the narrowest residuals between which every member has 1 - alpha."""
+        tilts = self.tilts[:, None, :]
+        lower = np.array([-8.0]) if self.side == "upper" else _LOWER_SCORES
+        room = alpha - ndtr(_own_scores(tilts, lower))
+        upper = _pooled_scores(tilts, -ndtri(np.maximum(room, 1e-12))).max(axis=0)
+        ends = np.array([self.law.at(lower), self.law.at(upper)])
+        widths = np.where(room.min(axis=0) > 0, self.width(*ends), np.inf)
+        return ends[:, widths.argmin()]
+
+    def width(self, low: Floats, high: Floats) -> Floats:
+        """The mean width of intervals between these residuals; with one side, of that side."""
+        low, high = (np.clip(self.law.prediction + end, *self.label_range) for end in (low, high))
+        return {None: high - low, "upper": high, "lower": -low}[self.side] @ self.law.shares
+
+    @cached_property
+    def plain(self) -> Reach:
+        """The hull's intervals with no shape."""
+        zeros = np.zeros(len(self.law.prediction))
+        return self._covering(Reach(zeros, zeros + 1, zeros + 1))
+
+    @cached_property
+    def best(self) -> Reach:
+        """No quarter of the predictions is covered less than the target, or than with no shape."""
+        level, middle = self._level(), self.law.at(0.0)
+        relative = (level.below + level.above) / (self.law.shares @ (level.below + level.above))
+        floor = max(1 - self.alpha, self._worst_quarter(self.plain) + self.alpha / 10)
+        for damping in _DAMPINGS:
+            factor = np.maximum(relative, 1) ** -damping
+            centre = middle + (level.centre - middle) * factor
+            band = self._covering(Reach(centre, level.below * factor, level.above * factor))
+            if self._worst_quarter(band) >= floor:
+                return band
+        return level
+
+    @property
+    def gain(self) -> float:
+        """The part of the hull's width that the shape is expected to save."""
+        before, after = (self.width(*band.ends) for band in (self.plain, self.best))
+        return float((before - after) / ((self.plain.above[0] if self.side else before) or 1))
+
+    def shape(self) -> Shape:
+        """`best` at a few predictions, in round numbers. The threshold should come out near 1."""
+        band, prediction = self.best, self.law.prediction
+        ranks = (
+            np.cumsum(self.law.shares) - self.law.shares / 2 + np.linspace(0, 1, len(prediction))
+        )
+        wanted = np.linspace(ranks[0], ranks[-1], _MOST_POINTS)
+        points = np.unique(np.abs(ranks - wanted[:, None]).argmin(axis=1))
+        step = min(np.diff(self.bins.predictions)[0], (band.below + band.above).min())
+        digits = 2 - int(np.floor(np.log10(step)))
+        places = (prediction[points], (prediction + band.centre)[points])
+        return Shape(
+            *(tuple(round(value, digits) for value in values.tolist()) for values in places),
+            *(
+                tuple(float(f"{v:.3g}") for v in reach[points])
+                for reach in (band.below, band.above)
+            ),
+        )
+
+    def _level(self) -> Reach:
+        """`ends`, around a centre from which they move as they do with the level."""
+        low, high = self.ends(self.alpha)
+        if self.side:
+            centre = self.law.at(
+                np.sign(self.alpha - 0.4).clip(0) * (-2.0 if self.side == "upper" else 2.0)
+            )
+            reach = np.abs((high if self.side == "upper" else low) - centre)
+            return Reach(centre, reach, reach)
+        wide, tight = (self.ends(self.alpha * f) for f in (0.6, 1.4 - self.alpha / 2))
+        down, up = np.maximum([tight[0] - wide[0], wide[1] - tight[1]], 0) @ self.law.shares
+        part = np.clip(down / ((down + up) or 1), 0.05, 0.95)
+        return Reach(low + part * (high - low), part * (high - low), (1 - part) * (high - low))
+
+    def _covering(self, band: Reach) -> Reach:
+        """The band, scaled until it just covers every member."""
+        low, high = 0.0, 2 * np.abs(self.law.at(np.array([-6.0, 6.0]))).max() / band.above.min()
+        shares = self._shares(self.tilts)
+        for _ in range(30):
+            middle = (low + high) / 2
+            missed = (self._missed(band.times(middle), self.tilts) * shares).sum(axis=1)
+            low, high = (low, middle) if missed.max() <= self.alpha else (middle, high)
+        return band.times(high)
+
+    def _missed(self, band: Reach, tilts: Floats) -> Floats:
+        """(members, bins)."""
+        scores = _own_scores(tilts[:, None, None, :], self.law.scores(np.transpose(band.ends)))
+        under, over = ndtr(scores[..., 0]), ndtr(-scores[..., 1])
+        return under * (self.side != "upper") + over * (self.side != "lower")
+
+    def _worst_quarter(self, band: Reach) -> float:
+        """The least coverage among the quarters of the predictions, over all the rows."""
+        missed = self._missed(band, np.zeros((1, len(_TILT_PRIOR))))[0] * self.law.shares
+        up_to = np.interp(
+            np.linspace(0, 1, 5), np.cumsum([0, *self.law.shares]), np.cumsum([0, *missed])
+        )
+        return float(1 - 4 * np.diff(up_to).max())
+
+    def _shares(self, tilts: Floats) -> Floats:
+        """(members, bins): each one's mix of predictions."""
+        x = ndtri(np.cumsum(self.law.shares) - self.law.shares / 2)
+        shares = self.law.shares * np.exp(tilts[:, :1] * x + tilts[:, 1:2] * (x**2 - 1) / 2)
+        return shares / shares.sum(axis=1, keepdims=True)
+
+
+def _own_scores(tilts: Floats, scores: Floats) -> Floats:
+    """A residual's normal score at a member, from its score in the pooled law."""
+    moved = scores - tilts[..., 2]
+    return moved / np.exp(np.where(moved < 0, tilts[..., 3], tilts[..., 4]))
+
+
+def _pooled_scores(tilts: Floats, scores: Floats) -> Floats:
+    return tilts[..., 2] + scores * np.exp(np.where(scores < 0, tilts[..., 3], tilts[..., 4]))

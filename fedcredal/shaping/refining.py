@@ -1,0 +1,166 @@
+"""The server's step between the rounds: surveys in, a study with a shape out."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from math import sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedcredal.errors import InputError
+from fedcredal.inputs import arrays
+from fedcredal.inputs.names import listed
+from fedcredal.privacy.histogram import noise_variance
+from fedcredal.shaping.best_shape import Estimate, MemberCounts
+from fedcredal.shaping.bins import PREDICTION_BINS, RESIDUAL_BINS
+from fedcredal.shaping.surveying import Survey, check_surveyable
+from fedcredal.site.rows import SiteRows, checked_rows
+from fedcredal.study.study import Study, check_study
+from fedcredal.study.threshold_guess import prediction_range_of, range_around
+from fedcredal.types import Coded
+
+# Members beyond this many are fitted in groups. Their own tilts would be mostly noise.
+_MOST_MEMBERS = 100
+_FEWEST_PUBLIC_ROWS = 100
+
+
+class Refinement(NamedTuple):
+    """`gain` is the part of the width that the shape is expected to save; None with no counts."""
+
+    study: Study
+    gain: float | None
+
+    def summary(self) -> str:
+        if self.gain is None:
+            return "No site was large enough to be surveyed, so the study keeps its score."
+        if self.study.shape is None:
+            return "The rows show no clear gain from a shape, so the study keeps the plain score."
+        return f"The shape should make the intervals about {self.gain:.0%} narrower."
+
+
+def refine(
+    study: Study, surveys: Iterable[Survey] = (), *, public: Sequence[Any] | None = None
+) -> Study:
+    """Learn the intervals' shape: off centre, wider on one side, growing with the prediction.
+
+    Every guarantee holds for the new study, whatever shape is found. The plain score is kept unless
+    the gain is clear.
+
+    Parameters
+    ----------
+    study : Study
+        With the score "absolute".
+    surveys : list of Survey
+        One from each site that was asked. Sites that gave none can still use the shape.
+    public : (predictions, labels) or (predictions, labels, sites), optional
+        In place of surveys: rows that may be published, and that no site will calibrate on.
+
+    Returns
+    -------
+    Study
+        With a `shape` and a `threshold_range`, and with the sizes that are left to calibrate.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> predictions = np.linspace(1, 10, 5000)
+    >>> labels = predictions * np.random.default_rng(0).lognormal(0, 0.5, 5000)
+    >>> shape = refine(Study(score="absolute", epsilon=1), public=(predictions, labels)).shape
+    >>> shape.above[-1] > 3 * shape.above[0]
+    True
+    """
+    check_study(study)
+    surveys = list(surveys)
+    if bool(surveys) == (public is not None):
+        raise InputError("give the sites' surveys, or else `public` rows")
+    if public is None:
+        return from_surveys(study, surveys).study
+    if not isinstance(public, tuple | list) or len(public) not in (2, 3):
+        raise InputError("`public` is (predictions, labels), or (predictions, labels, sites)")
+    rows = checked_rows(for_public_rows(study), public[0], public[1], private=False)
+    sites = arrays.coded(public[2], "site", len(rows)) if len(public) == 3 else None
+    return from_public_rows(study, rows, sites).study
+
+
+def for_public_rows(study: Study) -> Study:
+    """The study as it reads rows that need no person and no group."""
+    check_surveyable(study.replace(prediction_range=(0, 1)) if study.score == "absolute" else study)
+    return study.replace(unit="row", groups=None, group_shares=None)
+
+
+def from_surveys(study: Study, surveys: Sequence[Survey]) -> Refinement:
+    check_surveyable(study)
+    for survey in surveys:
+        check_survey(study, survey)
+    if twice := [site for site, times in Counter(s.site for s in surveys).items() if times > 1]:
+        raise InputError(f"more than one survey comes from {listed(twice)}")
+    counted = sorted((survey for survey in surveys if survey.counts), key=lambda s: s.site)
+    if len({survey.simulated for survey in counted}) > 1:
+        raise InputError("simulated surveys cannot be mixed with real ones")
+    members: dict[str, list[MemberCounts]] = {}
+    for survey in counted:
+        counts = MemberCounts(
+            np.array(survey.counts, dtype=float), survey.rows, noise_variance(survey.epsilon)
+        )
+        members.setdefault(study.roster.pool_of(survey.site) or survey.site, []).append(counts)
+    spared = {survey.site: survey.rows for survey in counted}
+    sizes = {
+        site: rows and max(rows - spared.get(site, 0), 1)
+        for site, rows in study.roster.sites.items()
+    }
+    rest = study.replace(sites=sizes or None, surveyed=tuple(spared))
+    return _refined(rest, list(map(_summed, members.values())))
+
+
+def check_survey(study: Study, survey: Survey) -> None:
+    if not isinstance(survey, Survey):
+        raise InputError(f"expected a Survey, not a {type(survey).__name__}")
+    if survey.study != study.fingerprint:
+        raise InputError(f"the survey of site {survey.site!r} is for another study")
+    if study.sites is not None and survey.site not in study.sites:
+        raise InputError(f"site {survey.site!r} is not among the study's sites")
+
+
+def from_public_rows(study: Study, rows: SiteRows, sites: Coded | None) -> Refinement:
+    if len(rows) < _FEWEST_PUBLIC_ROWS:
+        raise InputError(f"a shape takes at least {_FEWEST_PUBLIC_ROWS} rows to learn")
+    predictions, labels = rows.outputs[:, 0], np.asarray(rows.labels, dtype=float)
+    study = study.replace(
+        prediction_range=study.prediction_range or prediction_range_of(predictions, labels)
+    )
+    size, places = PREDICTION_BINS * RESIDUAL_BINS, sites[1] % _MOST_MEMBERS if sites else 0
+    cells = places * size + check_surveyable(study).cells(predictions, labels)
+    counts = np.bincount(cells, minlength=(np.max(places) + 1) * size).reshape(
+        -1, PREDICTION_BINS, RESIDUAL_BINS
+    )
+    return _refined(
+        study, [MemberCounts(own.astype(float), int(own.sum()), 0.0) for own in counts if own.any()]
+    )
+
+
+def _refined(study: Study, members: list[MemberCounts]) -> Refinement:
+    if not members:
+        return Refinement(study, None)
+    if len(members) > _MOST_MEMBERS:
+        members = [_summed(members[k::_MOST_MEMBERS]) for k in range(_MOST_MEMBERS)]
+    estimate = Estimate(check_surveyable(study), members, study.alpha, side=study.side)
+    if study.label_range:
+        estimate = replace(estimate, label_range=study.label_range)
+    total = _summed(members)
+    # A fit to few rows, or to much noise, finds some gain where there is none.
+    worth = total.rows**2 / (total.rows + 40 * total.variance)
+    clear = estimate.gain > 0.01 + 0.7 / sqrt(worth)
+    threshold = 1.0 if clear else float(estimate.plain.above[0])
+    shaped = study.replace(shape=estimate.shape() if clear else None)
+    return Refinement(
+        shaped.replace(threshold_range=range_around(shaped, np.array([threshold])))
+        if shaped.scheme.poolable
+        else shaped,
+        estimate.gain,
+    )
+
+
+def _summed(parts: Sequence[MemberCounts]) -> MemberCounts:
+    counts = np.sum([part.counts for part in parts], axis=0)
+    return MemberCounts(counts, sum(p.rows for p in parts), sum(p.variance for p in parts))

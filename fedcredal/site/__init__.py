@@ -1,0 +1,1 @@
+"""What happens at a site: its rows, its step, its ledger and its policy."""

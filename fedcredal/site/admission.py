@@ -1,0 +1,97 @@
+"""Whether a study may be answered. Only public values are read, so a refusal says nothing more."""
+
+from functools import lru_cache
+
+from pydantic import TypeAdapter
+
+from fedcredal.errors import InputError, TooFewRowsError
+from fedcredal.inputs.names import listed
+from fedcredal.inputs.values import Name, explained
+from fedcredal.schemes.scheme import Method, Scheme, Size
+from fedcredal.site.feasibility import forecast_for, least_epsilon, least_rows, remedies
+from fedcredal.study.study import Study
+
+_NAME: TypeAdapter[str] = TypeAdapter(Name)
+
+
+def site_name(site: str, what: str = "site") -> str:
+    """`site` as releases spell it."""
+    with explained(f"invalid {what} name"):
+        return _NAME.validate_python(site)
+
+
+def missing_guess(study: Study) -> str | None:
+    """The public guess that would show whether the study is worth its budget, if it has none."""
+    of_strata = study.strata.missing_guess if study.strata and study.private else None
+    return study.scheme.missing_guess or of_strata
+
+
+def check_guesses(study: Study) -> None:
+    """`per_class = true` can go on without a guess: its classes are taken to be of equal size."""
+    if (guess := missing_guess(study)) and study.per_class is not True:
+        raise InputError(f"the study needs {guess}. Nothing was spent")
+
+
+def admitted(study: Study, rows: int, site: str) -> Method:
+    """The site's method, if it and every member of a stated size can answer the study."""
+    if study.sites is not None and site not in study.sites:
+        raise InputError(f"site {site!r} is not among the study's sites ({listed(study.sites)})")
+    check_roster(study)
+    own = study.roster.size(site, rows)
+    if pool := study.roster.pool_of(site):
+        return _in_pool(study, pool, own, *study.roster.pool_size(pool, site, rows))
+    return _alone(study, site, own)
+
+
+@lru_cache(maxsize=64)
+def check_roster(study: Study) -> None:
+    """Refuse a study that a member of a stated size cannot answer."""
+    check_guesses(study)
+    for site, size in study.roster.smallest.items():
+        _alone(study, site, size)
+    for pool in study.roster.pool_names if study.sites else ():
+        size, known = study.roster.pool_size(pool)
+        if known:
+            _in_pool(study, pool, size, size, known)
+
+
+def _alone(study: Study, site: str, size: Size) -> Method:
+    if method := _method(study.scheme, size, size):
+        return method
+    rare = (
+        f", which gives too few of each listed {study.strata.noun}" if study.strata else ", too few"
+    )
+    raise TooFewRowsError(
+        f"site {site!r} has {size.rows:,} {study.units}{rare} for an informative release with "
+        f"guarantee = {study.guarantee!r}, epsilon = {size.epsilon:g} and alpha = {study.alpha:g}."
+        f" Nothing was spent. Any one of these would work: {'; '.join(remedies(study, size))}"
+    )
+
+
+def _in_pool(study: Study, pool: str, own: Size, size: Size, known: bool) -> Method:
+    """If some sizes are unknown, the rows that are known must be plenty."""
+    scheme = study.assembly.pool_scheme
+    assert scheme
+    method, forecast = _method(scheme, own, size), forecast_for(scheme, size)
+    if method and (known or not study.private or (forecast and forecast.useful)):
+        return method
+    if not known:
+        raise TooFewRowsError(
+            f"the pool {pool!r} is known to have only {size.rows:,} {study.units}, which may be too "
+            "few. Nothing was spent. State every site's size, even roughly, in the study's `sites`"
+        )
+    fixes = [f"{needed:,} {study.units}" for needed in [least_rows(scheme, size.epsilon)] if needed]
+    if epsilon := least_epsilon(
+        scheme, size.rows, scale=(size.epsilon or 1) / (study.epsilon or 1)
+    ):
+        fixes.append(f"epsilon = {epsilon:g}")
+    raise TooFewRowsError(
+        f"the pool {pool!r} has {size.rows:,} {study.units} in all, too few for the noise of its "
+        f"sites. It needs {' or '.join(fixes) or 'more'}. Nothing was spent. `fedcredal plan` shows "
+        "what would work"
+    )
+
+
+@lru_cache(maxsize=4096)
+def _method(scheme: Scheme, own: Size, member: Size) -> Method | None:
+    return scheme.method(own, member)

@@ -1,0 +1,142 @@
+"""A site's record of what it has released, and the budget that limits it."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_state_path
+
+from fedcredal.errors import BudgetError
+from fedcredal.files import PathLike
+from fedcredal.site import ledger_file
+from fedcredal.site.account import Account
+from fedcredal.site.admission import site_name
+from fedcredal.site.budget import Budget
+from fedcredal.site.ledger_file import LedgerEntry, LedgerFile
+from fedcredal.site.rows import Sample, SiteRows
+from fedcredal.site.spending import linked
+from fedcredal.study.release import Release
+from fedcredal.study.study import Study
+
+log = logging.getLogger("fedcredal.ledger")
+
+
+class Ledger:
+    """A site's budget. Each release is debited and stored before it can be written or sent.
+
+    Parameters
+    ----------
+    path : str or Path, optional
+        The ledger's file, which the first release starts. By default it is $FEDCREDAL_LEDGER, or
+        one in the user's state folder: the one that the commands use.
+    budget : float or (float, float), optional
+        Epsilon, or (epsilon, delta): the most that any row of a cohort may have paid, earlier
+        releases included. Delta defaults to 1e-5. With no budget, a row may be in one release, of
+        at most epsilon = 4 and delta = 1e-5.
+    allow_non_private : bool
+        Whether to answer a study that says `private = false`.
+    identity : str, optional
+        The `identity` that the file must have. Another ledger, or none, is then refused.
+    must_exist : bool
+        Refuse a missing file, and never start one.
+
+    Examples
+    --------
+    >>> import tempfile, fedcredal as fc
+    >>> ledger = Ledger(tempfile.mkdtemp() + "/ledger.sqlite", budget=3)
+    >>> study, rows = fc.Study(score="absolute", epsilon=1), ([0] * 1000, range(1000))
+    >>> first = fc.release(study, *rows, site="north", ledger=ledger)
+    >>> fc.release(study, *rows, site="north", ledger=ledger) == first, len(ledger.entries())
+    (True, 1)
+    """
+
+    def __init__(
+        self,
+        path: PathLike | None = None,
+        budget: Any = None,
+        *,
+        allow_non_private: bool = False,
+        identity: str | None = None,
+        must_exist: bool = False,
+    ) -> None:
+        path = path or os.environ.get("FEDCREDAL_LEDGER")
+        default = user_state_path("fedcredal", appauthor=False) / "ledger.sqlite"
+        self.path = Path(path or default).expanduser().absolute()
+        self.budget = None if budget is None else Budget.of(budget)
+        self.allow_non_private = allow_non_private
+        self.identity = identity
+        self.must_exist = must_exist or identity is not None
+        self._entries_seen = 0
+
+    def entries(self, site: str | None = None) -> list[LedgerEntry]:
+        """Everything released, oldest first; or what counts against one site's budget."""
+        with self._opened(write=False) as file:
+            entries = file.entries()
+        return entries if site is None else linked(entries, site_name(site))
+
+    def stored(self, study: Study, site: str, cohort: str | None = None) -> Release | None:
+        """The site's earlier answer to this study, if there is one. No table is needed."""
+        entry = answer_among(self.entries(), study, site_name(site), cohort)
+        return entry.release if entry else None
+
+    def start(self) -> bool:
+        """Make the file if this ledger has never had one, and say whether it did."""
+        if new := not (self.must_exist or self.path.exists()):
+            ledger_file.create(self.path)
+        with self._opened(write=True):
+            return new
+
+    @contextmanager
+    def account(
+        self,
+        study: Study,
+        rows: SiteRows,
+        sample: Sample,
+        site: str,
+        cohort: str | None = None,
+        *,
+        write: bool,
+    ) -> Iterator[Account]:
+        """A transaction on one site's entries. What it records is on disk when it ends."""
+        cohort = None if cohort is None else site_name(cohort, "cohort")
+        with self._opened(write=write) as file:
+            yield Account(file, self.budget, site_name(site), cohort, study, rows, sample)
+
+    @contextmanager
+    def _opened(self, *, write: bool) -> Iterator[LedgerFile]:
+        """Once the file has been seen, it must stay the same ledger, and lose no entry."""
+        unused = not (self.must_exist or self.path.exists())
+        if unused and not write:
+            with ledger_file.opened(None, write=False) as file:
+                yield file
+            return
+        if unused:
+            ledger_file.create(self.path)
+            log.warning("Started a new ledger, in which nothing has been spent: %s", self.path)
+        with ledger_file.opened(self.path, write=write) as file:
+            self._recognise(file)
+            yield file
+            seen = len(file.entries())
+        self._entries_seen = seen
+
+    def _recognise(self, file: LedgerFile) -> None:
+        self.identity, self.must_exist = self.identity or file.identity, True
+        if file.identity != self.identity or len(file.entries()) < self._entries_seen:
+            raise BudgetError(
+                f"{self.path} is not the ledger that was in use, or is an older copy of it, so it "
+                "does not show all that was spent. Put the right one back. Nothing was released"
+            )
+
+
+def answer_among(
+    entries: list[LedgerEntry], study: Study, site: str, cohort: str | None
+) -> LedgerEntry | None:
+    """A site that moves into or out of a pool must answer again, in the other form."""
+    for entry in entries:
+        same = (entry.kind, entry.site) == ("release", site) and entry.study in study.fingerprints
+        if same and entry.is_in(cohort) and study.scheme_at(site).fits(entry.release.body):
+            return entry
+    return None

@@ -1,0 +1,126 @@
+"""Which requests a site answers without its operator, and the codes with which it refuses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from fedcredal.errors import InputError
+from fedcredal.inputs.names import name_of
+from fedcredal.inputs.values import digest
+from fedcredal.study.roster import Roster
+from fedcredal.study.study import Study
+
+# The server may choose these keys, since none can make a checked table fail. If it could choose
+# `classes`, say, a failure would tell it that some row has a label that it left out.
+_FREE_KEYS = Roster.KEYS | {"name", "alpha", "levels", "risk", "epsilon", "delta", "guarantee"}
+_FREE_KEYS |= {"confidence", "per_class", "class_shares", "group_shares", "threshold_range"}
+_FREE_KEYS |= {"penalty", "free_ranks", "contour", "cap", "mean_loss"}
+_FREE_KEYS |= {"side", "prediction_range", "shape"}
+_LEARNED_KEYS = {"shape", "threshold_range"}
+
+
+class Code(StrEnum):
+    """Why a site gave no answer. No code depends on what the site's rows hold."""
+
+    OTHER_APP = "other-app"
+    BAD_REQUEST = "bad-request"
+    NOT_PRIVATE = "not-private"
+    NOT_OFFERED = "not-offered"
+    OTHER_MODEL = "other-model"
+    TOO_FEW_ROWS = "too-few-rows"
+    OVER_BUDGET = "over-budget"
+    FAILED = "failed"
+
+
+MEANINGS = {
+    Code.OTHER_APP: "it runs the fedcredal app and no other",
+    Code.BAD_REQUEST: "it cannot read the request. It may need a newer fedcredal",
+    Code.NOT_PRIVATE: "it answers private studies only",
+    Code.NOT_OFFERED: "it has not agreed to this study. Its own log says why",
+    Code.OTHER_MODEL: "its rows are from another model than the study names",
+    Code.TOO_FEW_ROWS: "it has too few rows",
+    Code.OVER_BUDGET: "its ledger does not allow this, most often for lack of budget",
+    Code.FAILED: "something went wrong there. Its own log says what",
+}
+
+
+class Refusal(Exception):
+    """A site's refusal. The code is sent to the server, and the reason stays at the site."""
+
+    def __init__(self, code: Code, reason: str) -> None:
+        super().__init__(code, reason)
+        self.code = code
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The `studies` that a site agreed to; and with `variants`, others that cost it no more.
+
+    `model` is the model behind its rows, if the site names it.
+    """
+
+    studies: Sequence[Study]
+    variants: bool = True
+    model: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.studies or not all(isinstance(study, Study) for study in self.studies):
+            raise InputError("`studies` must list each Study that the site has agreed to")
+        if not all(study.private for study in self.studies):
+            raise InputError(
+                "a study says `private = false`, which a site never answers unattended"
+            )
+
+    def check(
+        self, study: Study, site: str, *, epsilon: float | None = None, any_model: bool = False
+    ) -> None:
+        """Refuse unless the study is on offer.
+
+        `epsilon` is what the request costs, if that is not the study's own. With `any_model`, the
+        request brings its own weights.
+        """
+        if not study.private:
+            raise Refusal(Code.NOT_PRIVATE, "the study says `private = false`")
+        if study.sites is not None and site not in study.sites:
+            raise Refusal(Code.NOT_OFFERED, "this site is not among the study's sites")
+        if self.model and name_of(self.model) != name_of(study.model or ""):
+            raise Refusal(Code.OTHER_MODEL, f"the study is for {study.model!r}, not {self.model!r}")
+        ignored = {"model"} if any_model else set()
+        asked = self._fixed_keys(study, ignored)
+        agreed = [own for own in self.studies if self._fixed_keys(own, ignored) == asked]
+        if not agreed:
+            own = self._fixed_keys(self.studies[0], ignored)
+            others = sorted(key for key in asked | own if asked.get(key) != own.get(key))
+            code = Code.OTHER_MODEL if others == ["model"] else Code.NOT_OFFERED
+            raise Refusal(code, f"it differs from the first of `studies` in: {', '.join(others)}")
+        cost = _cost(study, site) if epsilon is None else (epsilon, 0.0)
+        if not any(cost[0] <= e and cost[1] <= d for e, d in (_cost(own, site) for own in agreed)):
+            raise Refusal(
+                Code.NOT_OFFERED,
+                f"at epsilon = {cost[0]:g} and delta = {cost[1]:g} it costs more than the study that "
+                "this site agreed to",
+            )
+
+    def _fixed_keys(self, study: Study, ignored: set[str]) -> dict[str, Any]:
+        if self.variants:
+            return _reading_keys(study, ignored)
+        learned = _LEARNED_KEYS if study.prediction_range else set()
+        keys = study.model_dump(mode="json", exclude={*Roster.KEYS, *learned, *ignored})
+        return keys | {"classes": [name_of(label) for label in study.classes or ()]}
+
+
+def reading(study: Study) -> str:
+    """Equal for studies that read and check a table in the same way."""
+    return digest(_reading_keys(study, set()))
+
+
+def _reading_keys(study: Study, ignored: set[str]) -> dict[str, Any]:
+    keys = study.model_dump(mode="json", exclude={*_FREE_KEYS, *ignored})
+    score = "any built-in class score" if study.scoring.probabilities else study.score
+    return keys | {"score": score, "classes": [name_of(label) for label in study.classes or ()]}
+
+
+def _cost(study: Study, site: str) -> tuple[float, float]:
+    return study.roster.size(site, 0).epsilon or 0.0, study.delta * (study.guarantee == "superset")

@@ -1,0 +1,201 @@
+"""A site's rows, checked and then scored. Neither form ever leaves the site."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fedcredal.errors import InputError, RowError
+from fedcredal.inputs import arrays
+from fedcredal.inputs.names import MISSING, listed, name_of, names_people
+from fedcredal.privacy.noise import Noise
+from fedcredal.study import scoring
+from fedcredal.study.study import Study, check_study
+from fedcredal.types import Bools, Floats, Ints
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sample:
+    """What a mechanism reads from each row, and whose row it is.
+
+    `values` holds one score a row, or (score, stratum or -1) if the study has strata, or a point
+    for the score `prototype`. `people` numbers each row's person from 0 with no gaps, or is None
+    if the unit is the row.
+    """
+
+    values: Floats
+    people: Ints | None = None
+
+    @property
+    def size(self) -> int:
+        """The public count: of people if they are the unit, else of rows."""
+        return len(self.values) if self.people is None else int(self.people.max()) + 1
+
+    def take(self, rows: Bools | None) -> "Sample":
+        return self if rows is None else Sample(self.values[rows], _renumbered(self.people, rows))
+
+    def one_row_each(self, noise: Noise) -> Floats:
+        """All the rows, or one for each person, picked in secret."""
+        if self.people is None:
+            return self.values
+        order = noise.permutation(len(self.values))
+        return self.values[order[np.unique(self.people[order], return_index=True)[1]]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SiteRows:
+    """Rows that passed every check of a study.
+
+    `labels` are class positions or numbers, and `groups` positions among the study's groups, or
+    -1. `people` is as in a Sample. `identifiers` has each row's person as text, where it is known.
+    If the outputs come from a server's weights, `broken` marks those that were not valid.
+    """
+
+    outputs: Floats
+    labels: Floats | Ints | None
+    people: Ints | None = None
+    groups: Ints | None = None
+    identifiers: Any = None
+    broken: Bools | None = None
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    @property
+    def size(self) -> int:
+        return len(self) if self.people is None else int(self.people.max()) + 1
+
+    def take(self, rows: Bools | Ints | None) -> "SiteRows":
+        if rows is None:
+            return self
+        places = np.flatnonzero(rows) if rows.dtype == bool else rows
+        columns = {k: v[places] for k, v in vars(self).items() if v is not None and k != "people"}
+        return replace(self, **columns, people=_renumbered(self.people, places))
+
+    def strata(self, study: Study) -> Ints | None:
+        """Each row's stratum, or -1."""
+        if not study.strata:
+            return None
+        places: Any = self.labels if study.strata.by_class else self.groups
+        return study.strata.positions[places]
+
+    def sample(self, study: Study, scorer: scoring.Scorer | None = None) -> Sample:
+        score, labels = study.scoring_with(scorer), self.labels
+        step = max(2**16 // self.outputs.shape[1], 1) if score.probabilities else len(self)
+        blocks = [slice(start, start + step) for start in range(0, len(self), step)]
+        with np.errstate(all="ignore"):
+            parts = [
+                score.calibration(self.outputs[rows], None if labels is None else labels[rows])
+                for rows in blocks
+            ]
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        if self.broken is not None and score.labelled:
+            values[self.broken | np.isnan(values)] = np.inf
+        strata = self.strata(study)
+        return Sample(values if strata is None else np.column_stack([values, strata]), self.people)
+
+
+def checked_rows(
+    study: Study,
+    outputs: Any,
+    labels: Any = None,
+    *,
+    person: Any = None,
+    group: Any = None,
+    private: bool = True,
+) -> SiteRows:
+    """Arrays or frames as a site's rows. Every error about the data is raised here.
+
+    If nothing `private` is to be made of them, people with several rows need no protection.
+    """
+    check_study(study)
+    arrays.check_aligned(outputs, labels, person, group)
+    matrix = scoring.checked_outputs(study, outputs)
+    if not len(matrix):
+        raise InputError("there are no rows")
+    if study.scoring.labelled and labels is None:
+        raise InputError(f"the score {study.score!r} needs each row's label")
+    if not study.scoring.labelled and labels is not None:
+        raise InputError(f"the score {study.score!r} takes no labels: its rows are the outcomes")
+    truth = None if labels is None else scoring.checked_labels(study, labels)
+    if truth is not None and len(truth) != len(matrix):
+        raise InputError(f"there are {len(matrix):,} rows of outputs but {len(truth):,} labels")
+    check_model(study, outputs=outputs)
+    groups = scoring.checked_groups(study, outputs, group, len(matrix))
+    if study.unit == "row" and not private:
+        return SiteRows(matrix, truth, None, groups)
+    people, identifiers = _people(study, outputs, person, len(matrix))
+    return SiteRows(matrix, truth, people, groups, identifiers)
+
+
+def check_model(study: Study, *names: str | None, outputs: Any = None) -> None:
+    """Refuse if one of the `names`, or a frame's `model` column, is not the study's model."""
+    if study.model is None:
+        return
+    given = [name for name in names if name is not None]
+    if (column := scoring.other_column(study, outputs, "model")) is not None:
+        given += arrays.factorize(column, "models", required=False)[0]
+    if others := sorted(set(map(name_of, given)) - {name_of(study.model)}):
+        raise InputError(
+            f"these outputs are from the model {listed(others)}, but the study is for "
+            f"{study.model!r}. Its promise does not hold for another model: agree on a new study"
+        )
+
+
+def person_columns(study: Study, header: Sequence[Any]) -> list[Any]:
+    """The headers that may say whose each row is. One named `person` settles it."""
+    outputs = set(map(name_of, study.scoring.columns or ()))
+    others = [name for name in header if name_of(name) not in outputs]
+    named = [name for name in others if name_of(name).casefold() == "person"]
+    return named or [name for name in others if names_people(name)]
+
+
+def unprotected(column: Any, way_out: str) -> InputError:
+    return InputError(
+        f"{name_of(column)!r} names a person, but the study's unit is 'row', which does not protect "
+        f'people with several rows. The study needs unit = "person". {way_out}'
+    )
+
+
+def _people(study: Study, outputs: Any, person: Any, rows: int) -> tuple[Ints | None, Any]:
+    """Each row's person as a number, if people are the unit, and as an identifier."""
+    header = arrays.header_of(outputs)
+    columns = [] if person is not None or header is None else person_columns(study, list(header))
+    if study.unit == "row":
+        if person is not None:
+            raise unprotected("person", "")
+        identifiers = None
+        for column in columns:
+            identifiers = _identifiers(outputs[column], rows, required=False)
+            known = identifiers[identifiers != ""]
+            if name_of(column).casefold() == "person" or len(set(known)) < len(known):
+                raise unprotected(column, "If it does not, give a frame without that column")
+        return None, identifiers
+    if len(columns) > 1:
+        raise InputError(f"any of {listed(columns)} may name the person. Give one as `person`")
+    if person is None and not columns:
+        raise InputError("the study's unit is 'person', so each row needs its `person`")
+    person = outputs[columns[0]] if columns else person
+    if type(person) is np.ndarray and person.dtype.kind in "iu" and person.shape == (rows,):
+        return np.unique(person, return_inverse=True)[1], person
+    identifiers = _identifiers(person, rows, required=True)
+    places = {name: k for k, name in enumerate(sorted(set(identifiers)))}
+    return np.array([places[name] for name in identifiers]), identifiers
+
+
+def _identifiers(person: Any, rows: int, *, required: bool) -> Any:
+    distinct, codes = arrays.factorize(person, "person identifiers", required=False)
+    if len(codes) != rows:
+        raise InputError(f"there are {rows:,} rows of outputs but {len(codes):,} persons")
+    is_missing = re.compile(MISSING).match
+    names = ["" if is_missing(name) else name for name in map(name_of, distinct)]
+    identifiers = np.array(names, dtype=object)[codes]
+    if required and "" in names:
+        raise RowError(int((identifiers == "").argmax()), "the person's identifier is missing")
+    return identifiers
+
+
+def _renumbered(people: Ints | None, rows: Bools | Ints) -> Ints | None:
+    return None if people is None else np.unique(people[rows], return_inverse=True)[1]

@@ -1,0 +1,1 @@
+"""The study, its table of scores, and the formats that are stored."""

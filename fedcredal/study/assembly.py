@@ -1,0 +1,79 @@
+"""A study's score and schemes, built from its keys. Every key that is set must belong to one."""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, TypeVar
+
+from fedcredal.conformal.score import Score
+from fedcredal.errors import InputError
+from fedcredal.schemes.catalogue import SCHEMES, scheme_type
+from fedcredal.schemes.pool import PoolScheme
+from fedcredal.schemes.scheme import Scheme
+from fedcredal.study.scores import SCORES, score_type
+from fedcredal.study.strata import Strata
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """`scheme` is for a site that is covered alone, unless all are pooled."""
+
+    score: Score
+    strata: Strata | None
+    scheme: Scheme
+    pool_scheme: PoolScheme | None
+
+
+def assembled(keys: Mapping[str, Any]) -> Assembly:
+    """`keys` are those of a study that are set."""
+    _check_budget(keys)
+    kind = score_type(keys["score"], with_classes="classes" in keys)
+    subject = f"the score {keys['score']!r}"
+    _refuse_others(keys, _keys_of(*SCORES.values()) - _keys_of(kind), subject)
+    score, strata = _built(kind, keys, subject), Strata.of(keys)
+    known = {**keys, "score": score, "all_pooled": keys["guarantee"] == "pooled"}
+    if strata:
+        known |= {"strata": strata.listed, "by_class": strata.by_class}
+    first = scheme_type(known)
+    pooled = {"pools", "threshold_range"} if first.poolable else set()
+    others = (_keys_of(*SCHEMES.values()) | {"pools"}) - _keys_of(first) - pooled - {"by_class"}
+    _refuse_others(known, others, first.title)
+    scheme = _built(first, known, first.title)
+    if isinstance(scheme, PoolScheme) or "pools" in keys:
+        pool = _built(PoolScheme, known | {"guarantee": "pooled"}, PoolScheme.title)
+        return Assembly(score, strata, scheme, pool)
+    return Assembly(score, strata, scheme, None)
+
+
+def score_defaults(name: Any) -> dict[str, Any]:
+    """The keys that a score fills in. They are written out, so that no later default differs."""
+    own = fields(SCORES[name]) if isinstance(name, str) and name in SCORES else ()
+    return {field.name: field.default for field in own if field.default not in (None, MISSING)}
+
+
+def _check_budget(keys: Mapping[str, Any]) -> None:
+    if keys["private"] and "epsilon" not in keys:
+        raise InputError("a private study needs `epsilon`")
+    if keys["private"] and keys["guarantee"] == "superset" and keys["delta"] < 1e-30:
+        raise InputError(
+            "`superset` needs a `delta` above 0 (at least 1e-30): no informative superset is "
+            "purely epsilon-private. The guarantee `coverage` needs no delta"
+        )
+
+
+def _keys_of(*kinds: Any) -> set[str]:
+    return {field.name for kind in kinds for field in fields(kind)}
+
+
+def _built(kind: type[T], keys: Mapping[str, Any], subject: str) -> T:
+    for field in fields(kind):  # type: ignore[arg-type]
+        if field.default is MISSING and field.name not in keys:
+            raise InputError(f"{subject} needs `{field.name}`")
+    return kind(**{name: keys[name] for name in _keys_of(kind) & keys.keys()})
+
+
+def _refuse_others(keys: Mapping[str, Any], others: set[str], subject: str) -> None:
+    if found := sorted(others & keys.keys()):
+        shown = "`per_class` or `groups`" if found[0] == "strata" else f"`{found[0]}`"
+        raise InputError(f"{subject} takes no {shown}")

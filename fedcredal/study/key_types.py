@@ -1,0 +1,147 @@
+"""The types of a study's keys, each with its check."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from math import isfinite
+from numbers import Real
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
+
+from fedcredal.conformal.contour import meant
+from fedcredal.errors import InputError
+from fedcredal.inputs.names import name_of
+from fedcredal.inputs.values import Name, RowCount, composed
+from fedcredal.study.scores import score_type
+
+MOST_SITES = 20_000
+MOST_FEATURES = 4096
+
+
+def checked_alpha(alpha: Any) -> float:
+    """The miss rate that was meant: 1 - 0.9 is 0.1."""
+    if isinstance(alpha, Iterable) and not isinstance(alpha, str):
+        raise InputError(
+            "alpha is one miss rate. For several, give one as `alpha` and list the rest as `levels`"
+        )
+    if not (isinstance(alpha, Real) and 0 < float(alpha) < 1):
+        raise InputError("alpha is a miss rate strictly between 0 and 1: 0.1 for 90% coverage")
+    return float(meant(float(str(alpha) if isinstance(alpha, np.floating) else alpha)))
+
+
+def _miss_rate(alpha: Any) -> Any:
+    return alpha if isinstance(alpha, str) else checked_alpha(alpha)
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _budget(epsilon: float) -> float:
+    if epsilon < 0.001:
+        raise ValueError("the privacy budget must be positive, and at least 0.001")
+    return epsilon
+
+
+def _known_score(score: str) -> str:
+    score_type(score)
+    return score
+
+
+def _ordered(names: Any) -> Any:
+    if isinstance(names, set | frozenset):
+        raise ValueError("must be a list, in the order of the model's columns, not a set")
+    return names
+
+
+def _refuse_repeats(names: Iterable[str]) -> None:
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise ValueError(f"{repeated[0]!r} is listed twice")
+
+
+def _distinct(names: tuple[Any, ...]) -> tuple[Any, ...]:
+    names = tuple(name.item() if isinstance(name, np.generic) else name for name in names)
+    for name in names:
+        named = isinstance(name, str) and name.strip() and name.isprintable()
+        if not (named or (isinstance(name, int | float) and abs(name) < 2**63)):
+            raise ValueError(f"each must be a name or a number, not {name!r:.60}")
+    _refuse_repeats(map(name_of, names))
+    return names
+
+
+def _spelled(names: tuple[Any, ...]) -> tuple[str, ...]:
+    return tuple(map(name_of, names))
+
+
+def _by_name(values: Any) -> Any:
+    if isinstance(values, list | tuple):
+        raise ValueError("must give a number for each name, as in { positive = 0.1 }")
+    if not isinstance(values, Mapping):
+        return values
+    _refuse_repeats(map(name_of, values))
+    return {name_of(name): value for name, value in values.items()}
+
+
+def _with_row_counts(sites: Any) -> Any:
+    if isinstance(sites, list | tuple | set | type({}.keys()) | Mapping):
+        _refuse_repeats(composed(str(site).strip()) for site in sites)
+        rows = sites if isinstance(sites, Mapping) else dict.fromkeys(sites)
+        return {site: None if rows[site] == "unknown" else rows[site] for site in sites}
+    return sites
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if not ends[0] < ends[1]:
+        raise ValueError("must be [low, high], with low below high")
+    return ends
+
+
+def _with_words_for_infinity(ends: tuple[float, float]) -> list[float | str]:
+    return [end if isfinite(end) else str(end) for end in ends]
+
+
+MissRate: TypeAlias = Annotated[float, BeforeValidator(_miss_rate), AfterValidator(checked_alpha)]
+Share: TypeAlias = Annotated[float, Field(gt=0, le=1)]
+Epsilon: TypeAlias = Annotated[float, BeforeValidator(_number), AfterValidator(_budget)]
+Magnitude: TypeAlias = Annotated[float, Field(ge=1e-12, le=1e15), BeforeValidator(_number)]
+ScoreName: TypeAlias = Annotated[Name, AfterValidator(_known_score)]
+Classes: TypeAlias = Annotated[
+    tuple[Any, ...],
+    Field(min_length=2, max_length=100_000),
+    BeforeValidator(_ordered),
+    AfterValidator(_distinct),
+]
+Features: TypeAlias = Annotated[
+    tuple[Name, ...],
+    Field(min_length=1, max_length=MOST_FEATURES),
+    BeforeValidator(_ordered),
+    AfterValidator(_distinct),
+]
+Groups: TypeAlias = Annotated[
+    tuple[Any, ...],
+    Field(min_length=1, max_length=1000),
+    BeforeValidator(_ordered),
+    AfterValidator(_distinct),
+    AfterValidator(_spelled),
+]
+PerClass: TypeAlias = Annotated[
+    Annotated[dict[str, MissRate], Field(min_length=1)] | bool, BeforeValidator(_by_name)
+]
+Shares: TypeAlias = Annotated[dict[str, Share], BeforeValidator(_by_name)]
+Sites: TypeAlias = Annotated[
+    dict[Name, RowCount | None],
+    Field(min_length=1, max_length=MOST_SITES),
+    BeforeValidator(_with_row_counts),
+]
+Pools: TypeAlias = dict[Name, Annotated[tuple[Name, ...], Field(min_length=1)]]
+_End: TypeAlias = Annotated[float, Field(ge=-1e20, le=1e20)]
+Range: TypeAlias = Annotated[tuple[_End, _End], AfterValidator(_rising)]
+_OpenEnd: TypeAlias = Annotated[float, Field(allow_inf_nan=True)]
+OpenRange: TypeAlias = Annotated[
+    tuple[_OpenEnd, _OpenEnd],
+    AfterValidator(_rising),
+    PlainSerializer(_with_words_for_infinity, when_used="json"),
+]

@@ -1,0 +1,93 @@
+"""Who takes part: alone or in a pool, with how many rows, and at what epsilon."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from fedcredal.errors import InputError
+from fedcredal.inputs.names import listed
+from fedcredal.schemes.scheme import Size, pooled_epsilon
+
+EVERYONE = "all sites"
+"""The name of the one pool under `guarantee = "pooled"`."""
+
+
+@dataclass(frozen=True)
+class Roster:
+    """`sites` is empty if anyone may take part. `epsilon` is None if the study is not private."""
+
+    sites: Mapping[str, int | None]
+    pools: Mapping[str, tuple[str, ...]]
+    site_epsilon: Mapping[str, float]
+    epsilon: float | None
+    all_pooled: bool
+
+    KEYS: ClassVar = frozenset({"sites", "pools", "site_epsilon", "surveyed"})
+    """Changing these keys of a study voids nobody's release."""
+
+    def __post_init__(self) -> None:
+        if self.pools and self.all_pooled:
+            raise InputError('guarantee = "pooled" is one pool of everyone, and takes no `pools`')
+        pooled = Counter(site for sites in self.pools.values() for site in sites)
+        problems = {
+            "`pools` name sites that `sites` does not:": pooled.keys() - self.sites.keys(),
+            "a site may be in one pool, once:": [site for site in pooled if pooled[site] > 1],
+            "a pool cannot have a site's name:": self.pools.keys() & self.sites.keys(),
+            "`site_epsilon` names sites that `sites` does not:": (
+                self.site_epsilon.keys() - self.sites.keys()
+            ),
+        }
+        for problem, names in problems.items():
+            if names:
+                raise InputError(f"{problem} {listed(sorted(names))}")
+
+    def pool_of(self, site: str) -> str | None:
+        return EVERYONE if self.all_pooled else self._pool_of.get(site)
+
+    def sites_in(self, pool: str) -> tuple[str, ...]:
+        return tuple(self.sites) if self.all_pooled else self.pools[pool]
+
+    @property
+    def pool_names(self) -> tuple[str, ...]:
+        return (EVERYONE,) if self.all_pooled else tuple(self.pools)
+
+    def size(self, site: str, rows: int) -> Size:
+        return Size(rows, self.epsilon and self.site_epsilon.get(site, self.epsilon))
+
+    @cached_property
+    def alone(self) -> dict[str, Size]:
+        """The sites of a stated size that are in no pool."""
+        stated = ((site, rows) for site, rows in self.sites.items() if not self.pool_of(site))
+        return {site: self.size(site, rows) for site, rows in stated if rows}
+
+    @cached_property
+    def smallest(self) -> dict[str, Size]:
+        """Of the sites in `alone`, the smallest at each epsilon."""
+        falling = sorted(self.alone.items(), key=lambda site: -site[1].rows)
+        return dict({size.epsilon: (site, size) for site, size in falling}.values())
+
+    def pool_size(self, pool: str, site: str | None = None, rows: int = 0) -> tuple[Size, bool]:
+        """The pool's size if `site` has `rows` rows, and whether every site's size is known.
+
+        A site of unknown size counts for its noise, and for no rows.
+        """
+        (total, epsilon), unknown = self._totals[pool]
+        if site is not None:
+            stated = self.sites.get(site)
+            total, unknown = total + rows - (stated or 0), unknown - (stated is None)
+        return Size(total, epsilon or self.epsilon), unknown == 0
+
+    @cached_property
+    def _pool_of(self) -> dict[str, str]:
+        return {site: pool for pool, sites in self.pools.items() for site in sites}
+
+    @cached_property
+    def _totals(self) -> dict[str, tuple[Size, int]]:
+        totals = {}
+        for pool in self.pool_names:
+            sizes = [self.size(site, self.sites[site] or 0) for site in self.sites_in(pool)]
+            total = Size(sum(s.rows for s in sizes), pooled_epsilon(s.epsilon for s in sizes))
+            totals[pool] = total, sum(not size.rows for size in sizes)
+        return totals

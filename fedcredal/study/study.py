@@ -1,0 +1,270 @@
+"""Everything public about a study, agreed before anyone looks at data."""
+
+import textwrap
+from dataclasses import replace
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PrivateAttr, field_validator, model_validator
+
+from fedcredal.conformal.score import Score
+from fedcredal.conformal.shape import Shape
+from fedcredal.errors import InputError
+from fedcredal.files import PathLike, read_toml, write_text
+from fedcredal.inputs.values import Name, Value, digest, explained
+from fedcredal.schemes.scheme import Guarantee, Scheme
+from fedcredal.study import key_types as kinds
+from fedcredal.study.assembly import Assembly, assembled, score_defaults
+from fedcredal.study.fingerprints import SPELLED_KEYS, question_fingerprint, version_1_fingerprint
+from fedcredal.study.roster import Roster
+from fedcredal.study.scores import SCORES
+from fedcredal.study.strata import Strata
+
+MOST_BYTES = 4_000_000
+
+
+class Study(Value):
+    """The public settings that all sites share. The same keys make a `study.toml`.
+
+    Parameters
+    ----------
+    {keys}
+
+    Examples
+    --------
+    >>> study = Study(score="lac", classes=["flu", "cold"], epsilon=1)
+    >>> study.guarantee, study.replace(guarantee="coverage").guarantee
+    ('superset', 'coverage')
+    """
+
+    name: Name | None = None
+    """Any text. A site answers a study once, so a second round on the same rows needs a new name."""
+    model: Name | None = None
+    """Which model, and which version, every site must use."""
+    score: kinds.ScoreName
+    """How strange a label is, given the model's outputs: {scores}, or `custom:NAME`."""
+    classes: kinds.Classes | None = None
+    """The labels, in the order of the model's columns."""
+    alpha: kinds.MissRate = 0.1
+    """The miss rate: 0.1 asks for 90% coverage."""
+    private: bool = True
+    """If false, sites release exact scores."""
+    epsilon: kinds.Epsilon | None = None
+    """The privacy loss at each site, at least 0.001. Smaller is more private, and needs more rows."""
+    delta: Annotated[float, Field(ge=0, lt=1)] = 1e-6
+    """The chance that the privacy bound fails. Only `superset` spends it."""
+    guarantee: Guarantee = "superset"
+    """`superset` covers at every site whatever noise is drawn. `coverage` does so on average over
+    the noise: it is tighter, and needs fewer rows. `pooled` covers all sites' rows together, and no
+    single site."""
+    confidence: Annotated[float, Field(ge=0.5, le=0.999999)] | None = None
+    """With this probability over the rows and the noise, all members are covered at once."""
+    levels: Annotated[tuple[kinds.MissRate, ...], Field(max_length=100)] | None = None
+    """The miss rates that a predictor can answer, up to 100 (10 with `per_class` or `groups`).
+    `alpha` is always added. By default they are chosen from each site's size."""
+    risk: Annotated[float, Field(ge=1e-12, le=0.5)] = 1e-5
+    """The accepted chance that a member's noise makes the region useless. Raising it lets smaller
+    sites answer. It affects neither privacy nor coverage."""
+    unit: Literal["row", "person"] = "row"
+    """What privacy protects: one `row`, or all the rows of a `person`."""
+    per_class: kinds.PerClass = False
+    """A miss rate for each class that needs its own promise: `{ positive = 0.1 }` asks for a
+    sensitivity of 90%. `true` promises every class at `alpha`."""
+    class_shares: kinds.Shares | None = None
+    """A public guess of each promised class's share of the rows. A wrong one costs only width."""
+    groups: kinds.Groups | None = None
+    """Values of the column `group` that are each covered, with a threshold of their own."""
+    group_shares: kinds.Shares | None = None
+    """The same guess for `groups`."""
+    threshold_range: kinds.Range | None = None
+    """A public guess `[low, high]` of the threshold, which makes pools tighter. For `absolute` it is
+    about 1 to 5 times the model's mean error. A wrong one costs only width."""
+    label_range: kinds.OpenRange | None = None
+    """`[low, high]` that holds every label, such as `[0, inf]`. Intervals are cut to it."""
+    side: Literal["upper", "lower"] | None = None
+    """Gives only an `upper` or a `lower` bound."""
+    prediction_range: kinds.Range | None = None
+    """`[low, high]` in which most predictions fall. A survey needs it."""
+    shape: Shape | None = None
+    """For `absolute`: the intervals' `centre`, and their reach `below` and `above` it, at a few
+    values of the `prediction`. `refine` writes it."""
+    penalty: Annotated[float, Field(gt=0, le=10)] | None = None
+    """What each further rank adds to a score that counts ranks. For `raps` it defaults to 0.01."""
+    free_ranks: Annotated[int, Field(ge=0, le=100_000)] | None = None
+    """For `raps`: the ranks that cost no penalty, 1 by default."""
+    contour: Literal["pvalue", "evalue"] | None = None
+    """`evalue` releases a sum of losses in place of thresholds."""
+    cap: kinds.Magnitude | None = None
+    """For e-values: losses are clipped here."""
+    mean_loss: kinds.Magnitude | None = None
+    """For e-values: a public guess of the mean loss at the hardest site."""
+    features: kinds.Features | None = None
+    """For `prototype`: the outcome's columns."""
+    radius: kinds.Magnitude | None = None
+    """For `prototype`: points are projected onto the ball of this radius around the origin."""
+    embedding: Name | None = None
+    """For `prototype`: the name of your own function from outcomes to points."""
+    dimension: Annotated[int, Field(ge=1, le=kinds.MOST_FEATURES)] | None = None
+    """For `prototype`: how many numbers the `embedding` gives a row."""
+    surveyed: tuple[Name, ...] | None = None
+    """The sites whose surveys gave the `shape`. `refine` writes it."""
+    site_epsilon: dict[Name, kinds.Epsilon] | None = None
+    """Another `epsilon` for the sites that it names."""
+    sites: kinds.Sites | None = None
+    """Who takes part: names, or a table of public sizes (`"unknown"` where there is none). With
+    sizes, no site spends on a study that another cannot answer. By default anyone may."""
+    pools: kinds.Pools | None = None
+    """Named lists of small sites. A pool's rows are covered together, and its sites are not covered
+    singly."""
+
+    model_config = Value.model_config | {"use_attribute_docstrings": True}
+    _as_typed: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _received: bool = PrivateAttr(default=False)
+
+    def __init__(self, **keys: Any) -> None:
+        with explained("invalid study"):
+            super().__init__(**keys)
+        self._as_typed = {key: keys[key] for key in SPELLED_KEYS if keys.get(key) is not None}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, keys: Any) -> Any:
+        defaults = score_defaults(keys.get("score"))
+        keys = keys | {key: value for key, value in defaults.items() if keys.get(key) is None}
+        # A default that is spelled out, or a table that is empty, is the same study.
+        unset = [key for key in ("pools", "site_epsilon", "surveyed") if not keys.get(key)]
+        return keys | dict.fromkeys(unset + ["contour"] * (keys.get("contour") == "pvalue"))
+
+    @field_validator("levels")
+    @classmethod
+    def _holding_alpha(cls, levels: tuple[float, ...] | None, info: Any) -> Any:
+        return None if levels is None else tuple(sorted({*levels, info.data.get("alpha", 0.1)}))
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        _ = self.assembly, self.roster
+        return self
+
+    @cached_property
+    def assembly(self) -> Assembly:
+        keys = {key: getattr(self, key) for key in type(self).model_fields}
+        return assembled({key: value for key, value in keys.items() if value is not None})
+
+    @cached_property
+    def roster(self) -> Roster:
+        epsilon, all_pooled = self.epsilon if self.private else None, self.guarantee == "pooled"
+        return Roster(
+            self.sites or {}, self.pools or {}, self.site_epsilon or {}, epsilon, all_pooled
+        )
+
+    @property
+    def scoring(self) -> Score:
+        """The score, without any function of the user's own."""
+        return self.assembly.score
+
+    @property
+    def strata(self) -> Strata | None:
+        return self.assembly.strata
+
+    @property
+    def scheme(self) -> Scheme:
+        return self.assembly.scheme
+
+    def scheme_at(self, site: str) -> Scheme:
+        return (self.roster.pool_of(site) and self.assembly.pool_scheme) or self.scheme
+
+    def scoring_with(self, scorer: Any) -> Score:
+        """The score with the user's `scorer`, which a custom score or an embedding needs."""
+        if self.scoring.needs_scorer == (scorer is not None):
+            return self.scoring if scorer is None else replace(self.scoring, scorer=scorer)  # type: ignore[call-arg]
+        what = f"embedding is {self.embedding!r}" if self.embedding else f"score is {self.score!r}"
+        if scorer is None:
+            raise InputError(f"the study's {what}: give its function as `scorer`, in Python")
+        raise InputError(f"the study's {what}, so it takes no function of your own")
+
+    @property
+    def units(self) -> str:
+        return "people" if self.unit == "person" else "rows"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies the question that a release answers. Who takes part is no part of it."""
+        return question_fingerprint(self.keys_set())
+
+    @cached_property
+    def fingerprints(self) -> frozenset[str]:
+        """`fingerprint`, and the one that files of format version 1 have for this study."""
+        return frozenset({self.fingerprint, version_1_fingerprint(self.keys_set(), self._as_typed)})
+
+    @cached_property
+    def _identity(self) -> str:
+        roster = self.model_dump(mode="json", include=set(Roster.KEYS))
+        return digest([self.fingerprint, roster])
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Study) and self._identity == other._identity
+
+    def keys_set(self) -> dict[str, Any]:
+        """The keys that have a value, as JSON would hold them."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def replace(self, **changes: Any) -> "Study":
+        """A study with some keys changed. A value of None unsets a key."""
+        study = Study(**self.model_dump() | changes)
+        study._received = self._received and "private" not in changes
+        return study
+
+    @property
+    def is_received(self) -> bool:
+        """Whether its keys came from a file or a message, and so perhaps from someone else."""
+        return self._received
+
+    @classmethod
+    def received(cls, keys: dict[str, Any]) -> "Study":
+        study = cls(**keys)
+        study._received = True
+        return study
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Study":
+        """Read a `study.toml`."""
+        keys = read_toml(path, MOST_BYTES)
+        try:
+            return cls.received(keys)
+        except (InputError, TypeError) as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def save(self, path: PathLike) -> None:
+        """Write a `study.toml`, with every setting spelled out and explained."""
+        from fedcredal.study.study_file import study_text
+
+        write_text(path, study_text(self.keys_set(), key_descriptions()))
+
+
+def check_study(study: object) -> None:
+    if not isinstance(study, Study):
+        raise InputError(f"expected a Study, not a {type(study).__name__}. Study.load reads a file")
+
+
+def key_descriptions() -> dict[str, str]:
+    """The one source of `help(Study)`, the comments in a study file and the docs' table."""
+    scores = ", ".join(f"`{name}`" for name in SCORES)
+    return {
+        key: " ".join((field.description or "").split()).replace("{scores}", scores)
+        for key, field in Study.model_fields.items()
+    }
+
+
+def _parameters() -> str:
+    lines = []
+    for key, text in key_descriptions().items():
+        field = Study.model_fields[key]
+        default = "" if field.is_required() else f" : default {field.default!r}"
+        lines += [key + default, *(f"    {line}" for line in textwrap.wrap(text, 88))]
+    return "\n    ".join(lines)
+
+
+Study.__doc__ = (Study.__doc__ or "").replace("{keys}", _parameters())

@@ -1,0 +1,130 @@
+"""A study's first keys, from a table's header.
+
+The first rows can only confirm a guess or make it ask, so nothing in them reaches the study.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fedcredal.errors import InputError
+from fedcredal.files import PathLike
+from fedcredal.inputs import arrays
+from fedcredal.inputs.names import listed, names_people
+from fedcredal.study.scores import SCORES
+from fedcredal.tables.cells import cell_name, find_columns, names_in
+from fedcredal.tables.columns import NO_COLUMN, ROLES, Columns
+from fedcredal.tables.numbers import Numbers
+from fedcredal.tables.table import Table, open_table
+from fedcredal.types import Floats
+
+_ROWS = 2000
+_REGRESSIONS = {
+    "cqr": {"lower", "upper"},
+    "normalized": {"prediction", "scale"},
+    "absolute": {"prediction"},
+}
+_NAME_THEM = "Name them, as in --classes flu,cold; or for regression give --score absolute"
+
+
+def guessed_keys(
+    path: PathLike, columns: Columns, score: str | None, classes: Sequence[str], alpha: float
+) -> dict[str, Any]:
+    """The score, classes and unit that a table implies. It asks where that is unclear."""
+    top = _Top(open_table(path, [[columns.label]], columns), columns)
+    people = columns.person != NO_COLUMN and any(
+        names_people(name) or name.casefold() == columns.person.casefold() for name in top.names
+    )
+    keys: dict[str, Any] = {"unit": "person" if people else "row"}
+    folded = {name.casefold() for name in [*top.names, *columns.outputs]}
+    if not classes and score is None:
+        score = next((name for name, needs in _REGRESSIONS.items() if needs <= folded), None)
+        if score:
+            top.check_is_regression()
+    if not classes and score in SCORES and not SCORES[score].probabilities:
+        return keys | {"score": score}
+    classes = classes or top.classes()
+    keys |= {"score": score or "lac", "classes": list(classes)}
+    pattern = columns.outputs.get("*", "*")
+    headers = [columns.outputs.get(name, pattern.replace("*", name)) for name in classes]
+    present = [
+        name for name, found in zip(classes, find_columns(top.names, headers), strict=True) if found
+    ]
+    if len(classes) == 2 and len(present) == 1:  # One risk: what matters is to find that outcome.
+        keys["per_class"] = {present[0]: alpha}
+    return keys
+
+
+class _Top:
+    """A table's first rows."""
+
+    def __init__(self, table: Table, columns: Columns) -> None:
+        self.names = [cell_name(name) for name in table.header]
+        self._frame = next(table.batches(), pl.DataFrame()).head(_ROWS)
+        self._decimal = columns.decimal
+        [found] = find_columns(self.names, [columns.label])
+        self._label = found[0] if found else None
+        roles = {getattr(columns, role).casefold() for role in ROLES}
+        self._others = {
+            name: k
+            for k, name in enumerate(self.names)
+            if name and name.casefold() not in roles and not names_people(name)
+        }
+        known = self._label is not None and len(self._frame)
+        self._labels = set(names_in(self._frame[str(self._label)])[0]) - {""} if known else set()
+
+    def check_is_regression(self) -> None:
+        if self._labels and len(self._labels) <= 2 and len(self._frame) > 2:
+            raise InputError(
+                f"the labels take only the values {listed(sorted(self._labels))}. Is `prediction` the "
+                f"risk of such an outcome? Then give {self._as_a_risk('prediction')}. If this is a "
+                "regression after all, give --score absolute"
+            )
+        if self._labels and (
+            self._labels <= set(self._others) or self._numbers([self._label]) is None
+        ):
+            raise InputError(f"the labels look like classes, and not like numbers. {_NAME_THEM}")
+
+    def classes(self) -> list[str]:
+        """All the other columns, if the rows bear that out."""
+        others = list(self._others)
+        named = sorted(self._labels & set(others))
+        if len(self._labels) == 2 and len(named) == 1:
+            risks = self._numbers([self._others[named[0]]])
+            if risks is not None and 0 <= risks.min() <= risks.max() <= 1:
+                return [*(self._labels - {*named}), *named]
+        if doubt := self._doubt(others):
+            raise InputError(f"the table does not settle the classes: {doubt}. {_NAME_THEM}")
+        return others
+
+    def _doubt(self, others: list[str]) -> str | None:
+        if self._label is None:
+            return (
+                "no column is named 'label', so any could be the label (see --column label=HEADER)"
+            )
+        if len(others) == 1 and len(self._labels) <= 2:
+            return f"if {others[0]!r} is the risk of one outcome, give {self._as_a_risk(others[0])}"
+        if len(others) < 2 or not self._labels:
+            return "it has no rows, or fewer than two columns that could hold probabilities"
+        if unnamed := sorted(self._labels - set(others)):
+            return f"no column is named after the label {unnamed[0]!r:.40} (see --column '*=p_*')"
+        values = self._numbers(list(self._others.values()))
+        with suppress(InputError):
+            if values is not None and values.any(axis=0).all():
+                arrays.check_probabilities(values)
+                return None
+        likely = [name for name in others if name in self._labels]
+        return f"not all of {listed(others)} hold probabilities. They may be {listed(likely)}"
+
+    def _as_a_risk(self, header: str) -> str:
+        other, outcome = sorted(self._labels) if len(self._labels) == 2 else ("0", "1")
+        return f"--classes {other},{outcome} --column {outcome}={header}"
+
+    def _numbers(self, places: Sequence[Any]) -> Floats | None:
+        cells = [self._frame[str(k)] for k in places]
+        with suppress(InputError):
+            return np.array(Numbers(self._decimal, plain_points=True)(cells, self.names))
+        return None

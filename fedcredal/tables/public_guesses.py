@@ -1,0 +1,59 @@
+"""A study's public sizes and ranges, from files that may be published."""
+
+from pathlib import Path
+
+import numpy as np
+
+from fedcredal.conformal.interval_scores import Absolute
+from fedcredal.errors import InputError
+from fedcredal.server.bounds import promised_levels
+from fedcredal.server.predictor import Predictor
+from fedcredal.study.study import Study
+from fedcredal.study.threshold_guess import prediction_range_of, range_around
+from fedcredal.tables.cells import as_text, find_columns, spelled
+from fedcredal.tables.columns import Columns
+from fedcredal.tables.reading import read_rows
+from fedcredal.tables.table import open_table
+
+
+def sizes_from(path: Path) -> dict[str, str]:
+    """Each site's size, as text, from a table with the columns `site` and `rows`."""
+    table, sizes = open_table(path, [["site", "rows"]]), {}
+    places = find_columns(table.header, ["site", "rows"])
+    if [len(found) for found in places] != [1, 1]:
+        raise InputError(f"{path} must have one column named 'site', and one named 'rows'")
+    for frame in table.batches():
+        sites, rows = (as_text(frame[str(found[0])]) for found in places)
+        for site, size in zip(spelled(sites), rows, strict=True):
+            if site in sizes:
+                raise InputError(f"{path} lists site {site!r} twice")
+            if "." in size.removesuffix(".0") or "," in size:
+                raise InputError(
+                    f"{path}: write the size of site {site!r} in digits alone, not {size!r}"
+                )
+            sizes[site] = size.strip().removesuffix(".0") or "unknown"
+    return sizes
+
+
+def ranges_from(study: Study, path: Path, columns: Columns) -> dict[str, object]:
+    """`threshold_range`, from an earlier predictor or a table; from a table, `prediction_range` too."""
+    if path.suffix.lower() == ".json":
+        earlier = Predictor.load(path)
+        same = ("score", "shape", "side", "penalty", "free_ranks")
+        if any(getattr(earlier.study, key) != getattr(study, key) for key in same):
+            raise InputError(f"{path} is for another score, so its thresholds are in other units")
+        return {"threshold_range": range_around(study, earlier.rule().thresholds)}
+    rows = read_rows(study, path, columns, private=False).rows
+    scores, strata = rows.sample(study).values.reshape(len(rows), -1)[:, 0], rows.strata(study)
+    parts = [
+        scores if strata is None else scores[strata == k]
+        for k in range(len(promised_levels(study)))
+    ]
+    pairs = zip(parts, promised_levels(study), strict=True)
+    thresholds = [np.quantile(own, 1 - alpha) for own, alpha in pairs if len(own)]
+    keys: dict[str, object] = {"threshold_range": range_around(study, np.array(thresholds))}
+    if isinstance(study.scoring, Absolute):
+        keys["prediction_range"] = prediction_range_of(
+            rows.outputs[:, 0], np.asarray(rows.labels, float)
+        )
+    return keys

@@ -1,0 +1,156 @@
+"""A table's rows, checked against a study."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fedcredal.errors import InputError, RowError
+from fedcredal.files import PathLike
+from fedcredal.inputs import arrays
+from fedcredal.inputs.names import MISSING, listed, name_of
+from fedcredal.site.rows import SiteRows
+from fedcredal.study import scoring
+from fedcredal.study.study import Study
+from fedcredal.tables.cells import LINE, as_text, missing_cell, names_in
+from fedcredal.tables.columns import Columns
+from fedcredal.tables.people import People
+from fedcredal.tables.study_table import Batch, StudyTable
+from fedcredal.tables.table import Parquet, Progress
+from fedcredal.types import Coded, Floats, Ints
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TableRows:
+    """`lines` has each row's place in the file, and `left_out` the rows of each other site.
+
+    `by` holds the site column and any that were asked for, as names and each row's position.
+    """
+
+    source: StudyTable
+    rows: SiteRows
+    lines: Ints
+    by: dict[str, Coded]
+    left_out: Counter[str]
+
+    def notes(self) -> list[str]:
+        """For the operator alone: the rows that play no part."""
+        found = []
+        if self.left_out:
+            others = (f"{name} ({rows:,})" for name, rows in self.left_out.most_common())
+            found.append(
+                f"Left out {self.left_out.total():,} rows of other sites: {listed(others)}."
+            )
+        if self.rows.groups is not None and (unlisted := int((self.rows.groups < 0).sum())):
+            found.append(f"{unlisted:,} rows are in no listed group, and have no promise.")
+        return found
+
+
+def read_rows(
+    study: Study,
+    path: PathLike,
+    columns: Columns | None = None,
+    site: str | None = None,
+    *,
+    by: Sequence[str] = (),
+    private: bool = True,
+    progress: Progress | None = None,
+) -> TableRows:
+    """A table's rows; only those of `site`, if it is given and the table has a site column.
+
+    If nothing `private` is to be made of them, people with several rows need no protection.
+    """
+    source = StudyTable(study, path, columns or Columns(), labelled=True)
+    too_many = InputError(f"{path} has more than the limit of {arrays.MOST_ROWS:,} rows")
+    if isinstance(source.table.source, Parquet) and source.table.source.rows > arrays.MOST_ROWS:
+        raise too_many
+    for name in by:
+        source.require(name)
+    people, left_out, site_column = (
+        People(source, private=private),
+        Counter[str](),
+        source.role("site"),
+    )
+    kept = {name: name for name in by} | (
+        {"site": site_column} if site_column and not private else {}
+    )
+    if site_column and site is None:
+        kept["site"] = site_column
+    parts: dict[Any, list[Any]] = defaultdict(list)
+    for batch in source.batches(_own_rows(source, site, left_out, progress)):
+        with source.table.located(batch.cells[LINE]):
+            parts["outputs"].append(scoring.checked_outputs(study, source.outputs(batch)))
+            parts["labels"].append(_labels(source, batch))
+            parts["groups"].append(source.groups(batch.cells))
+            people.add(batch.cells)
+        for key, name in kept.items():
+            parts["by", key].append(as_text(source.cells(batch.cells, name)))
+        parts["lines"].append(batch.cells[LINE].to_numpy())
+        if sum(map(len, parts["lines"])) > arrays.MOST_ROWS:
+            raise too_many
+    if not parts["lines"]:
+        detail = f" of site {site!r}. Its {site_column!r} column holds {listed(left_out)}"
+        raise InputError(f"{path} has no rows{detail * bool(left_out)}")
+    outputs, labels, groups, lines = (
+        None if parts[key][0] is None else np.concatenate(parts.pop(key))
+        for key in ("outputs", "labels", "groups", "lines")
+    )
+    assert outputs is not None and lines is not None  # noqa: PT018
+    if groups is not None and groups.max() < 0:
+        raise InputError(
+            f"no row of {path} is in one of the study's groups ({listed(study.groups or ())})"
+        )
+    numbered, identifiers = people.result()
+    coded = {key: names_in(pl.concat(parts["by", key])) for key in kept}
+    return TableRows(
+        source, SiteRows(outputs, labels, numbered, groups, identifiers), lines, coded, left_out
+    )
+
+
+def site_names(
+    source: StudyTable, frame: pl.DataFrame, column: str, known: Collection[str]
+) -> Coded:
+    """The sites that a frame's rows are marked with. None may be missing, or nearly a known one."""
+    names, codes = names_in(source.cells(frame, column))
+    with source.table.located(frame[LINE]):
+        for code, name in enumerate(names):
+            if name not in known and re.match(MISSING, name):
+                raise missing_cell(column, int((codes == code).argmax()))
+        scoring.refuse_near_misses("site", names, codes, list(known), "list both in the study")
+    return names, codes
+
+
+def _own_rows(
+    source: StudyTable, site: str | None, left_out: Counter[str], progress: Progress | None
+) -> Iterator[pl.DataFrame]:
+    column, own = source.role("site"), site and name_of(site)
+    known = {*map(name_of, source.study.sites or ()), *([own] if own else [])}
+    for frame in source.frames(progress):
+        if column:
+            names, codes = site_names(source, frame, column, known)
+            if own and names != [own]:
+                counts = zip(names, np.bincount(codes).tolist(), strict=True)
+                left_out.update({name: rows for name, rows in counts if name != own})
+                frame = frame.filter(np.array([name == own for name in names])[codes])
+        if len(frame):
+            yield frame
+
+
+def _labels(source: StudyTable, batch: Batch) -> Floats | Ints | None:
+    study, name = source.study, source.columns.label
+    if not study.scoring.labelled:
+        return None
+    if not study.classes:
+        return scoring.checked_labels(study, batch.numbers[:, -1])
+    names, codes = names_in(source.cells(batch.cells, name))
+    try:
+        return arrays.class_positions(names, study.classes)[codes]
+    except RowError as error:
+        row = int((codes == error.row).argmax())
+        raise (
+            RowError(row, error.problem) if names[error.row] else missing_cell(name, row)
+        ) from None

@@ -1,0 +1,223 @@
+"""Any table file as a header and batches of rows. The rules are in docs/tables.md."""
+
+import codecs
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from fedcredal.errors import InputError, RowError
+from fedcredal.files import PathLike
+from fedcredal.tables import delimited, workbook
+from fedcredal.tables.cells import LINE, find_columns
+from fedcredal.tables.columns import Columns
+from fedcredal.tables.delimited import Delimited
+from fedcredal.tables.header import TOP_LINES, Line, header_among, likeliest_header
+from fedcredal.tables.numbers import MARKS
+from fedcredal.tables.workbook import Sheet
+from fedcredal.types import Ints
+
+Progress: TypeAlias = Callable[[float], None]
+Choices: TypeAlias = Sequence[Sequence[Any]]
+
+PARQUET = (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_OTHER_FORMATS = {
+    "a Stata file": ".dta",
+    "an SPSS file": ".sav .zsav .por",
+    "a SAS file": ".xpt .sas7bdat",
+    "an R file": ".rds .rda .rdata",
+    "an archive": ".zip .7z .rar .tar .tgz .bz2 .xz .zst",
+    "not a table format that fedcredal reads": ".json .jsonl .feather .arrow .orc .avro .h5 .hdf5 "
+    ".npy .npz .pkl .pickle .joblib .mat .db .sqlite .numbers .pdf .doc .docx",
+}
+_BATCH_CELLS = 2**22
+
+
+@dataclass(frozen=True)
+class Parquet:
+    scan: pl.LazyFrame
+    header: list[str]
+    rows: int
+
+    def batches(self, numeric: Collection[int] = ()) -> Iterator[tuple[pl.DataFrame, float]]:
+        scan, first = self.scan.rename({name: str(k) for k, name in enumerate(self.header)}), 0
+        for frame in scan.collect_batches(chunk_size=_BATCH_CELLS // len(self.header) + 1):
+            yield frame.with_row_index(LINE, first + 1), (first + len(frame)) / max(self.rows, 1)
+            first += len(frame)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's rows. Column k of a batch is named `str(k)`; LINE says where each row stands."""
+
+    path: Path
+    source: Delimited | Parquet | Sheet
+
+    @property
+    def header(self) -> list[str]:
+        return self.source.header
+
+    @property
+    def is_comma_separated(self) -> bool:
+        source = self.source
+        return isinstance(source, Delimited) and source.separator == ","
+
+    def batches(
+        self, progress: Progress | None = None, numeric: Collection[int] = ()
+    ) -> Iterator[pl.DataFrame]:
+        """Every row but the wholly blank ones that people leave in text files and sheets."""
+        previous = None
+        with _reading(self.path):
+            for frame, done in self.source.batches(numeric):
+                if not isinstance(self.source, Parquet):
+                    frame = _without_blank_rows(frame, min(numeric, default=0))
+                if len(frame) and len(self.header) == 1:
+                    previous = self._check_no_gap(frame[LINE], previous)
+                if len(frame):
+                    yield frame
+                if progress:
+                    progress(done)
+
+    def _check_no_gap(self, lines: pl.Series, previous: int | None) -> int:
+        """In a single column, a blank row between others is a missing value."""
+        first = lines[0] if previous is None else previous + 1
+        if len(gaps := (lines != pl.int_range(first, first + len(lines), eager=True)).arg_true()):
+            raise InputError(f"{self.place(first + gaps[0])}: {self.header[0]!r} is missing")
+        return lines[-1]
+
+    def place(self, line: Any) -> str:
+        return f"{self.path}, {'line' if isinstance(self.source, Delimited) else 'row'} {line}"
+
+    @contextmanager
+    def located(self, lines: pl.Series | Ints) -> Iterator[None]:
+        """Have an error about one of these rows name its place in the file."""
+        try:
+            yield
+        except RowError as error:
+            raise InputError(f"{self.place(lines[error.row])}: {error.problem}") from None
+
+
+def open_table(path: PathLike, choices: Choices = ((),), columns: Columns | None = None) -> Table:
+    """The table whose header names the columns of one of the `choices`, or else its likeliest."""
+    path, columns = Path(path), columns or Columns()
+    suffix = path.suffix.lower()
+    with _reading(path):
+        if path.stat() and not path.is_file():
+            raise InputError(f"cannot read {path}: it is not a regular file")
+        for kind, suffixes in _OTHER_FORMATS.items():
+            if suffix in suffixes.split():
+                raise InputError(
+                    f"cannot read {path}: it is {kind}. Give the table as CSV, Parquet or Excel"
+                )
+        if suffix in PARQUET:
+            return Table(path, _parquet(path))
+        return Table(path, (_sheet if suffix in WORKBOOKS else _delimited)(path, choices, columns))
+
+
+def _parquet(path: Path) -> Parquet:
+    # An absolute path cannot be taken for a URL.
+    scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+    if not (header := scan.collect_schema().names()):
+        raise InputError(f"{path} has no columns")
+    return Parquet(scan, header, scan.select(pl.len()).collect().item())
+
+
+def _delimited(path: Path, choices: Choices, columns: Columns) -> Delimited:
+    encoding = _codec(columns.encoding)
+    top = delimited.top_lines(path, encoding, (columns.header_line or TOP_LINES) + 5)
+    readings = {s: delimited.split(top, s, columns.quotes) for s in delimited.SEPARATORS}
+    headers = _headers(path, readings, choices, columns)
+
+    def has_row_names(separator: str) -> bool:
+        return delimited.has_row_names(top, readings[separator], headers[separator], separator)
+
+    separator = min(
+        headers, key=lambda s: (headers[s].first, -len(headers[s].cells), not has_row_names(s))
+    )
+    header = [""] * has_row_names(separator) + headers[separator].cells
+    if len(header) == 1 and not any("," in line for line in top):
+        separator = ","  # One column, with decimal points if any.
+    needed = tuple({k for names in choices for found in find_columns(header, names) for k in found})
+    return Delimited(
+        *(path, encoding, separator, columns.quotes, header, headers[separator].last, needed),
+        row_names=has_row_names(separator),
+    )
+
+
+def _sheet(path: Path, choices: Choices, columns: Columns) -> Sheet:
+    sheets = workbook.read_sheets(path, columns.sheet)
+    tops = {
+        name: workbook.top_of(rows, columns.header_line or TOP_LINES)
+        for name, rows in sheets.items()
+    }
+    headers = _headers(path, tops, choices, columns)
+    if len(headers) > 1 and any(header_among(tops[name], choices) for name in headers):
+        listed = ", ".join(map(repr, headers))
+        raise InputError(f"{path} has a table on several sheets ({listed}). Pick one with --sheet")
+    name, header = next(iter(headers.items()))
+    rows = [row for row in sheets[name] if row[0] > header.last]
+    width = max((len(cells) for _, cells in rows), default=0)
+    cells = header.cells + [""] * (width - len(header.cells))
+    return Sheet(cells, rows, MARKS[columns.decimal or "point"])
+
+
+def _headers(
+    path: Path, readings: dict[str, list[Line]], choices: Choices, columns: Columns
+) -> dict[str, Line]:
+    """The header of each reading that has one; failing that, the one likeliest header."""
+    most = columns.header_line or TOP_LINES
+    least = columns.header_line or 1
+    readings = {
+        key: [ln for ln in lines if least <= ln.first <= most] for key, lines in readings.items()
+    }
+    found = {key: header_among(lines, choices) for key, lines in readings.items()}
+    if headers := {key: line for key, line in found.items() if line}:
+        return headers
+    found = {key: likeliest_header(lines, choices[0]) for key, lines in readings.items()}
+    if not (headers := {key: line for key, line in found.items() if line}):
+        raise InputError(f"{path} has no header" if any(readings.values()) else f"{path} is empty")
+    best = max(headers, key=lambda key: (headers[key].names(choices[0]), headers[key].filled))
+    return {best: headers[best]}
+
+
+def _codec(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+        return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    except LookupError:
+        raise InputError(f"{encoding!r} is not a known text encoding") from None
+
+
+def _without_blank_rows(frame: pl.DataFrame, first: int) -> pl.DataFrame:
+    """Column `first` is quick to check, and seldom blank."""
+    blank = pl.repeat(True, len(frame), eager=True)
+    for name in (str(k) for k in (first, *range(frame.width - 1))):
+        cells = frame[name]
+        blank &= (
+            cells.str.strip_chars().fill_null("") == ""
+            if cells.dtype == pl.String
+            else cells.is_null()
+        )
+        if not blank.any():
+            return frame
+    return frame.filter(~blank)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not text in the expected encoding (UTF-8 by default). Save it as "
+            "'CSV UTF-8', or give --encoding: cp1252 for Excel's plain CSV in the West, utf-16 for "
+            "its 'Unicode text'. Parquet and Excel files need their usual extension"
+        ) from None
+    except (OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
+        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise InputError(f"cannot read {path}: {reason}") from None

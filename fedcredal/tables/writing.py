@@ -1,0 +1,129 @@
+"""Writing tables that are safe to open in a spreadsheet."""
+
+import io
+import math
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import date
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import polars as pl
+
+from fedcredal.errors import InputError
+from fedcredal.tables.table import PARQUET, WORKBOOKS
+
+_FORMULA = r"^(\s*[-=+@]|[\t\r])"
+_NUMBER = r"^\s*[-+]?(\d[\d.,]*|[.,]\d+|inf)?([eE][-+]?\d+)?\s*$"
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+_TIME = "yyyy-mm-dd hh:mm:ss"
+_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_TEXT = 1_048_576, 16_384, 32_767
+
+
+def is_text(path: Path | None) -> bool:
+    """Whether a table written here keeps no types."""
+    return path is None or path.suffix.lower() not in (*PARQUET, ".xlsx")
+
+
+def write_table(path: Path, header: Sequence[str], batches: Iterable[pl.DataFrame]) -> None:
+    """Write the batches' columns, in order, under `header`. The extension picks the format."""
+    suffix = path.suffix.lower()
+    if not is_text(path):
+        with tempfile.TemporaryDirectory(prefix=".part", dir=path.parent) as scratch:
+            (_workbook if suffix == ".xlsx" else _parquet)(path, header, batches, Path(scratch))
+    elif suffix in (*WORKBOOKS, ".gz", ".json"):
+        raise InputError(f"cannot write {suffix} files. Use .csv, .tsv, .parquet or .xlsx")
+    else:
+        with path.open("wb") as file:
+            write_delimited(file, header, batches, "\t" if suffix in (".tsv", ".tab") else ",")
+
+
+def write_delimited(
+    file: BinaryIO, header: Sequence[str], batches: Iterable[pl.DataFrame], separator: str = ","
+) -> None:
+    """UTF-8. Text that a spreadsheet would run gets an apostrophe first; numbers do not."""
+    pending = [pl.DataFrame([[name or None for name in header]], orient="row")]
+    for batch in batches:
+        for frame in (*pending, batch):
+            safe = pl.DataFrame([_guarded(_plain(cells), file.isatty()) for cells in frame])
+            file.write(safe.write_csv(include_header=False, separator=separator).encode())
+        pending = []
+    file.flush()
+
+
+def _guarded(cells: pl.Series, terminal: bool) -> pl.Series:
+    if cells.dtype != pl.String:
+        return cells
+    if terminal:
+        cells = cells.str.replace_all(_CONTROL, "\ufffd")
+    if not (suspect := cells.str.contains(_FORMULA)).any():
+        return cells
+    risky = (suspect & ~cells.str.contains(_NUMBER)).fill_null(False)
+    return ("'" + cells).zip_with(risky, cells).alias(cells.name)
+
+
+def _plain(cells: pl.Series) -> pl.Series:
+    """Text in place of the types that only Parquet can hold."""
+    if cells.dtype in (pl.Categorical, pl.Enum):
+        return cells.cast(pl.String)
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Duration):
+        text = [None if cell is None else str(cell) for cell in cells.to_list()]
+        return pl.Series(cells.name, text, dtype=pl.String)
+    return cells
+
+
+def _parquet(
+    path: Path, header: Sequence[str], batches: Iterable[pl.DataFrame], scratch: Path
+) -> None:
+    times = Counter(header)
+    names = [n if n and times[n] == 1 else f"{n}_column_{k}" for k, n in enumerate(header, 1)]
+    parts = []
+    for number, batch in enumerate(batches):
+        parts.append(scratch.absolute() / f"{number}.arrow")
+        with parts[-1].open("wb") as part:
+            batch.rename(dict(zip(batch.columns, names, strict=True))).write_ipc(
+                part, compression="lz4"
+            )
+    try:
+        pl.scan_ipc(parts, glob=False).sink_parquet(path.absolute())
+    except pl.exceptions.PolarsError as error:
+        raise OSError(str(error)) from error
+
+
+def _workbook(
+    path: Path, header: Sequence[str], batches: Iterable[pl.DataFrame], scratch: Path
+) -> None:
+    import xlsxwriter
+
+    too_large = InputError(
+        f"an Excel sheet holds at most {_SHEET_ROWS:,} rows, {_SHEET_COLUMNS:,} columns and "
+        f"{_SHEET_TEXT:,} characters a cell. Write .csv or .parquet"
+    )
+    frames, rows = [], 1
+    for batch in batches:
+        frames.append(pl.DataFrame([_plain(cells) for cells in batch]))
+        if (rows := rows + len(batch)) > _SHEET_ROWS or len(header) > _SHEET_COLUMNS:
+            raise too_large
+    options = {"constant_memory": True, "tmpdir": scratch, "remove_timezone": True}
+    zipped = io.BytesIO()
+    try:
+        with xlsxwriter.Workbook(zipped, options | {"default_date_format": _TIME}) as book:
+            sheet, day = book.add_worksheet(), book.add_format({"num_format": "yyyy-mm-dd"})
+            for row, line in enumerate(chain([header], *(frame.iter_rows() for frame in frames))):
+                for column, cell in enumerate(line):
+                    if not _as_text(cell):
+                        sheet.write(row, column, cell, day if type(cell) is date else None)
+                    elif sheet.write_string(row, column, str(cell)):
+                        raise too_large
+    except xlsxwriter.exceptions.XlsxFileError as error:
+        raise OSError(str(error)) from error
+    path.write_bytes(zipped.getbuffer())
+
+
+def _as_text(cell: Any) -> bool:
+    """Text is never written as a formula. Excel has no infinity, and keeps only 15 digits."""
+    if isinstance(cell, float):
+        return not math.isfinite(cell)
+    return isinstance(cell, str) or (isinstance(cell, int) and abs(cell) >= 10**15)

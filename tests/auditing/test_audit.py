@@ -1,0 +1,90 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import betabinom, binomtest
+
+import fedcredal as fc
+from fedcredal.auditing.tallies import Tally
+from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.site.step import site_step
+from tests.steps import prepare
+
+
+def exact_predictor(**keys):
+    """Covers the labels up to 90, at each of two sites."""
+    study = fc.Study(score="absolute", private=False, **keys)
+    person = range(99) if study.unit == "person" else None
+    releases = [fc.release(study, [0] * 99, range(1, 100), site=s, person=person) for s in "ab"]
+    return fc.aggregate(study, releases)
+
+
+@pytest.mark.parametrize("hits", [0, 150, 170, 200])
+def test_the_interval_and_p_value_are_the_textbook_ones(hits):
+    labels = [0] * hits + [1000] * (200 - hits)
+    overall = fc.audit(exact_predictor(), [0] * 200, labels).overall
+    assert (overall.coverage, overall.mean_size) == (hits / 200, 180)
+    assert overall.interval == pytest.approx(binomtest(hits, 200).proportion_ci())
+    assert overall.p_value == pytest.approx(betabinom.sf(199 - hits, 200, 10, 90), abs=1e-9)
+    assert overall.low == (hits <= 150)
+
+
+@pytest.mark.parametrize(
+    ("keys", "rows"),
+    [
+        ({"private": False}, 99),
+        ({"epsilon": 1, "guarantee": "coverage"}, 240),
+        ({"epsilon": 0.1, "guarantee": "coverage"}, 4000),
+    ],
+)
+def test_a_valid_predictor_is_seldom_flagged_even_on_a_huge_audit(keys, rows):
+    """At the stated 1%, more than 13 flags in 400 have a chance below 1e-4."""
+    study = fc.Study(score="absolute", **keys)
+    generator, noise, flags, below = np.random.default_rng(0), SeededNoise(0), 0, 0
+    new = np.linspace(0, 1, 5000)
+    for _ in range(400):
+        release = site_step(study, prepare(study, [0] * rows, generator.random(rows)), "a", noise)
+        overall = fc.audit(fc.Predictor(study, (release,), ()), 0 * new, new).overall
+        flags, below = flags + overall.low, below + (overall.interval[1] < 0.9)
+    assert flags <= 13
+    assert below > 40  # A test that ignored calibration variance would flag all these.
+
+
+def test_people_are_weighted_equally():
+    frame = pd.DataFrame({"prediction": 0, "person": ["many"] * 98 + ["x", "y"]})
+    overall = fc.audit(exact_predictor(unit="person"), frame, [1000] * 98 + [0, 0]).overall
+    assert overall.coverage == pytest.approx(2 / 3)
+    assert overall.interval == pytest.approx(Tally(3, 3, 2 / 3, 0).interval())
+    assert not overall.low
+
+
+def test_only_promised_groups_can_fail_an_audit():
+    labels, groups = [0] * 950 + [1000] * 50, ["a"] * 950 + ["b"] * 50
+    assert not fc.audit(exact_predictor(), [0] * 1000, labels, by={"ward": groups}).failed
+    result = fc.audit(exact_predictor(), [0] * 1000, labels, by={"site": groups})
+    assert [figure.low for figure in (result.overall, *result.groups)] == [False, False, True]
+    assert result.failed
+
+
+def test_nothing_is_promised_at_an_unknown_site_or_at_one_site_of_a_pool():
+    for predictor, site in ((exact_predictor(), "c"), (exact_predictor(guarantee="pooled"), "a")):
+        result = fc.audit(predictor, [0] * 50, [1000] * 50, by={"site": [site] * 50})
+        assert result.overall.low
+        assert not result.failed
+        assert result.notes
+
+
+@pytest.mark.parametrize("per_class", [False, True])
+def test_classes_are_promised_under_per_class_only(per_class):
+    study = fc.Study(score="lac", classes=["a", "b"], private=False, per_class=per_class)
+    release = fc.release(study, [[0.9, 0.1], [0.1, 0.9]] * 200, ["a", "b"] * 200, site="x")
+    result = fc.audit(fc.aggregate(study, [release]), [[0.9, 0.1]] * 1000, ["a"] * 950 + ["b"] * 50)
+    assert [figure.promised for figure in result.groups] == [per_class] * 2
+    assert result.failed == per_class
+
+
+@pytest.mark.parametrize(
+    "keys", [{"by": {"id": range(2000)}}, {"by": {"ward": [1]}}, {"alpha": 2}, {"site": "z"}]
+)
+def test_bad_input_is_refused(keys):
+    with pytest.raises(fc.InputError):
+        fc.audit(exact_predictor(), [0] * 2000, [0] * 2000, **keys)

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+import fedcredal as fc
+from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.site.step import site_step
+from tests.steps import prepare
+
+
+def coverages(study, rows, draws):
+    """Scores are uniform, so a threshold is its own coverage."""
+    generator, noise, found = np.random.default_rng(0), SeededNoise(0), []
+    for _ in range(draws):
+        scores = generator.random(rows)
+        sample = prepare(study, np.column_stack([1 - scores, scores]), np.zeros(rows, dtype=int))
+        found.append(site_step(study, sample, "a", noise).contours()[0].threshold(study.alpha))
+    return np.array(found)
+
+
+@pytest.mark.parametrize(
+    ("guarantee", "rows"),
+    [("superset", 600), ("superset", 3000), ("coverage", 400), ("pooled", 4000)],
+)
+def test_the_expected_coverage_is_within_half_a_point_of_what_happens(guarantee, rows):
+    """The mean's standard error is at most 0.0015."""
+    study = fc.Study(score="lac", classes=[0, 1], epsilon=1, guarantee=guarantee)
+    expected = fc.plan(study, rows).outlooks[0].coverage
+    assert np.minimum(coverages(study, rows, 200), 1).mean() == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.parametrize("keys", [{}, {"guarantee": "coverage"}, {"per_class": True}])
+def test_the_least_rows_and_epsilon_are_what_release_requires(keys):
+    study = fc.Study(score="lac", classes=[0, 1], epsilon=1, **keys)
+    least = fc.plan(study).outlooks[0].least_rows
+
+    def release(study, rows):
+        return fc.release(study, [[0.5, 0.5]] * rows, [0] * rows, site="a")
+
+    release(study, least)
+    with pytest.raises(fc.TooFewRowsError):
+        release(study, least - 1)
+    release(study.replace(epsilon=fc.plan(study, least // 2).outlooks[0].least_epsilon), least // 2)
+
+
+@pytest.mark.parametrize(
+    ("rows", "sites", "changed"),
+    [(5000, 3, set()), (600, 3, {"guarantee"}), (120, 3, {"guarantee", "epsilon"})],
+)
+def test_following_the_advice_gives_a_useful_study_that_covers_every_site(rows, sites, changed):
+    study = fc.Study(score="absolute", epsilon=1)
+    changes = fc.plan(study, rows, sites=sites).changes
+    assert set(changes) == changed
+    outlook = fc.plan(study.replace(**changes), rows).outlooks[0]
+    assert outlook.useful
+    assert outlook.guarantee != "pooled"
+    assert outlook.coverage < 0.93
+
+
+def test_pooled_is_the_last_resort_and_comes_with_its_caveat():
+    study = fc.Study(score="absolute", epsilon=1, alpha=0.2)
+    plan = fc.plan(study.replace(sites={"tiny": 10, "large": 10_000}))
+    assert plan.changes == {"guarantee": "pooled"}
+    assert "NOT covered" in plan.advice
+    assert not fc.plan(study, 5).changes
+
+
+def test_a_pool_that_is_too_small_is_refused_before_spending():
+    study = fc.Study(score="absolute", epsilon=1, guarantee="pooled", sites={"a": 100, "b": 100})
+    assert fc.plan(study).feasible is False
+    for ledger in (None, fc.Ledger()):
+        with pytest.raises(fc.TooFewRowsError, match="200 rows in all"):
+            fc.release(study, np.zeros(100), np.ones(100), site="a", ledger=ledger)
+    assert not fc.Ledger().entries()
+
+
+def test_the_least_pool_seldom_gives_an_unbounded_region():
+    study = fc.Study(score="lac", classes=[0, 1], epsilon=1, guarantee="pooled")
+    least = fc.plan(study).outlooks[0].least_rows
+    assert (coverages(study.replace(sites={"a": least}), least, 100) > 0.999).mean() <= 0.03
+
+
+def test_an_evalue_study_is_not_called_useful_while_noise_takes_much_of_its_cap():
+    study = fc.Study(score="nll", classes=["a", "b"], contour="evalue", cap=10, epsilon=1)
+    assert "Add `mean_loss`" in fc.plan(study, rows=5000).advice
+    assert not fc.plan(study, rows=5000).useful
+    study = study.replace(mean_loss=0.2)
+    small = fc.plan(study, rows=558)
+    assert small.feasible
+    assert not small.outlooks[0].useful
+    assert fc.plan(study, rows=small.outlooks[0].useful_rows).useful

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+import fedcredal as fc
+
+STUDY = fc.Study(
+    score="nll", classes=["a", "b", "c"], alpha=0.4, epsilon=1, contour="evalue", cap=9
+)
+
+
+def rows(seed, count=600):
+    generator = np.random.default_rng(seed)
+    proba = generator.dirichlet([0.2 + seed / 10] * 3, count)
+    drawn = (proba.cumsum(axis=1) < generator.random((count, 1))).sum(axis=1)
+    return proba, np.array(STUDY.classes)[drawn]
+
+
+def predictor_for(study):
+    return fc.aggregate(study, [fc.release(study, *rows(k), site=str(k)) for k in range(3)])
+
+
+def test_the_private_predictor_holds_the_exact_one_and_survives_a_file(tmp_path):
+    predictor_for(STUDY).save(tmp_path / "predictor.json")
+    private, exact = (
+        fc.load(tmp_path / "predictor.json"),
+        predictor_for(STUDY.replace(private=False)),
+    )
+    proba, _ = rows(9)
+    for site in (None, *private.sites):
+        assert (private.contour(proba, site=site) >= exact.contour(proba, site=site)).all()
+    for alpha in (0.2, 0.4, 0.77):
+        assert (private.predict_set(proba, alpha=alpha) == (private.contour(proba) > alpha)).all()
+    assert exact.threshold() < private.threshold() < exact.threshold() + 1.1
+    assert (private.credal_set(proba[0]).ihdr(0.4) == private.predict_set(proba[:1])[0]).all()
+    assert (private.releases[0].epsilon, private.releases[0].delta) == (1, 1e-6)
+
+
+def test_intervals_use_the_bb_threshold():
+    study = fc.Study(score="absolute", alpha=0.5, private=False, contour="evalue")
+    predictor = fc.aggregate(study, [fc.release(study, [0] * 9, range(1, 10), site="north")])
+    assert predictor.predict_interval([0])[0] == pytest.approx([-45 / 4, 45 / 4])
+
+
+def test_a_cap_that_is_too_low_is_named():
+    with pytest.warns(fc.FedcredalWarning, match="`cap`"):
+        assert predictor_for(STUDY.replace(cap=0.01)).predict_set(rows(9)[0]).all()
+
+
+def test_a_small_site_is_refused_with_remedies_that_work():
+    with pytest.raises(fc.TooFewRowsError, match="at least 70 rows") as refusal:
+        fc.release(STUDY, *rows(0, 69), site="north")
+    assert "pooled" not in str(refusal.value)
+    assert fc.release(STUDY, *rows(0, 70), site="north").rows == 70
+
+
+def test_a_release_of_another_form_is_refused():
+    release = fc.release(STUDY, *rows(0), site="north")
+    ladder = fc.release(STUDY.replace(contour=None, cap=None), *rows(0), site="north")
+    for body in (ladder.body, release.body.model_copy(update={"cap": 1.0})):
+        with pytest.raises(fc.InputError, match="not of the form"):
+            fc.aggregate(STUDY, [release.model_copy(update={"body": body})])
+
+
+def test_spelling_out_the_default_contour_gives_the_same_study():
+    assert fc.Study(score="cqr", epsilon=1, contour="pvalue") == fc.Study(score="cqr", epsilon=1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"cap": None}, "needs `cap`"),
+        ({"cap": 0}, "'cap'"),
+        ({"cap": True}, "must be a number"),
+        ({"contour": None}, "takes no `cap`"),
+        ({"guarantee": "coverage"}, "`superset` only"),
+        ({"per_class": True}, "takes no"),
+    ],
+)
+def test_keys_that_do_not_fit_are_refused(keys, message):
+    with pytest.raises(fc.InputError, match=message):
+        STUDY.replace(**keys)
