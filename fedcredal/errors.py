@@ -2,7 +2,13 @@
 
 
 class InputError(ValueError):
-    """Something that the user gave cannot be used. Nothing was released or spent."""
+    """Something that the user gave cannot be used. Nothing was released or spent.
+
+    >>> import fedcredal as fc
+    >>> fc.Study(score="absolute")
+    Traceback (most recent call last):
+    fedcredal.errors.InputError: invalid study: a private study needs `epsilon`
+    """
 
 
 class RowError(InputError):
@@ -18,12 +24,30 @@ class RowError(InputError):
 
 
 class TooFewRowsError(InputError):
-    """A release would say nothing useful. Decided from public values alone."""
+    """A release would say nothing useful. That is decided from public values alone.
+
+    The message lists changes that would work, and `plan` foresees it:
+
+    >>> import fedcredal as fc
+    >>> fc.plan(fc.Study(score="absolute", epsilon=1), rows=20).feasible
+    False
+    """
 
 
 class BudgetError(InputError):
-    """The site's ledger does not allow a release."""
+    """The site's ledger does not allow a release. The message says what it would take.
+
+    >>> issubclass(BudgetError, InputError)
+    True
+    """
 
 
 class FedcredalWarning(UserWarning):
-    """A result is valid, but wider than the user may expect."""
+    """A result is valid, but wider than the user may expect. To stop at one instead:
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=FedcredalWarning):
+    ...     warnings.warn("the region is unbounded", FedcredalWarning)
+    Traceback (most recent call last):
+    fedcredal.errors.FedcredalWarning: the region is unbounded
+    """

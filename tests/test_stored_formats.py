@@ -23,6 +23,7 @@ def test_a_stored_predictor_gives_the_contours_it_gave(folder, kind):
 
 
 @versions
+@pytest.mark.filterwarnings("ignore:some releases are not from")
 def test_a_stored_release_still_answers_its_stored_study(folder):
     study, release = fc.Study.load(folder / "study.toml"), fc.load(folder / "release.json")
     predictor = fc.aggregate(study, [release], without=["south"])
@@ -35,4 +36,28 @@ def test_a_stored_ledger_keeps_its_release_and_its_debit(folder, tmp_path):
         database.executescript((folder / "ledger.sql").read_text())
     ledger, study = fc.Ledger(tmp_path / "ledger.sqlite"), fc.Study.load(folder / "study.toml")
     assert ledger.stored(study, "north") == fc.load(folder / "release.json")
-    assert [entry.epsilon for entry in ledger.entries()] == [Decimal(4)]
+    before = ledger.entries()
+    assert [entry.epsilon for entry in before] == [Decimal(4)]
+    rows = np.resize(ROWS, (900, 3)), ["a"] * 900
+    with pytest.raises(fc.BudgetError, match="has spent epsilon = 4"):
+        fc.release(study.replace(name="next"), *rows, site="north", ledger=ledger)
+    fc.release(study, *rows, site="south", ledger=ledger)
+    assert fc.Ledger(ledger.path).entries()[:-1] == before
+
+
+@pytest.mark.parametrize("kind", ["steps", "class-steps", "counts", "loss-total", "prototype"])
+@versions
+def test_a_stored_predictor_is_the_same_after_saving_it_again(folder, kind, tmp_path):
+    predictor = fc.load(folder / f"{kind}.json")
+    predictor.save(tmp_path / "again.json")
+    assert (fc.load(tmp_path / "again.json").contour(ROWS) == predictor.contour(ROWS)).all()
+
+
+@versions
+@pytest.mark.filterwarnings("ignore:some releases are not from")
+def test_stored_counts_still_aggregate(folder):
+    stored = fc.load(folder / "counts.json")
+    assert (
+        fc.aggregate(stored.study, stored.releases, without=stored.missing).threshold()
+        == stored.threshold()
+    )

@@ -24,7 +24,10 @@ def reuse(
             sample = own.sample(study, predictor.scorer)
             with ledger.account(study, own, sample, release.site, write=False) as account:
                 # Identifiers are a site's own, so they count only if the rows are surely its.
-                sure = sites[release.site] is not None or len({e.site for e in entries} & {*sites}) == 1
+                sure = (
+                    sites[release.site] is not None
+                    or len({e.site for e in entries} & {*sites}) == 1
+                )
                 shared = account.overlap(made[0], by_identifier=sure)
             if shared:
                 return f"This table has {shared} as site {release.site!r} calibrated on. {_EFFECT}."

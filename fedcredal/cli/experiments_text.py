@@ -70,9 +70,7 @@ def say_results(results: pl.DataFrame, study: Study, out: Path) -> None:
         setting, factors = reference(summary, study), []
         summary = at(summary, setting)
         say(f"At {', '.join(f'{key} = {value:g}' for key, value in setting.items() if value)}:")
-    table = [
-        ["Method", *factors, "Worst site  ", f"{size_name(study).capitalize()}, mean over sites"]
-    ]
+    table = [["Method", *factors, "Worst site  ", size_name(study).capitalize()]]
     for cell in summary.to_dicts():
         values = ["-" if cell[factor] is None else f"{cell[factor]:g}" for factor in factors]
         if cell["repeats"]:

@@ -49,9 +49,22 @@ class Transducer:
 def full_conformal(data: ArrayLike, grid: ArrayLike, score: BagScore) -> Transducer:
     """Add each candidate to the data in turn, and rank its score among all n + 1.
 
-    `data` and `grid` hold one outcome a row, each a number or an array. `score` is called
-    n + 1 times a candidate. It gets the other outcomes sorted, so their order cannot matter.
+    Parameters
+    ----------
+    data : array of shape (n,) or (n, ...)
+        The observed outcomes, one a row.
+    grid : array of shape (candidates,) or (candidates, ...)
+    score : callable
+        `score(others, outcome)` says how strange an outcome is. It is called n + 1 times a
+        candidate, with the others sorted, so that their order cannot matter.
 
+    Returns
+    -------
+    Transducer
+        `p_values` has shape (candidates,). `region(alpha)` and `contour()` follow from them.
+
+    Examples
+    --------
     >>> gap = lambda others, y: abs(np.median(others) - y)
     >>> full_conformal([1, 2, 3, 4], [2.5, 9], gap).p_values.tolist()
     [1.0, 0.2]
@@ -71,8 +84,19 @@ def full_conformal(data: ArrayLike, grid: ArrayLike, score: BagScore) -> Transdu
 
 
 def product_grid(*axes: ArrayLike) -> Floats:
-    """(points, axes): every combination of the axes' values, with the last varying fastest.
+    """Every combination of the axes' values, as candidates for `full_conformal`.
 
+    Parameters
+    ----------
+    *axes : arrays of shape (values,)
+
+    Returns
+    -------
+    ndarray of shape (points, axes)
+        The last axis varies fastest.
+
+    Examples
+    --------
     >>> product_grid([0, 1], [5, 6]).tolist()
     [[0.0, 5.0], [0.0, 6.0], [1.0, 5.0], [1.0, 6.0]]
     """

@@ -28,10 +28,24 @@ def prototype_conformal(
 ) -> Transducer:
     """`full_conformal` for the distance from an outcome to the mean of the others.
 
-    With an `embedding`, distances are between the points that it returns. Ties are decided
-    exactly, on the decimals that the numbers print as. The grid may be any rows: new
-    observations get their outlier p-values.
+    Ties are decided exactly, on the decimals that the numbers print as.
 
+    Parameters
+    ----------
+    data : array of shape (n,) or (n, ...)
+        The observed outcomes, one a row.
+    grid : array of shape (candidates,) or (candidates, ...)
+        Any rows will do: new observations get their outlier p-values.
+    embedding : callable, optional
+        From outcomes to points, between which the distances are then measured.
+
+    Returns
+    -------
+    Transducer
+        `p_values` has shape (candidates,). `region(alpha)` and `contour()` follow from them.
+
+    Examples
+    --------
     >>> prototype_conformal([0.1, 0.2, 0.4, 0.5], [0.3, 0.5, 0.9]).p_values.tolist()
     [1.0, 0.6, 0.2]
     """
@@ -47,10 +61,31 @@ def prototype_sets(
     alpha: float = 0.1,
     embedding: Embedding | None = None,
 ) -> Bools:
-    """(rows, classes): prediction sets from a few labelled examples, classes in sorted order.
+    """Prediction sets from a few labelled examples. Each class is covered at 1 - alpha.
 
-    Each class is covered with probability at least 1 - alpha. One with fewer than 1/alpha - 1
-    examples is in every set. The class with the nearest prototype always is.
+    A class with fewer than 1/alpha - 1 examples is in every set. The class with the nearest
+    prototype always is.
+
+    Parameters
+    ----------
+    examples : array of shape (n, ...)
+    labels : array of shape (n,)
+    rows : array of shape (rows, ...)
+        The new cases.
+    alpha : float
+        The miss rate.
+    embedding : callable, optional
+        From cases to points, between which the distances are then measured.
+
+    Returns
+    -------
+    ndarray of bool, of shape (rows, classes)
+        The classes are in sorted order.
+
+    Examples
+    --------
+    >>> prototype_sets([0, 1, 2, 8, 9, 10], list("aaabbb"), [1.5], alpha=0.25).tolist()
+    [[True, False]]
     """
     level = checked_level(alpha)
     known, new = (embedded(part, embedding) for part in checked_outcomes(examples, rows))

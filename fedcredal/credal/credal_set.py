@@ -17,6 +17,13 @@ MOST_ENTRIES = 20_000_000
 class CredalSet(Polytope):
     """All distributions P with P(A) <= the contour's maximum over A, for every event A.
 
+    Parameters
+    ----------
+    contour : array of shape (outcomes,)
+        Each outcome's plausibility, from 0 to 1. At least one must be 1.
+
+    Examples
+    --------
     >>> CredalSet([1, 0.5, 0.05]).ihdr(0.1).tolist()
     [True, True, False]
     """

@@ -19,6 +19,14 @@ class Hull(Polytope):
     """Every mixture of members of the given credal sets.
 
     Its upper probability is that of the contours' maximum, so its IHDR is the union of theirs.
+
+    Parameters
+    ----------
+    sets : list of CredalSet or Hull
+        All over the same outcomes.
+
+    Examples
+    --------
     It can hold fewer distributions than that maximum's own credal set:
 
     >>> Hull([CredalSet([1, 0.5, 0.5]), CredalSet([1, 1, 0])]).contains([0, 0.5, 0.5])

@@ -20,8 +20,25 @@ from fedcredal.tables.columns import Columns
 def simulate(
     study: Study, table: Any, *, sites: int | None = None, rows: int | None = None, **options: Any
 ) -> pl.DataFrame:
-    """A `sweep` of the study's own setting: one row for each method, repeat and site.
+    """Try a study on a table that you may see whole, beside the baselines. Nothing is private.
 
+    Parameters
+    ----------
+    study : Study
+    table : path, frame or dict of columns
+        With `site`, `label` and the model's outputs.
+    sites, rows : int, optional
+        How many sites, and how many calibration rows each has.
+    **options
+        Those of `sweep`, but for `epsilon`, `delta` and `alpha`, which are the study's.
+
+    Returns
+    -------
+    polars.DataFrame
+        One row for each method, repeat and site, with its `coverage` and `size`.
+
+    Examples
+    --------
     >>> from fedcredal.experiments import flights
     >>> results = simulate(Study(score="absolute", epsilon=1), flights.table(), repeats=2)
     >>> len(results.filter(method="superset"))

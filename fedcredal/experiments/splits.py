@@ -18,11 +18,23 @@ _NUMERIC_CLASSES = 10
 
 @dataclass(frozen=True)
 class Split:
-    """How to make sites.
+    """How a simulation makes sites from one table.
 
-    `equal`: at random. `unequal`: at random, the largest site ten times the smallest.
-    `label-skew`: each class is shared out in Dirichlet(`concentration`) proportions; a numeric
-    label's classes are its deciles. `shift`: equal blocks in the order of the column `along`.
+    Parameters
+    ----------
+    kind : str
+        "equal": at random. "unequal": at random, the largest site ten times the smallest.
+        "label-skew": each class is shared out in random proportions; a numeric label's classes are
+        its deciles. "shift": equal blocks in the order of a column.
+    concentration : float
+        For "label-skew", that of the proportions' Dirichlet law. Less is more skewed.
+    along : str, optional
+        For "shift", the column to sort by.
+
+    Examples
+    --------
+    >>> Split("shift", along="age").kind
+    'shift'
     """
 
     kind: Kind = "equal"

@@ -33,17 +33,47 @@ def sweep(
     progress: bool | None = None,
     **options: Any,
 ) -> pl.DataFrame:
-    """One row for each method, setting, repeat and site. The results are NOT private.
+    """Run a study and the baselines many times, over a grid of settings. Nothing is private.
 
-    `table` is a file's path, a frame or a mapping of columns. Its sites are those of its `site`
-    column, or are made by `split`. Give a list for any of `epsilon`, `delta`, `alpha`,
-    `guarantee`, `sites` (how many) and `rows` (calibration rows a site). The other options are
-    `repeats` (200), `seed` (0), `baselines` (True, False or a list of names), `jobs` (all
-    cores) and `runtime`.
+    Parameters
+    ----------
+    study : Study
+    table : path, frame or dict of columns
+        Rows that you may see whole, with `label`, the model's outputs, and `site` unless there is a
+        `split`.
+    epsilon, delta, alpha, guarantee : value or list, optional
+        By default the study's own, and every guarantee.
+    sites, rows : int or list, optional
+        How many sites, and how many calibration rows each has. By default those of the table and
+        the study, or else 75% of each site's rows.
+    split : Split or str, optional
+    columns : fedcredal.tables.columns.Columns, optional
+        Other names for the table's columns.
+    scorer : callable, optional
+        The function behind a custom score.
+    survey : bool, default False
+        The private methods first learn the intervals' shape.
+    baselines : bool or list of str, default True
+    repeats : int, default 200
+    seed : int, default 0
+    jobs : int, optional
+        Worker processes. By default one for each core.
+    out : path, optional
+        A folder for the results, figures and report. Cells are kept there as they finish, and a
+        later call reuses them.
+    runtime : "embedded", "flower" or "deployment"
+        What runs the one draw that is saved in `out`.
+    progress : bool, optional
+        By default a bar is shown on a terminal.
 
-    `out` is a folder for the CSV files, figures and report. Cells are kept there as they finish,
-    and a later call reuses them. See docs/simulations.md.
+    Returns
+    -------
+    polars.DataFrame
+        One row for each method, setting, repeat, site and stratum, with its `coverage` and `size`.
+        `fedcredal.experiments.summaries` has the means.
 
+    Examples
+    --------
     >>> from fedcredal.experiments import flights
     >>> study = Study(score="absolute", epsilon=1)
     >>> results = sweep(study, flights.table(), epsilon=[0.1, 1], sites=2, repeats=2)

@@ -20,12 +20,13 @@ from fedcredal.server.cautions import cautions
 from fedcredal.server.predictor import Predictor
 from fedcredal.server.release_checks import check_release
 from fedcredal.shaping.refining import check_survey, from_surveys
-from fedcredal.shaping.surveying import Survey, check_surveyable
+from fedcredal.shaping.surveying import Survey, as_refined, check_surveyable
 from fedcredal.site.admission import check_guesses, check_roster
 from fedcredal.site.policy import Code
 from fedcredal.study.release import Release
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study, check_study
+from fedcredal.study.study_file import setting
 
 
 def calibrate(
@@ -170,7 +171,8 @@ def _shaped(
 ) -> tuple[Study, dict[str, Found]]:
     """The first round. It starts only if the sites could also pay for the second."""
     if not any(own.offer.stored for own in found.values()):
-        _check_offers(rounds, rounds.question(replace(request, task="release"), list(found)))
+        second = replace(request, task="release", study=as_refined(request.study))
+        _check_offers(rounds, rounds.question(second, list(found)))
     surveys = rounds.ask(request, found, Survey, partial(check_survey, request.study))
     refinement = from_surveys(request.study, surveys)
     rounds.say(refinement.summary())
@@ -196,15 +198,12 @@ def _agreed(
     if all(own.offer.stored for own in found.values()):
         return study, found
     try:
-        check_roster(real)
+        check_roster(as_refined(real) if request.task == "survey" else real)
     except TooFewRowsError as error:
         _check_offers(rounds, {s: f for s, f in found.items() if f.offer.code != Code.TOO_FEW_ROWS})
         advice = plan(real)
-        pools_text = (
-            f" In the study: pools = {advice.changes['pools']!r}."
-            if advice.changes.get("pools")
-            else ""
-        )
+        advised = advice.changes.get("pools")
+        pools_text = f" In the study file: {setting('pools', advised)}." if advised else ""
         cause = str(error).partition(" Nothing was spent.")[0]
         raise TooFewRowsError(
             f"{cause} Nothing was spent. {advice.advice}{pools_text} Or leave the smallest sites out "

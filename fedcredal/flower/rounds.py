@@ -41,27 +41,30 @@ class Rounds:
         found: dict[str, Found] = {}
         problems: dict[str, str] = {}
         unmatched: list[str] = []
-        complete_at, wanted_sites = float("inf"), set(sites or ())
+        complete_at, wanted_sites, failed = float("inf"), set(sites or ()), 0
+        deadline = time.monotonic() + self.timeout
 
         def wanted(node: Node) -> bool:
             return not (self.registered and node.name and sites) or node.name in wanted_sites
 
         def finished() -> bool:
             nonlocal complete_at
-            if not (wanted_sites <= {*found, *problems} if sites else exchange.done):
+            # A node that failed before it could name its site may be one that is missing.
+            if len(wanted_sites - {*found, *problems}) > failed or not exchange.done:
                 return False
             complete_at = min(complete_at, time.monotonic())
             return not exchange.pending or bool(
                 sites and time.monotonic() > complete_at + _GRACE_SECONDS
             )
 
-        for node, reply in exchange.replies(wanted, finished, time.monotonic() + self.timeout):
+        for node, reply in exchange.replies(wanted, finished, deadline):
             bound = node.name if self.registered else ""
             problem = _problem(reply, Offer, bound)
             if problem and node.name in wanted_sites:
                 problems[node.name] = problem
             elif problem or not isinstance(reply, Offer):
                 unmatched.append(f"{node.name or node.id} ({problem})")
+                failed += reply is not Code.OTHER_APP
             elif sites and reply.site not in wanted_sites:
                 unmatched.append(f"{node.name or node.id} (it is site {reply.site!r})")
             elif reply.site in found:
@@ -72,7 +75,10 @@ class Rounds:
         silent = [state.node for state in exchange.pending.values() if state.node]
         for site in wanted_sites - {*found, *problems}:
             verb = "answer" if any(node.name == site for node in silent) else "connect"
-            problems[site] = f"did not {verb} within {self.timeout:g} s"
+            waited = time.monotonic() >= deadline
+            problems[site] = (
+                f"did not {verb} within {self.timeout:g} s" if waited else "was not found"
+            )
         unmatched += [f"{n.name or n.id} (no reply)" for n in silent if n.name not in wanted_sites]
         if problems or not found or (unmatched and not sites):
             problems |= {

@@ -174,7 +174,8 @@ class PoolScheme(Scheme):
             caution = max(ndtri(self.confidence or 0.5), 0) * hypot(spread, sampling)
             margin += caution
             # With no span, even the knots in the middle can be absurdly far out.
-            possible = misses >= (0.3 + (0.77 if span else 1.0) * rare) * spread + caution / 2
+            needed = (0.3 + (0.77 if span else 1.0) * rare) * spread + caution / 2
+            possible = misses * (1 - 2 / cells) >= needed  # Some rows lie beyond the last knot.
         known = span or Span.anywhere(self.score.domain)
         crowding = density("unit" if known.scale == "logit" else "positive", alpha)
         if known.scale == "logit":
@@ -182,7 +183,11 @@ class PoolScheme(Scheme):
         overshoot = margin + rows * min(crowding * known.step(cells) / 2, alpha) + 0.5
         # A span needs few cells. With none, too few would leave wide gaps between the knots.
         suitable = not member.epsilon or (cells <= _MOST_CELLS_IN_A_SPAN if span else cells >= 32)
-        if not (possible and suitable) or overshoot > _MOST_OVERSHOOT * misses or total > _MOST_DEVIATION:
+        if (
+            not (possible and suitable)
+            or overshoot > _MOST_OVERSHOOT * misses
+            or total > _MOST_DEVIATION
+        ):
             return None
         allowed = USEFUL_FOR_STRATA if stratum or self.confidence else USEFUL
         short = float(ndtr(-margin / hypot(spread, sampling)))

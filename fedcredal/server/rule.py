@@ -51,7 +51,7 @@ class Rule:
         """The sets, from every class's score."""
         strata = self.study.strata
         if not (strata and strata.by_class):
-            return within(scores, np.reshape(self._of_rows(groups), (-1, 1)))
+            return within(scores, np.reshape(self.of_rows(groups), (-1, 1)))
         if self.keeps_likeliest:
             return within(scores, self.thresholds)
         places = strata.positions[:-1]
@@ -61,7 +61,7 @@ class Rule:
         score = self.study.scoring
         if not isinstance(score, IntervalScore):
             raise InputError("the regions are not intervals: use predict_set, contour or p_values")
-        return score.region(scoring.checked_outputs(self.study, matrix), self._of_rows(groups))
+        return score.region(scoring.checked_outputs(self.study, matrix), self.of_rows(groups))
 
     def outcomes(self, rows: SiteRows) -> tuple[Bools, Floats, Bools | None]:
         """Whether each row is covered, its region's size, and whether it is flagged."""
@@ -72,11 +72,11 @@ class Rule:
             return covered, count(sets).astype(float), flagged(self.study, sets)
         if self.study.scoring.needs_scorer:  # Its regions need not be intervals.
             scores = self.study.scoring_with(self.scorer).calibration(rows.outputs, labels)
-            return scores <= self._of_rows(rows.groups), np.full(len(rows), np.nan), None
+            return scores <= self.of_rows(rows.groups), np.full(len(rows), np.nan), None
         ends = self.intervals(rows.outputs, rows.groups)
         return (ends[:, 0] <= labels) & (labels <= ends[:, 1]), widths(self.study, ends), None
 
-    def _of_rows(self, groups: Ints | None) -> float | Floats:
+    def of_rows(self, groups: Ints | None) -> float | Floats:
         """A row in no listed group has no promise, and gets the widest region."""
         if groups is None:
             return float(self.thresholds[0])

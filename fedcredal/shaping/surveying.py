@@ -1,6 +1,7 @@
 """A site's survey: noisy counts of a random part of its rows, which then never calibrate."""
 
 from datetime import date
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from fedcredal.site.rows import Sample, SiteRows, check_model, checked_rows
 from fedcredal.site.step import today
 from fedcredal.study.documents import Document
 from fedcredal.study.study import Study
+from fedcredal.study.threshold_guess import range_around
 
 CONTENT = "noisy counts of predictions by residuals, from a random part of the rows"
 SHARE = 0.3
@@ -140,8 +142,16 @@ def spare_rows(size: Size) -> int:
     return spared if spared * epsilon >= _FEWEST else 0
 
 
+@lru_cache(maxsize=16)
+def as_refined(study: Study) -> Study:
+    """The study as far as sizes go: `refine` will give its pools a `threshold_range`."""
+    known = study.threshold_range or not study.assembly.pool_scheme
+    return study if known else study.replace(threshold_range=range_around(study, np.ones(1)))
+
+
 def survey_size(study: Study, site: str, rows: int) -> int:
     """How many of its rows or people a site spares. It follows from public values."""
+    study = as_refined(study)
     admitted(study, rows, site)
     if not (spared := spare_rows(study.roster.size(site, rows))):
         return 0

@@ -88,7 +88,11 @@ class Account:
         if own_outputs and entry.digests & {self.table_digest, self.content_digest}:
             return "the same rows"
         rows, people = self.file.keys(entry)
-        if by_identifier and len(people) and (count := np.count_nonzero(np.isin(self._person_keys, people))):
+        if (
+            by_identifier
+            and len(people)
+            and (count := np.count_nonzero(np.isin(self._person_keys, people)))
+        ):
             return f"{count:,} of the same people"
         share = own_outputs and shared_rows(rows, sketch(self.row_keys))
         return f"about {max(share, 0.01):.0%} of the same rows" if share else None

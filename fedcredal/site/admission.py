@@ -85,9 +85,11 @@ def _in_pool(study: Study, pool: str, own: Size, size: Size, known: bool) -> Met
         scheme, size.rows, scale=(size.epsilon or 1) / (study.epsilon or 1)
     ):
         fixes.append(f"epsilon = {epsilon:g}")
+    if not all(scheme.spans):
+        fixes.append("perhaps only a `threshold_range`")
     raise TooFewRowsError(
         f"the pool {pool!r} has {size.rows:,} {study.units} in all, too few for the noise of its "
-        f"sites. It needs {' or '.join(fixes) or 'more'}. Nothing was spent. `fedcredal plan` shows "
+        f"sites. It needs {', or '.join(fixes) or 'more'}. Nothing was spent. `fedcredal plan` shows "
         "what would work"
     )
 

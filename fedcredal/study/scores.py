@@ -5,6 +5,7 @@ from fedcredal.conformal.custom_scores import CustomClassScore, CustomScore
 from fedcredal.conformal.interval_scores import Absolute, Cqr, Normalized
 from fedcredal.conformal.log_loss import LogLoss
 from fedcredal.conformal.prototype import PrototypeScore
+from fedcredal.conformal.saps import Saps
 from fedcredal.conformal.score import Score
 from fedcredal.errors import InputError
 
@@ -12,6 +13,7 @@ SCORES: dict[str, type[Score]] = {
     "lac": Lac,
     "aps": Aps,
     "raps": Raps,
+    "saps": Saps,
     "nll": LogLoss,
     "absolute": Absolute,
     "normalized": Normalized,

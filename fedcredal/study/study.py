@@ -89,7 +89,7 @@ class Study(Value):
     """For `absolute`: the intervals' `centre`, and their reach `below` and `above` it, at a few
     values of the `prediction`. `refine` writes it."""
     penalty: Annotated[float, Field(gt=0, le=10)] | None = None
-    """What each further rank adds to a score that counts ranks. For `raps` it defaults to 0.01."""
+    """What each further rank adds to a score that counts ranks. Each has a default of its own."""
     free_ranks: Annotated[int, Field(ge=0, le=100_000)] | None = None
     """For `raps`: the ranks that cost no penalty, 1 by default."""
     contour: Literal["pvalue", "evalue"] | None = None

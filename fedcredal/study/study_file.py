@@ -25,16 +25,16 @@ def study_text(keys: Mapping[str, Any], descriptions: Mapping[str, str]) -> str:
         if key not in keys:
             notes, lines = [*notes, *_EXAMPLES[key].splitlines()], []
         elif key in _TABLES:
-            lines = [f"[{key}]", *(_setting(*pair) for pair in keys[key].items())]
+            lines = [f"[{key}]", *(setting(*pair) for pair in keys[key].items())]
         else:
-            lines = [_setting(key, keys[key])]
+            lines = [setting(key, keys[key])]
         parts.append("".join(f"{line}\n" for line in (*(f"# {note}" for note in notes), *lines)))
     return "\n".join(parts)
 
 
-def _setting(key: str, value: Any) -> str:
+def setting(key: str, value: Any) -> str:
     """A study holds printable text, finite numbers and lists, which TOML spells as JSON does."""
     name = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else json.dumps(key, ensure_ascii=False)
     if isinstance(value, dict):
-        return f"{name} = {{ {', '.join(_setting(*pair) for pair in value.items())} }}"
+        return f"{name} = {{ {', '.join(setting(*pair) for pair in value.items())} }}"
     return f"{name} = {json.dumps('unknown' if value is None else value, ensure_ascii=False)}"

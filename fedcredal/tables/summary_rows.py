@@ -67,13 +67,13 @@ def _kind(row: Floats, total: Floats, rows: int, others: Floats) -> str | None:
     spread = np.median(distances, axis=0)
     spread = np.where(spread > 0, spread, distances.mean(axis=0))
     varying = np.count_nonzero(spread > 1e-12 * np.median(np.abs(others), axis=0))
-    if (others == row).any(axis=0).all():
+    # Whole numbers are few, so ordinary ones can match by chance.
+    ordinary = (row % 1 == 0) & (np.abs(row) <= 4 * np.abs(others).max(axis=0))
+    if ((others == row).any(axis=0) | (ordinary & ~(others % 1).any(axis=0))).all():
         return None
     if np.isclose(row, total, rtol=1e-4 if varying > 1 else 1e-5, atol=0).all():
         return "totals"
     # Probabilities add up to 1, so they have one free column fewer.
     free = varying - bool(np.isclose(row.sum(), 1, atol=0.02))
-    close = np.abs(row - total / rows) <= (1e-3 if free > 1 else 1e-6) * spread + 1e-12 * np.abs(
-        row
-    )
-    return "means" if varying and close.all() else None
+    allowed = (1e-3 if free > 1 else 1e-6) * spread + 1e-12 * np.abs(row)
+    return "means" if varying and (abs(row - total / rows) <= allowed).all() else None

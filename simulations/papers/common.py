@@ -9,14 +9,16 @@ from PIL import Image
 
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.site.rows import prepare
+from fedcredal.site.rows import checked_rows
 from fedcredal.site.step import site_step
 
 
 def federate(study: fc.Study, sites: Mapping, generator: np.random.Generator, scorer=None):
     """The predictor for sites that map a name to (outputs, labels), with reproducible noise."""
     releases = [
-        site_step(study, prepare(study, *rows, scorer=scorer), name, SeededNoise(generator))
+        site_step(
+            study, checked_rows(study, *rows).sample(study, scorer), name, SeededNoise(generator)
+        )
         for name, rows in sites.items()
     ]
     return fc.aggregate(study, releases, scorer=scorer)

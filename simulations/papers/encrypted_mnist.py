@@ -72,7 +72,9 @@ def federated(proba, labels, generator) -> None:
         "p-values, `coverage`": private.replace(guarantee="coverage"),
         "p-values, `superset`": private,
         "e-values, hull, not private": STUDIES["e-values"],
-        f"e-values, `superset`, cap {CAP:g}": private.replace(contour="evalue", cap=CAP),
+        f"e-values, `superset`, cap {CAP:g}": private.replace(
+            contour="evalue", cap=CAP, mean_loss=CAP * private.alpha / 2
+        ),
     }
     found: dict[str, list] = {name: [] for name in studies}
     for _ in range(SPLITS):

@@ -12,7 +12,6 @@ from fedcredal.conformal.full import product_grid
 from fedcredal.conformal.full_prototype import prototype_conformal
 from fedcredal.conformal.prototype import projected
 from fedcredal.experiments import flights
-from fedcredal.federation.methods import method_for
 
 ALPHA, CALIBRATION, HOURS = 0.1, 2000, 2.5
 
@@ -29,7 +28,7 @@ def studies(dimension: int, radius: float) -> dict[str, fc.Study]:
 
 def extra(study: fc.Study, exact: fc.Study, rows: int, draws: int, generator) -> str:
     """The mean share by which a study's radius exceeds that of the exact one."""
-    if method_for(study, rows) is None:
+    if not fc.plan(study, rows).feasible:
         return "refused"
     shares = []
     for _ in range(draws):

@@ -7,7 +7,7 @@ import fedcredal as fc
 from fedcredal.auditing.tallies import Tally
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.site.step import site_step
-from tests.steps import prepare
+from tests.steps import prepare, seeded_release
 
 
 def exact_predictor(**keys):
@@ -88,3 +88,42 @@ def test_classes_are_promised_under_per_class_only(per_class):
 def test_bad_input_is_refused(keys):
     with pytest.raises(fc.InputError):
         fc.audit(exact_predictor(), [0] * 2000, [0] * 2000, **keys)
+
+
+def test_a_pool_is_audited_with_its_sites_weighted_as_it_was_promised():
+    study = fc.Study(score="absolute", private=False, guarantee="pooled")
+    generator, spreads = np.random.default_rng(0), {"easy": 1, "hard": 4}
+
+    def rows(site, count):
+        return np.zeros(count), spreads[site] * generator.normal(size=count)
+
+    sizes = {"easy": 9000, "hard": 1000}
+    predictor = fc.aggregate(
+        study, [fc.release(study, *rows(s, n), site=s) for s, n in sizes.items()]
+    )
+    for failed in (False, True):
+        new, sites = np.hstack([rows("easy", 3000), rows("hard", 3000)]), np.repeat([*sizes], 3000)
+        result = fc.audit(predictor, *new, by={"site": sites})
+        assert (result.failed, abs(result.overall.coverage - 0.9) < 0.02) == (failed, not failed)
+        spreads["easy"] = 1.5
+
+
+def test_more_than_a_thousand_sites_can_be_audited():
+    study, sites = fc.Study(score="absolute", private=False), np.arange(1001).astype(str)
+    first = fc.release(study, [0] * 19, range(1, 20), site="0")
+    predictor = fc.aggregate(
+        study, [first.model_copy(update={"site": site}) for site in sites.tolist()]
+    )
+    result = fc.audit(predictor, np.zeros(10_010), np.ones(10_010), by={"site": sites.repeat(10)})
+    assert sum(figure.promised for figure in result.groups) == 1001
+    assert not result.failed
+
+
+def test_a_prototypes_audit_allows_for_the_rows_that_went_to_its_centre():
+    """Seeded. At a true rate of 1%, more than 6 alarms in 300 have a chance of 3%."""
+    study = fc.Study(score="prototype", features=["x"], radius=7, epsilon=1, guarantee="coverage")
+    generator, alarms = np.random.default_rng(0), 0
+    for seed in range(300):
+        release = seeded_release(study, generator.normal(size=(700, 1)), None, "a", seed)
+        alarms += fc.audit(fc.aggregate(study, [release]), generator.normal(size=(5000, 1))).failed
+    assert alarms <= 6

@@ -37,7 +37,7 @@ class Desk:
         with pytest.raises(SystemExit) as stop:
             main(shlex.split(command))
         result = Result(stop.value.code, *self.capture.readouterr())
-        assert result.code in np.ravel(code), result.err
+        assert result.code == code, result.err
         return result
 
     def refused(self, command, code=1):

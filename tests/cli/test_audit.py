@@ -1,5 +1,8 @@
 import numpy as np
 import polars as pl
+import pytest
+
+import fedcredal as fc
 
 
 def test_figures_are_given_by_class_and_by_any_column(desk):
@@ -64,3 +67,24 @@ def test_a_sites_own_rule_is_audited_on_its_own_rows(desk):
         ("north", True),
         ("south", True),
     ]
+
+
+def test_a_site_that_is_spelled_nearly_right_is_refused_as_in_a_release(desk):
+    desk.study()
+    desk.numbers()
+    desk.calibrate()
+    desk.numbers(spread=5, site=["North"] * 1000)
+    assert "nearly 'north'" in desk.refused("audit p.json t.csv")
+    table = pl.read_csv("t.csv")
+    with pytest.raises(fc.InputError, match="nearly 'north'"):
+        fc.audit(fc.load("p.json"), table, table["label"])
+
+
+def test_a_class_that_is_being_missed_is_named_with_the_study_that_would_promise_it(desk):
+    desk.study(classes=["well", "ill"])
+    desk.table(ill=np.linspace(0.01, 0.2, 1000), label=["ill"] * 50 + ["well"] * 950)
+    desk.calibrate()
+    desk.table(ill=np.linspace(0.02, 0.3, 800), label=["ill"] * 40 + ["well"] * 760)
+    said = desk.run("audit p.json t.csv").err
+    assert "Class 'ill' is being missed: only 0.0%" in said
+    assert 'per_class = { "ill" = 0.1 }' in said

@@ -8,6 +8,7 @@ import pytest
 import fedcredal as fc
 
 COMMAND = [sys.executable, "-m", "fedcredal"]
+ROWS = 32_000
 
 
 def test_help_loads_no_heavy_library():
@@ -43,27 +44,31 @@ def test_users_text_is_neither_markup_nor_terminal_codes(desk):
     assert "\x1b" not in said + desk.refused("audit p.json '\x1b[2J.csv'")
 
 
-# Real noise: coverage below 0.8 needs an error of 100 rows in 1,000, a chance far below 1e-6.
+# Real noise. Calibration and test rows give coverage a deviation of at most 0.004 here, so falling
+# to 0.88 is a 5-sigma event. The audit's verdict must be the one that Python gives.
 @pytest.mark.parametrize(
     "keys",
     [
         *({"score": score} for score in ("absolute", "normalized", "cqr")),
         *({"score": score, "classes": list("abc")} for score in ("lac", "aps", "raps")),
-        {"classes": list("abc"), "per_class": True},
+        {"classes": list("abc"), "per_class": True, "class_shares": {"a": 0.3, "b": 0.3}},
+        {"classes": list("abc"), "score": "saps"},
+        {"confidence": 0.9, "label_range": [-50, 50]},
+        {"side": "upper"},
         {"classes": list("abc"), "guarantee": "coverage", "unit": "person"},
         {"classes": list("abc"), "guarantee": "pooled"},
-        {"classes": list("abc"), "score": "nll", "contour": "evalue", "cap": 20},
-        {"contour": "evalue", "cap": 20},
+        {"classes": list("abc"), "score": "nll", "contour": "evalue", "cap": 20, "mean_loss": 1},
+        {"contour": "evalue", "cap": 20, "mean_loss": 1},
         {"score": "prototype", "features": ["x", "y"], "radius": 5},
         {"score": "prototype", "features": ["x", "y"], "radius": 5, "guarantee": "coverage"},
     ],
     ids=lambda keys: "-".join(map(str, keys.values())),
 )
 def test_every_kind_of_study_goes_from_plan_to_audit(desk, keys):
-    study = desk.study(epsilon=2, sites={"north": 4000, "south": 4000}, **keys)
+    study = desk.study(epsilon=2, sites={"north": ROWS, "south": ROWS}, **keys)
     for seed, site in enumerate(study.sites):
-        more = {"person": np.arange(4000)} if study.unit == "person" else {}
-        (desk.classes if study.classes else desk.numbers)(f"{site}.csv", 4000, seed, **more)
+        more = {"person": np.arange(ROWS)} if study.unit == "person" else {}
+        (desk.classes if study.classes else desk.numbers)(f"{site}.csv", ROWS, seed, **more)
         table = pl.read_csv(f"{site}.csv")
         if study.features:
             table = table.rename({"prediction": "x", "label": "y"})
@@ -85,10 +90,12 @@ def test_every_kind_of_study_goes_from_plan_to_audit(desk, keys):
     else:
         table = table.cast(pl.Float64)
         covered = table["label"].is_between(table["interval_lower"], table["interval_upper"])
-    assert covered.mean() > 0.8
+    assert covered.mean() > 0.88
     assert study.contour == "evalue" or covered.mean() < 0.995
 
-    audit = desk.run("audit predictor.json south-new.csv --json", code=(0, 5))
+    predictor, new = fc.load("predictor.json"), pl.read_csv("south-new.csv")
+    fails = fc.audit(predictor, new, None if study.features else new["label"]).failed
+    audit = desk.run("audit predictor.json south-new.csv --json", code=5 if fails else 0)
     assert audit.json["overall"]["coverage"] == pytest.approx(covered.mean())
     assert not audit.json["calibration_rows"]
     for text in (*said, predicted.err, audit.err):

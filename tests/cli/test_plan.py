@@ -33,3 +33,17 @@ def test_senseless_sizes_are_refused(desk):
     desk.study(epsilon=1)
     for options in ("--rows 0", "--rows 10000000000", "--sites 0", "--rows 900 --hold-back 20"):
         desk.refused(f"plan study.toml {options}")
+
+
+def test_a_long_tail_keeps_its_epsilon_and_the_advised_study_can_be_written(desk):
+    sizes = {"north": 4000, "south": 2500, **{f"clinic {k}": 60 + 10 * k for k in range(15)}}
+    desk.study(epsilon=1, sites=sizes, threshold_range=(1, 3))
+    said = desk.run("plan study.toml -o advised.toml").out
+    assert "Pool the 15 sites with under 2,500 rows: 'clinic 0', " in said
+    assert "relative" in said
+    advised = fc.Study.load("advised.toml")
+    assert (advised.epsilon, len(advised.pools["small sites"])) == (1, 15)
+    assert "useful releases" in desk.run("plan advised.toml").out
+    desk.numbers(rows=60)
+    statement = desk.run("release advised.toml t.csv --site 'clinic 0' -o c.json").out
+    assert "the pool 'small sites' taken together. Single sites are NOT covered" in statement

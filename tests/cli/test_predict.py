@@ -110,3 +110,18 @@ def test_a_regressions_contour_is_given_at_the_labels_asked_for(desk):
     assert (first["contour_9"], first["contour_-9.5"]) == ("0.2", "0.1")
     assert "--at" in desk.refused("predict p.json t.csv --contours")
     assert "classes" in desk.refused("predict p.json t.csv --uncertainty")
+
+
+def test_one_risk_column_gets_a_flag_and_groups_their_own_thresholds(desk):
+    desk.study(classes=["well", "ill"], per_class={"ill": 0.1})
+    desk.table(ill=np.arange(1, 20) / 100, label=["ill"] * 19)
+    desk.calibrate()
+    desk.table(ill=[0.019, 0.02, 0.9])
+    table = desk.run("predict p.json t.csv").table
+    assert table.select("set", "flagged").rows() == [("well", "false"), *[("ill", "true")] * 2]
+    desk.study(groups=["f", "m"])
+    desk.table(prediction=[0] * 20, label=[1, 5] * 10, sex=["f", "m"] * 10)
+    desk.calibrate("--column group=sex")
+    assert desk.run("predict p.json t.csv --column group=sex").table["interval_upper"][
+        :2
+    ].to_list() == ["1.0", "5.0"]

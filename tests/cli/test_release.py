@@ -159,3 +159,27 @@ def test_an_output_never_replaces_a_file_of_another_kind(desk):
     assert "some other file" in desk.refused("aggregate study.toml r.json -o other.csv")
     desk.run("aggregate study.toml r.json")
     assert "settings" in desk.refused("predict predictor.json t.csv -o study.toml")
+
+
+def test_a_new_ledger_is_announced_and_an_empty_file_is_not_one(desk):
+    desk.study(epsilon=1)
+    desk.numbers()
+    command = "release study.toml t.csv --site north -o north.json"
+    assert ["NEW ledger" in desk.run(command).out for _ in range(2)] == [True, False]
+    Path("ledger.sqlite").write_bytes(b"")
+    assert "the file is empty" in desk.run(command, code=1).err
+
+
+def test_cohorts_are_accounted_apart_and_added_up_for_a_person_in_all(desk):
+    desk.study(epsilon=1, model="v1")
+    for seed in (1, 2):
+        desk.numbers(seed=seed)
+        desk.run(f"release study.toml t.csv --site north -o north.json --cohort Q{seed}")
+    third = "release study.toml t.csv --site north -o north.json --cohort Q3"
+    assert "not a new cohort" in desk.refused(third, code=4)
+    assert "from the model 'v2'" in desk.refused(f"{third} --model v2")
+    spent = desk.run("ledger --json").json["spent"]["north"]
+    assert (spent["epsilon"], spent["in_every_cohort"]["epsilon"]) == ("1", "2")
+    desk.run("aggregate study.toml north.json -o p.json")
+    desk.numbers(model=["v2"] * 1000)
+    assert "from the model 'v2'" in desk.refused("predict p.json t.csv")

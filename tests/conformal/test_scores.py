@@ -13,9 +13,13 @@ def raps(penalty, free_ranks):
     return Raps(classes=(), penalty=penalty, free_ranks=free_ranks)
 
 
-class_scores = st.sampled_from([
-    *(kind(classes=()) for kind in SCORES.values() if kind.probabilities),
-    raps(0.05, 2), raps(0.3, 0)])
+class_scores = st.sampled_from(
+    [
+        *(kind(classes=()) for kind in SCORES.values() if kind.probabilities),
+        raps(0.05, 2),
+        raps(0.3, 0),
+    ]
+)
 
 
 @st.composite
@@ -51,7 +55,18 @@ def test_fast_forms_equal_the_plain_ones_to_the_last_bit(score, outputs, seed):
 SHAPE = Shape((1, 3, 8.5), centre=(0.3, 4, 7), below=(0.1, 2, 3), above=(5, 1, 9))
 
 
-@pytest.mark.parametrize("score", [Absolute(), Normalized(), Cqr(), Absolute(shape=SHAPE), Absolute(side="upper"), Normalized(side="lower"), Cqr(side="upper", label_range=(-10, 10))])
+@pytest.mark.parametrize(
+    "score",
+    [
+        Absolute(),
+        Normalized(),
+        Cqr(),
+        Absolute(shape=SHAPE),
+        Absolute(side="upper"),
+        Normalized(side="lower"),
+        Cqr(side="upper", label_range=(-10, 10)),
+    ],
+)
 def test_a_label_lies_in_the_interval_of_its_own_settled_score_and_no_tighter_one(score):
     generator = np.random.default_rng(0)
     outputs = (generator.integers(1, 99, (5000, 2)) / 10)[:, : len(score.columns)]

@@ -67,7 +67,7 @@ def test_the_saved_draw_is_the_first_repeat_and_aggregates_again(out):
         (DELAY.replace(private=False), {"rows": 5}, "unbounded in 100%"),
         (DELAY, {"rows": 20, "baselines": False, "sites": 1}, "is too small for"),
         (BANDS.replace(per_class=True, epsilon=8), {}, "least covered class"),
-        (BANDS.replace(score="nll", contour="evalue", cap=8), {}, "e-values"),
+        (BANDS.replace(score="nll", contour="evalue", cap=20, mean_loss=1.3), {}, "e-values"),
     ],
 )
 def test_every_kind_of_study_gets_a_report(study, keys, says, tmp_path):

@@ -13,12 +13,16 @@ import fedcredal as fc
 from fedcredal.experiments.engine.runtimes import run_deployment, run_flower
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.flower.deploy import requirements
+from fedcredal.flower.deploy.simulation import simulating
 from fedcredal.site.rows import checked_rows
 from fedcredal.site.step import site_step
-from tests.flower.consortium import PATIENCE, alive, contacts, until, watched
+from tests.flower.consortium import PATIENCE, ROOT, alive, contacts, until, watched
 
 STUDY = fc.Study(score="absolute", epsilon=1)
-SITES = {name: checked_rows(STUDY, np.zeros(1000), np.arange(1000) * k) for k, name in enumerate("cab", 1)}
+SITES = {
+    name: checked_rows(STUDY, np.zeros(1000), np.arange(1000) * k)
+    for k, name in enumerate("cab", 1)
+}
 
 _SCRIPT = """
 import numpy as np, fedcredal as fc
@@ -67,7 +71,9 @@ def test_flowers_simulation_gives_the_embedded_result_and_leaves_nothing(scratch
 @pytest.mark.deployment
 def test_a_rehearsal_uses_real_noise_and_leaves_nothing(scratch, tmp_path):
     study = fc.Study(score="lac", classes=["label", 1], epsilon=1, unit="person")
-    rows = checked_rows(study, [[0.75, 0.25]] * 2000, ["label", 1] * 1000, person=np.arange(2000) // 2)
+    rows = checked_rows(
+        study, [[0.75, 0.25]] * 2000, ["label", 1] * 1000, person=np.arange(2000) // 2
+    )
     predictor = run_deployment(study, {"St. Mary's": rows})
     [release] = predictor.releases
     assert (release.site, release.rows, release.simulated) == ("St. Mary's", 1000, False)
@@ -125,3 +131,15 @@ def test_what_cannot_work_is_refused_before_a_process_starts(monkeypatch, study,
     monkeypatch.setattr(subprocess, "Popen", None)
     with pytest.raises(fc.InputError, match=cause):
         run_deployment(study, sites)
+
+
+@pytest.mark.deployment
+def test_the_example_app_trains_and_calibrates_in_flowers_simulation(scratch):
+    with simulating(scratch) as flwr:
+        settings = "num-supernodes=4 init-args-num-cpus=1 client-resources-num-cpus=1"
+        run = flwr("run", "--federation-config", settings, ROOT / "simulations/fedavg")["run-id"]
+        flwr.wait(run, (scratch / "earnings-predictor.json").exists, PATIENCE)
+    predictor = fc.load(scratch / "earnings-predictor.json")
+    assert len(fc.Ledger(scratch / "earnings-ledger.sqlite").entries()) == len(predictor.sites) == 4
+    assert predictor.study.model.startswith("weights ")
+    assert predictor.threshold() < 17  # With no training it would be above 30.

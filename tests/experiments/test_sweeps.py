@@ -69,7 +69,7 @@ def test_all_methods_and_budgets_get_the_same_splits():
         BANDS.replace(score="aps", alpha=0.7),
         BANDS.replace(score="raps"),
         BANDS.replace(per_class=True, epsilon=8),
-        BANDS.replace(score="nll", contour="evalue", cap=8, alpha=0.6),
+        BANDS.replace(score="nll", contour="evalue", cap=8, mean_loss=1.5, alpha=0.6),
     ],
     ids=lambda study: f"{study.score}-{study.guarantee}",
 )
@@ -119,7 +119,7 @@ def test_a_sweep_varies_each_factor():
 def test_a_site_that_is_too_small_is_a_result():
     results = fc.sweep(DELAY, three_sites(), rows=[100, 2000], repeats=2)
     refused = results.filter(method="superset", rows=100)
-    assert refused["note"].to_list() == [f"refused: needs {least_rows(DELAY):,} rows"] * 3
+    assert refused["note"].to_list() == [f"refused: needs {least_rows(DELAY.scheme, 1):,} rows"] * 3
     assert refused["coverage"].is_null().all()
     assert by_cell(results).filter(method="superset")["repeats"].to_list() == [None, 2]
 
@@ -127,7 +127,7 @@ def test_a_site_that_is_too_small_is_a_result():
 def test_a_method_that_cannot_take_the_study_says_so():
     results = fc.simulate(BANDS.replace(per_class=True), three_sites("bands"), repeats=2)
     notes = dict(by_cell(results).select("method", "note").rows())
-    assert all(notes[m].startswith("does not apply") for m in ("pps", "fedcp-qq", "pooled"))
+    assert all(notes[m].startswith("does not apply") for m in ("pps", "fedcp-qq"))
 
 
 def test_drawing_more_rows_than_a_site_has_keeps_the_guarantee():
@@ -181,7 +181,7 @@ def test_an_interrupted_sweep_keeps_its_cells_and_reuses_only_those_that_fit(tmp
         return run_cell(cell, *rest)
 
     monkeypatch.setattr(runner, "run_cell", counted)
-    monkeypatch.setattr("fedcredal.experiments.report.publish", lambda *_: None)
+    monkeypatch.setattr("fedcredal.experiments.report.page.publish", lambda *_: None)
     table, stop = three_sites(), 3
     with pytest.raises(KeyboardInterrupt):
         fc.simulate(DELAY, table, repeats=2, out=tmp_path)

@@ -10,8 +10,9 @@ from flwr.supercore.inflatable.inflatable_object import add_header_to_object_bod
 
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.flower import node, protocol
+from fedcredal.flower import protocol
 from fedcredal.flower.deploy.site_file import SiteFile
+from fedcredal.flower.internal import node
 from fedcredal.site.rows import Sample
 from fedcredal.site.step import site_step
 
@@ -25,7 +26,12 @@ class Unreadable(ConfigRecord):
 
 def serve(folder):
     def app(message, _):
-        study, site = protocol.read_request(message.content)
+        request, site = protocol.Request.read(message.content), folder.name
+        if request.question:
+            return Message(protocol.reply(protocol.Offer(site=site, rows=1000)), reply_to=message)
+        if site == "halfway":  # Announces its reply, and never uploads it.
+            supernode._fleet.PushObject = None
+        study = request.study
         proba, labels = np.full((1000, 3), 1 / 3), ["flu"] * 1000
         if site == "impostor":
             content = protocol.reply(fc.release(study, proba, labels, site="north"))
@@ -37,12 +43,10 @@ def serve(folder):
             content = protocol.reply(site_step(study, Sample(proba[:, 0]), site, SeededNoise(0)))
         else:
             record = Unreadable if site == "unreadable" else ConfigRecord
-            content = RecordDict({"fedcredal-1": record({"release": f"\x1b[2J{{{site}"})})
+            content = RecordDict({"fedcredal-2": record({"release": f"\x1b[2J{{{site}"})})
         return Message(content, reply_to=message)
 
     supernode = node.SuperNode(SiteFile.load(folder), app)
-    if folder.name == "halfway":  # Announces its reply, and never uploads it.
-        supernode._fleet.PushObject = None
     supernode.run()
 
 

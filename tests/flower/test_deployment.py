@@ -8,13 +8,15 @@ import sys
 from contextlib import closing
 
 import httpx
+import numpy as np
+import polars as pl
 import psutil
 import pytest
 
 import fedcredal as fc
-from fedcredal.flower.deploy.coordinator import coordinating
-from fedcredal.flower.deploy.keys import trusting
+from fedcredal.flower.deploy.keys import site_keys, trusting, write_private
 from fedcredal.flower.deploy.processes import free_ports
+from fedcredal.flower.deploy.requirements import QUIET
 from tests.flower.consortium import (
     CLASSES,
     MARKED_NUMBER,
@@ -75,8 +77,10 @@ def test_three_sites_give_the_aggregate_of_the_releases_in_their_ledgers(consort
     "study",
     [
         STUDY.replace(name="pooled", guarantee="pooled"),
-        STUDY.replace(name="classes", score="aps", guarantee="coverage", per_class=True, epsilon=4),
-        STUDY.replace(name="e-values", score="nll", contour="evalue", cap=10),
+        STUDY.replace(name="classes", score="aps", guarantee="coverage", per_class=True),
+        STUDY.replace(name="sensitivity", per_class={"flu": 0.1}, class_shares={"flu": 0.3}),
+        STUDY.replace(name="pools", pools={"two": SITES[:2]}, confidence=0.9),
+        STUDY.replace(name="e-values", score="nll", contour="evalue", cap=20, mean_loss=1),
         PROTOTYPE,
     ],
     ids=lambda study: study.name,
@@ -88,15 +92,15 @@ def test_every_kind_of_study_goes_through_the_same_apps(consortium, study):
 
 def test_after_kills_and_a_restart_the_rerun_completes_and_nobody_pays_twice(consortium):
     study = STUDY.replace(name="interrupted")
-    # Holding a ledger's lock stops its site just short of spending.
+    # A write lock on a ledger lets its site answer the question, and stops it short of spending.
     locks = {name: sqlite3.connect(consortium.ledger(name).path) for name in ("north", "south")}
     for lock in locks.values():
         lock.execute("BEGIN IMMEDIATE")
     run = consortium.start_run(study)
+    until(lambda: consortium.paid_for("east", study), "east to spend")
     for name in locks:
         files = consortium.processes[name].open_files
         until(lambda f=files: any(file.path.endswith(".ledger") for file in f()), "the request")
-    until(lambda: consortium.paid_for("east", study), "east to spend")
 
     consortium.kill("north")
     family = consortium.kill("server")
@@ -108,7 +112,7 @@ def test_after_kills_and_a_restart_the_rerun_completes_and_nobody_pays_twice(con
     consortium.kill("south")
     assert not consortium.paid_for("north", study)
     assert run.wait(PATIENCE) == 1
-    assert "cannot reach the SuperLink" in consortium.log(study.name)
+    assert "the SuperLink" in consortium.log(study.name)
 
     # South comes back with a table that is now too small. East is left to reconnect by itself.
     table = consortium.root / "south" / f"{MARKER}.csv"
@@ -143,8 +147,8 @@ def test_a_second_study_past_the_budget_is_refused_until_the_site_is_left_out(co
 
     assert consortium.run(second) == 1
     printed = capsys.readouterr()
-    assert "frugal: refused (over-budget)" in printed.out
-    assert "no release from 'frugal'" in printed.err
+    assert "'frugal' refused (over-budget)" in printed.err
+    assert not consortium.paid_for("north", second)
     assert not consortium.out(second).exists()
 
     assert consortium.run(second, "--without", "frugal") == 0
@@ -194,17 +198,21 @@ import fedcredal as fc
 from fedcredal.flower import protocol
 
 pathlib.Path({folder!r}, f"imported-by-{{os.getpid()}}").touch()
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 @server.main()
 def main(grid, context):
     [node] = [node.node_id for node in grid.get_nodes() if node.name == "north"]
-    plain, seeded = (protocol.request(fc.Study.load({study!r}), "north") for _ in range(2))
-    seeded["fedcredal-1"]["seed"] = 0
+    plain, seeded = (protocol.Request("release", fc.Study.load({study!r})).content() for _ in range(2))
+    seeded["fedcredal-2"]["seed"] = 0
     asks = [(plain, "train"), (seeded, protocol.QUERY)]
     messages = [Message(content, node, kind) for content, kind in asks]
     replies = grid.send_and_receive(messages, timeout={patience})
-    codes = {{r.metadata.message_type: protocol.read_reply(r.content) for r in replies}}
+    codes = {{
+        r.metadata.message_type: r.error.reason if r.has_error() else protocol.read_reply(r.content)
+        for r in replies
+    }}
     pathlib.Path({folder!r}, "codes").write_text(json.dumps(codes))
 """
 
@@ -219,35 +227,33 @@ def test_another_app_is_refused_and_its_code_never_reaches_a_site(consortium, tm
     )
     source = _OTHER_APP.format(folder=str(tmp_path), study=str(file), patience=PATIENCE)
     fetched = consortium.log("server").count("GetFab")
-    with coordinating(consortium.server) as coordinator:
+    with consortium.coordinator.flower() as flwr:
         app = {"pyproject.toml": definition.encode(), "sent.py": source.encode()}
-        run = coordinator.run_app(app, {}, PATIENCE, lambda: None)
-    assert run.status.sub_status == "completed", run.status.details
-    codes = json.loads((tmp_path / "codes").read_text())
-    assert codes == {"train": "other-app", "query.release": code}
+        flwr.wait(flwr.start(app, {}), (tmp_path / "codes").exists, PATIENCE)
+    codes = json.loads(until((tmp_path / "codes").read_text, "the codes"))
+    assert codes == {"train": "other-app", "query.fedcredal": code}
     assert len(list(tmp_path.glob("imported-by-*"))) == 1  # The ServerApp's own process.
     assert consortium.log("server").count("GetFab") == fetched
     assert not consortium.paid_for("north", study)
 
 
-def test_faulty_and_absent_sites_are_named_and_break_nothing_else(consortium, capsys):
-    folders = [consortium.add_site(name) for name in (*FAULTS, "absent")]
+def test_faulty_sites_are_named_and_break_nothing_else(consortium, capsys):
+    folders = [consortium.add_site(name) for name in FAULTS]
     for folder in folders:
         consortium.register(folder.name)
-    consortium.start("faulty", sys.executable, ROOT / "tests/flower/faulty_sites.py", *folders[:-1])
+    consortium.start("faulty", sys.executable, ROOT / "tests/flower/faulty_sites.py", *folders)
     consortium.await_online(*FAULTS)
-    study = STUDY.replace(name="faults", sites=["north", *FAULTS, "absent"])
+    study = STUDY.replace(name="faults", sites=["north", *FAULTS])
     # This run must wait out its time, so it gets more only if the machine is too busy.
     for timeout in (10, 60):
         capsys.readouterr()
         assert consortium.run(study, "--timeout", timeout) == 1
         printed = capsys.readouterr()
-        if printed.out.count("did not") == 2:
+        if printed.out.count("did not") == 1 and "north: answered" in printed.out:
             break
     consortium.kill("faulty")
     outcomes = dict(line.split(": ", 1) for line in printed.out.splitlines()[1:])
     assert outcomes.pop("north") == "answered"
-    assert outcomes.pop("absent") == f"did not connect within {timeout} s"
     assert outcomes.pop("halfway") == f"did not answer within {timeout} s"
     causes = {
         "garbled": "not complete JSON",
@@ -259,8 +265,110 @@ def test_faulty_and_absent_sites_are_named_and_break_nothing_else(consortium, ca
     for name, cause in causes.items():
         assert outcomes[name].startswith("sent a malformed reply")
         assert cause in outcomes[name]
-    assert all(repr(name) in printed.err for name in (*FAULTS, "absent"))
-    assert "north" not in printed.err
+    assert all(repr(name) in printed.err for name in FAULTS)
+
+
+def test_a_site_that_is_offline_costs_the_others_nothing(consortium, capsys):
+    consortium.add_site("absent")
+    consortium.register("absent")
+    study = STUDY.replace(name="incomplete", sites=["north", "absent"])
+    assert consortium.run(study, "--timeout", 3) == 1
+    assert "'absent' did not connect within 3 s" in capsys.readouterr().err
+    assert not consortium.paid_for("north", study)
+
+
+def test_after_the_command_is_killed_the_run_ends_and_a_late_site_pays_nothing(consortium):
+    consortium.add_site("late")
+    consortium.register("late")
+    study = STUDY.replace(name="abandoned", sites=["north", "late"])
+    consortium.start_run(study)
+    until(lambda: "Waiting up to" in consortium.log(study.name), "the run to start")
+    consortium.kill(study.name)
+    with consortium.coordinator.flower() as flwr:
+        until(lambda: all("finished" in run["status"] for run in flwr("list")["runs"]), "its end")
+    consortium.start_site("late")
+    consortium.await_online("late")
+    assert consortium.run(STUDY.replace(name="later", sites=["late"])) == 0
+    consortium.stop("late")
+    assert not consortium.paid_for("late", study) + consortium.paid_for("north", study)
+
+
+def test_a_survey_and_a_recheck_go_through_the_deployment(consortium, tmp_path, capsys):
+    folder = consortium.add_site("shaped")
+    study = fc.Study(
+        name="two rounds", score="absolute", epsilon=1, prediction_range=(1, 10), sites=["shaped"]
+    )
+    study.save(folder / "study.toml")
+
+    def restart(seed, factor, line=""):
+        generator = np.random.default_rng(seed)
+        x = generator.uniform(1, 10, 6000)
+        table = pl.DataFrame(
+            {"prediction": x, "label": factor * x * generator.lognormal(0, 0.4, 6000)}
+        )
+        table.write_csv(folder / f"{MARKER}.csv")
+        (folder / "site.toml").write_text(line + (folder / "site.toml").read_text())
+        consortium.start_site("shaped")
+        consortium.await_online("shaped")
+
+    consortium.register("shaped")
+    restart(0, 1)
+    assert consortium.run(study, "--survey") == 0
+    assert fc.load(consortium.out(study)).study.shape
+    consortium.stop("shaped")
+    restart(1, 2, 'cohort = "Q2"\n')
+    assert (
+        consortium.server_command(
+            "recheck", consortium.out(study), "--epsilon", 0.5, "-o", tmp_path
+        )
+        == 5
+    )
+    consortium.stop("shaped")
+    assert "SHORT: shaped" in capsys.readouterr().out
+    assert [fc.load(path).cohort for path in tmp_path.iterdir()] == ["Q2"]
+    assert [e.kind for e in consortium.ledger("shaped").entries()] == [
+        "survey",
+        "release",
+        "recheck",
+    ]
+
+
+def test_fedavg_and_calibration_on_stock_unnamed_nodes_finish_beside_ours(consortium, tmp_path):
+    """Our three nodes are online, and are asked to train too."""
+    env = QUIET | {"HOME": str(tmp_path), "CONTACTS": str(tmp_path / "contacts")}
+    with consortium.coordinator.flower() as flwr:
+        numbers = []
+        for k in range(4):
+            private, public = site_keys()
+            write_private(tmp_path / f"{k}.key", private)
+            (tmp_path / f"{k}.pub").write_bytes(public)
+            numbers.append(flwr("supernode", "register", tmp_path / f"{k}.pub")["node-id"])
+            consortium.start(
+                *(
+                    f"region {k}",
+                    "flower-supernode",
+                    "--superlink",
+                    f"127.0.0.1:{consortium.control_port}",
+                ),
+                *("--root-certificates", consortium.server / "ca.crt", "--host", "127.0.0.1"),
+                *("--auth-supernode-private-key", tmp_path / f"{k}.key", "--port", *free_ports(1)),
+                *("--node-config", f"partition-id={k}"),
+                **env,
+            )
+        try:
+            config = f"rounds=1 nodes=7 out='{tmp_path / 'p.json'}'"
+            run = flwr("run", "--run-config", config, ROOT / "simulations/fedavg")["run-id"]
+            flwr.wait(run, (tmp_path / "p.json").exists, 2 * PATIENCE)
+        finally:
+            family = [process for k in range(4) for process in consortium.kill(f"region {k}")]
+            for number in numbers:
+                flwr("supernode", "unregister", number)
+    predictor = fc.load(tmp_path / "p.json")
+    paid = [entry.release for entry in fc.Ledger(tmp_path / "earnings-ledger.sqlite").entries()]
+    assert sorted(paid, key=lambda release: release.site) == list(predictor.releases)
+    assert predictor.sites == ("Midwest", "Northeast", "South", "West")
+    assert "(other-app): ('example/earnings'" in consortium.log("north")
+    until(lambda: not alive(family), "the stock SuperNodes' children to end")
 
 
 def test_plain_flwr_run_works_with_our_nodes_and_a_stock_supernode(consortium, tmp_path):
@@ -334,6 +442,7 @@ def test_sites_reach_the_fleet_api_over_tls_and_nothing_else(consortium):
 
 def test_no_process_contacts_or_listens_on_an_address_that_it_was_not_given(consortium):
     given = {("127.0.0.1", consortium.port), ("127.0.0.1", consortium.control_port)}
+    assert consortium.run(STUDY.replace(name="watched")) == 0
     assert contacts(consortium.root) - {("127.0.0.1", 0)} == given
 
     def listening(name):

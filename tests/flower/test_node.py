@@ -7,8 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import httpx
 import pytest
 
-import fedcredal as fc
-from fedcredal.flower import clients
+from fedcredal.flower.internal import clients
 from fedcredal.flower.internal.node import checked
 
 
@@ -38,12 +37,6 @@ def test_a_node_follows_no_redirect_and_takes_no_proxy_from_the_environment(idle
     assert paths == ["/v1/fleet/activate-node"]
 
 
-def test_a_node_does_not_start_with_another_version_of_flower(idle, monkeypatch):
-    monkeypatch.setattr(clients, "version", lambda _: "1.43.0")
-    with pytest.raises(fc.InputError, match=r"1\.42\.x only, not 1\.43\.0"):
-        checked(idle.root / "north")
-
-
 def test_a_node_does_not_start_if_flower_renames_its_http_client(idle, monkeypatch):
     build = clients.ProtobufClient.__init__
 
@@ -57,7 +50,7 @@ def test_a_node_does_not_start_if_flower_renames_its_http_client(idle, monkeypat
 
 
 def test_flowers_telemetry_is_off_whatever_the_environment_says(idle):
-    code = "import fedcredal.flower.internal.node, flwr.supercore.telemetry as t\n"
-    code += "print(t.FLWR_TELEMETRY_ENABLED)"
+    code = "from fedcredal.cli.deploy_site import ready_for_flower as ready\nready('A site')\n"
+    code += "import flwr.supercore.telemetry as t\nprint(t.FLWR_TELEMETRY_ENABLED)"
     env = idle.env | {"FLWR_TELEMETRY_ENABLED": "1"}
     assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "0\n"

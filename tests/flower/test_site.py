@@ -1,23 +1,19 @@
 """What a site replies, through its ClientApp, with no network."""
 
-import time
-
 import polars as pl
 import pytest
-from fedcredal.flower.client_app import client_app
-from flwr.app import ConfigRecord, Context, Message, Metadata, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 import fedcredal as fc
-from fedcredal.flower import protocol, site
+from fedcredal.flower import handlers, protocol, site
 from fedcredal.flower.deploy.site_file import SiteFile
-from fedcredal.flower.protocol import Code
-from fedcredal.flower.site import Site
-from tests.flower.consortium import CLASSES, MARKER, STUDY, write_table
+from fedcredal.flower.protocol import Request
+from fedcredal.flower.site import DeployedSite, client_app
+from fedcredal.site.policy import Code
+from tests.flower.consortium import CLASSES, STUDY, command, write_table
+from tests.flower.grid import delivered
 
-
-@pytest.fixture(autouse=True)
-def short_ticks(monkeypatch):
-    monkeypatch.setattr(site, "_TICK_SECONDS", 0.001)
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 @pytest.fixture
@@ -26,30 +22,29 @@ def file(idle):
 
 
 def started(file, **changes):
-    running = Site(file.model_copy(update=changes))
+    running = DeployedSite(file.model_copy(update=changes))
     running.check()
-    return client_app(lambda _: running)
+    return client_app(running)
 
 
 def send(app, content, node_config=None):
-    metadata = Metadata(1, "id", 1, 2, "", "", time.time(), 600.0, protocol.QUERY)
-    context = Context(1, 2, node_config or {}, RecordDict(), {})
-    return protocol.read_reply(app(Message(content, metadata=metadata), context).content)
+    return protocol.read_reply(delivered(app, content, node_config).content)
 
 
-def ask(app, study, name="north", **keys):
-    return send(app, protocol.request(study, name), **keys)
+def ask(app, study, **keys):
+    return send(app, Request("release", study).content(), **keys)
 
 
 @pytest.mark.parametrize(
     ("changes", "code"),
     [
         ({"private": False}, Code.NOT_PRIVATE),
-        ({"epsilon": 3.5}, Code.OVER_BUDGET),
-        ({"delta": 0.001}, Code.OVER_BUDGET),
+        ({"epsilon": 2}, Code.NOT_OFFERED),
+        ({"site_epsilon": {"north": 2}}, Code.NOT_OFFERED),
+        ({"delta": 1e-5}, Code.NOT_OFFERED),
         ({"epsilon": 0.05}, Code.TOO_FEW_ROWS),
         ({"sites": ["south"]}, Code.NOT_OFFERED),
-        ({"model": "another"}, Code.NOT_OFFERED),
+        ({"model": "another"}, Code.OTHER_MODEL),
         ({"unit": "person"}, Code.NOT_OFFERED),
         ({"score": "custom:os.system"}, Code.NOT_OFFERED),
         ({"score": "absolute", "classes": None}, Code.NOT_OFFERED),
@@ -58,7 +53,9 @@ def ask(app, study, name="north", **keys):
 def test_a_study_outside_the_sites_policy_gets_its_code_and_costs_nothing(
     idle, file, changes, code
 ):
-    assert ask(started(file), STUDY.replace(**changes)) is code
+    app, study = started(file), STUDY.replace(**changes)
+    assert send(app, Request("release", study, question=True).content()).code is code
+    assert ask(app, study) is code
     assert not idle.ledger("north").entries()
 
 
@@ -72,8 +69,55 @@ def test_leaving_out_a_class_does_not_tell_the_server_whether_any_row_has_it(fil
     assert replies == [Code.NOT_OFFERED] * 2
 
 
-def test_a_site_answers_in_its_own_name_only(file):
-    assert ask(started(file), STUDY, "south") is Code.OTHER_SITE
+def test_variants_are_answered_until_the_budget_is_spent(file):
+    app = started(file)
+    replies = [ask(app, STUDY.replace(name=name)) for name in "abcd"]
+    assert [reply is Code.OVER_BUDGET for reply in replies] == [False, False, False, True]
+
+
+@pytest.mark.parametrize("fate", ["renamed", "emptied", "replaced"])
+def test_a_site_is_tied_to_its_ledger_while_it_runs_and_when_it_starts(file, fate):
+    app = started(file)
+    assert ask(app, STUDY).rows == 1000
+    kept = file.ledger.rename(file.ledger.with_name("kept"))
+    if fate == "emptied":
+        file.ledger.touch()
+    elif fate == "replaced":
+        fc.Ledger(file.ledger).start()
+    assert isinstance(ask(app, STUDY.replace(name="more")), Code)
+    with pytest.raises(fc.InputError, match="ledger"):
+        started(file)
+    assert file.ledger.exists() == (fate != "renamed")
+    kept.replace(file.ledger)
+    assert ask(app, STUDY.replace(name="more")).rows == 1000
+
+
+def test_a_new_key_leaves_the_ledger_as_it_is(idle, file):
+    first, key = ask(started(file), STUDY), file.key.read_bytes()
+    assert command("site", "rekey", idle.root / "north") == 0
+    assert file.key.read_bytes() != key
+    assert command("site", "check", idle.root / "north") == 0
+    assert ask(started(SiteFile.load(idle.root / "north")), STUDY) == first
+
+
+def test_a_site_that_names_its_model_refuses_a_study_for_another(file):
+    STUDY.replace(model="old").save(file.studies[0])
+    assert ask(started(file, model="new"), STUDY.replace(model="old")) is Code.OTHER_MODEL
+
+
+def test_a_new_cohort_has_a_budget_of_its_own_unless_it_repeats_the_table(file):
+    one = file.budget.model_copy(update={"epsilon": 1.0})
+    first = ask(started(file, budget=one), STUDY)
+    assert ask(started(file, budget=one, cohort="Q2"), STUDY) is Code.OVER_BUDGET
+    write_table(file.table, seed=99)
+    second = ask(started(file, budget=one, cohort="Q2"), STUDY)
+    assert (first.cohort, second.cohort) == (None, "Q2")
+
+
+def test_a_site_with_a_table_takes_no_weights(file):
+    arrays = ArrayRecord()
+    request = Request("release", STUDY.replace(model=protocol.model_name(arrays)), arrays=arrays)
+    assert send(started(file), request.content()) is Code.OTHER_MODEL
 
 
 def test_without_variants_only_the_listed_studies_are_answered(file):
@@ -86,8 +130,8 @@ def test_without_variants_only_the_listed_studies_are_answered(file):
     "changes",
     [{"seed": 0}, {"table": "other.csv"}, {"study": "{"}, {"study": "[]"}, {"study": 1}],
 )
-def test_a_request_with_anything_but_a_study_and_a_name_is_refused(idle, file, changes):
-    [(name, record)] = protocol.request(STUDY, "north").items()
+def test_a_request_with_anything_but_a_task_and_a_study_is_refused(idle, file, changes):
+    [(name, record)] = Request("release", STUDY).content().items()
     content = RecordDict({name: ConfigRecord({**record, **changes})})
     assert send(started(file), content) is Code.BAD_REQUEST
     assert not idle.ledger("north").entries()
@@ -97,7 +141,7 @@ def test_a_request_with_anything_but_a_study_and_a_name_is_refused(idle, file, c
 def test_the_stored_release_is_sent_whatever_the_table_holds_after_a_restart(file, rows):
     first = ask(started(file), STUDY)
     write_table(file.table, rows, seed=99)
-    assert "the table has changed" in Site(file).check()[1]
+    assert "the table has changed" in DeployedSite(file).check()[1]
     assert ask(started(file), STUDY) == first
     assert first.rows == 1000
 
@@ -116,23 +160,15 @@ def test_under_a_stock_supernode_a_stored_release_needs_no_table(idle, file):
     assert first.rows == 1000
 
 
-def test_a_failure_is_a_code_for_the_server_and_text_for_the_operator(caplog):
-    def step(study, name):
-        raise RuntimeError(MARKER)
-
-    assert ask(client_app(lambda _: step), STUDY) is Code.FAILED
-    assert MARKER in caplog.text
-
-
 @pytest.mark.parametrize(("work", "wait"), [(0.25, 0.75), (0.5, 0.5), (2.75, 0.25)])
 def test_a_reply_is_held_back_to_a_whole_tick(file, monkeypatch, work, wait):
     class Clock:
         monotonic = iter([10.0, 10.0 + work]).__next__
         sleep = (waits := []).append
 
-    monkeypatch.setattr(site, "_TICK_SECONDS", 1.0)
-    monkeypatch.setattr(site, "time", Clock)
-    Site(file)(STUDY, "north")
+    monkeypatch.setattr(handlers, "TICK_SECONDS", 1.0)
+    monkeypatch.setattr(handlers, "time", Clock)
+    ask(started(file), STUDY)
     assert Clock.waits == [wait]
 
 

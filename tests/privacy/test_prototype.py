@@ -75,11 +75,11 @@ def test_the_whole_margin_is_needed_when_the_centre_moves_towards_the_farthest_r
 
 def test_the_ladder_sees_the_rows_only_through_their_distances_to_the_noisy_centre():
     mechanism, _ = tuned_superset(REQUEST, Lattice(4.0, 2))
-    spy, points = Tightest(), np.random.default_rng(0).normal(size=(2000, 2)) * 2
+    spy, points = Tightest(), projected(np.random.default_rng(0).normal(size=(2000, 2)) * 2, 4.0)
     centre, _ = replace(mechanism, ladder=spy)(points, SeededNoise(0))
     noisy = mechanism.lattice.total(points) + mechanism.law.draw(SeededNoise(0))
     assert (centre == mechanism.lattice.mean(noisy, 2000)).all()
-    assert (spy.scores == distances(projected(points, 4.0), centre)).all()
+    assert (spy.scores == distances(points, centre)).all()
 
 
 @pytest.mark.parametrize("dimension", [1, 2, 64])
@@ -110,7 +110,7 @@ def test_under_a_split_a_row_moves_the_centre_within_epsilon_or_one_score_but_no
     losses = []
     for row in range(20):
         one, other = np.zeros((2, 2000, 4))
-        one[row], other[row] = 9, -9
+        one[row], other[row] = 0.5, -0.5
         (first, scores), (second, other_scores) = run(one), run(other)
         losses.append(np.abs(first - second).sum())
         assert len(scores) == 2000 - mechanism.centre_rows

@@ -113,7 +113,9 @@ def test_several_levels_add_up_their_costs():
     assert (two.epsilon, two.delta) == (2 * one.epsilon, 2 * one.delta)
 
 
-@pytest.mark.parametrize("listed", [(RUNGS[2],), (RUNGS[4],), (RUNGS[0], RUNGS[3]), (RUNGS[4], RUNGS[1])])
+@pytest.mark.parametrize(
+    "listed", [(RUNGS[2],), (RUNGS[4],), (RUNGS[0], RUNGS[3]), (RUNGS[4], RUNGS[1])]
+)
 def test_strata_may_differ_and_rows_may_be_in_none(listed):
     ladders = StrataLadders(tuple(StratumLadder(np.array(KNOTS), (rung,)) for rung in listed))
 

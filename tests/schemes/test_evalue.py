@@ -3,9 +3,8 @@ import pytest
 
 import fedcredal as fc
 
-STUDY = fc.Study(
-    score="nll", classes=["a", "b", "c"], alpha=0.4, epsilon=1, contour="evalue", cap=9
-)
+KEYS = {"contour": "evalue", "cap": 9, "mean_loss": 0.7}
+STUDY = fc.Study(score="nll", classes=["a", "b", "c"], alpha=0.4, epsilon=1, **KEYS)
 
 
 def rows(seed, count=600):
@@ -41,21 +40,30 @@ def test_intervals_use_the_bb_threshold():
     assert predictor.predict_interval([0])[0] == pytest.approx([-45 / 4, 45 / 4])
 
 
-def test_a_cap_that_is_too_low_is_named():
+def test_a_cap_that_is_too_low_for_the_guessed_loss_is_refused_and_no_guess_is_asked_for():
+    with pytest.raises(fc.InputError, match=r"`cap` must be above 1\.75"):
+        STUDY.replace(cap=0.01)
+    with pytest.raises(fc.InputError, match="needs `mean_loss`"):
+        fc.release(STUDY.replace(cap=0.01, mean_loss=None), *rows(0), site="a", ledger=fc.Ledger())
+    assert not fc.Ledger().path.exists()
+
+
+def test_a_guess_that_was_far_too_low_is_named_afterwards():
     with pytest.warns(fc.FedcredalWarning, match="`cap`"):
-        assert predictor_for(STUDY.replace(cap=0.01)).predict_set(rows(9)[0]).all()
+        assert predictor_for(STUDY.replace(cap=0.01, mean_loss=1e-4)).predict_set(rows(9)[0]).all()
 
 
 def test_a_small_site_is_refused_with_remedies_that_work():
-    with pytest.raises(fc.TooFewRowsError, match="at least 70 rows") as refusal:
-        fc.release(STUDY, *rows(0, 69), site="north")
-    assert "pooled" not in str(refusal.value)
-    assert fc.release(STUDY, *rows(0, 70), site="north").rows == 70
+    least = fc.plan(STUDY).outlooks[0].least_rows
+    with pytest.raises(fc.TooFewRowsError, match=f"at least {least} rows") as refusal:
+        fc.release(STUDY, *rows(0, least - 1), site="north")
+    assert "pool" not in str(refusal.value)
+    assert fc.release(STUDY, *rows(0, least), site="north").rows == least
 
 
 def test_a_release_of_another_form_is_refused():
     release = fc.release(STUDY, *rows(0), site="north")
-    ladder = fc.release(STUDY.replace(contour=None, cap=None), *rows(0), site="north")
+    ladder = fc.release(STUDY.replace(**dict.fromkeys(KEYS)), *rows(0), site="north")
     for body in (ladder.body, release.body.model_copy(update={"cap": 1.0})):
         with pytest.raises(fc.InputError, match="not of the form"):
             fc.aggregate(STUDY, [release.model_copy(update={"body": body})])

@@ -11,7 +11,7 @@ from fedcredal.conformal.prototype import projected
 from fedcredal.experiments import flights
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.site.step import site_step
-from tests.steps import prepare
+from tests.steps import prepare, seeded_release
 
 STUDY = fc.Study(score="prototype", features=["x", "y"], radius=5, epsilon=1)
 GRID = product_grid(np.linspace(-3.5, 3.5, 15), np.linspace(-3.5, 3.5, 15))
@@ -121,7 +121,7 @@ def test_a_centre_of_another_dimension_is_refused():
         (lambda: STUDY.replace(features=["x", "x"]), "listed twice"),
         (lambda: STUDY.replace(embedding="net"), "go together"),
         (lambda: STUDY.replace(guarantee="pooled"), "cannot be `pooled`"),
-        (lambda: STUDY.replace(score="absolute"), "takes no `radius`"),
+        (lambda: STUDY.replace(score="absolute"), "takes no `features`"),
         (lambda: prepare(STUDY, [[0, 0]], [1]), "takes no labels"),
         (lambda: prepare(STUDY, [[0, 0], [0, np.nan]]), "row 1.*missing"),
         (lambda: prepare(fc.Study(score="absolute", epsilon=1), [0]), "needs each row's label"),
@@ -130,3 +130,11 @@ def test_a_centre_of_another_dimension_is_refused():
 def test_bad_input_is_refused_with_its_cause(call, message):
     with pytest.raises(fc.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("far", [25.0, 8.1, 1e3 / 3])
+def test_points_beyond_the_radius_score_alike_when_they_calibrate_and_when_they_are_new(far):
+    study = fc.Study(score="prototype", features=["x"], radius=7, epsilon=1, guarantee="coverage")
+    points = np.full((3000, 1), far)
+    releases = (seeded_release(study, points, None, "a", seed) for seed in range(40))
+    assert np.mean([fc.aggregate(study, [r]).p_values(points[:1]) > 0.1 for r in releases]) >= 0.9

@@ -1,3 +1,4 @@
+import datetime
 import json
 
 import numpy as np
@@ -164,3 +165,19 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
         file.truncate(MOST_BYTES + 1)
     with pytest.raises(fc.InputError, match="too large"):
         fc.load(tmp_path / "f.json")
+
+
+def test_a_rare_class_that_is_as_good_as_in_every_set_is_reported():
+    study = fc.Study(score="lac", classes=["well", "ill"], private=False, per_class=True)
+    risks, labels = np.append(np.full(100, 0.2), np.full(20, 9e-16)), ["well"] * 100 + ["ill"] * 20
+    with pytest.warns(fc.FedcredalWarning, match="class 'ill' is in every set"):
+        fc.aggregate(study, [fc.release(study, risks, labels, site="a")])
+
+
+def test_a_release_is_dated_and_an_old_one_is_pointed_out():
+    study = fc.Study(score="absolute", epsilon=1)
+    release = fc.release(study, [0] * 900, range(900), site="a")
+    assert abs((release.made - datetime.date.today()).days) <= 1
+    old = release.model_copy(update={"made": datetime.date(2020, 5, 1)})
+    with pytest.warns(fc.FedcredalWarning, match=r"a \(2020-05-01\)"):
+        fc.aggregate(study, [old])

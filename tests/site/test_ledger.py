@@ -42,7 +42,9 @@ def test_python_uses_no_ledger_unless_given_one():
 def test_a_server_gets_the_same_answer_whatever_the_table_has_become(path):
     first = release(study(), fc.Ledger(path))
     for labels, changed in ((LABELS[::-1], False), (LABELS + 1, True), (LABELS[:3], True)):
-        answer = answer_study(study(), checked_rows(study(), 0 * labels, labels), " north", fc.Ledger(path))
+        answer = answer_study(
+            study(), checked_rows(study(), 0 * labels, labels), " north", fc.Ledger(path)
+        )
         assert (answer.release, answer.stored, answer.changed) == (first, True, changed)
     assert fc.Ledger(path).stored(study(), "north") == first
     assert len(fc.Ledger(path).entries()) == 1

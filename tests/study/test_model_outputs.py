@@ -49,7 +49,11 @@ def test_regressors_come_singly_or_in_pairs():
         ({"classes": ["flu", "none"]}, LogisticRegression().fit(FEATURES, LABELS), "'cold'"),
         ({"classes": ["flu", "cold"]}, LogisticRegression(), "fit it first"),
         ({"classes": ["flu", "cold"]}, LinearSVC().fit(FEATURES, LABELS), "no probabilities"),
-        ({"score": "absolute"}, LogisticRegression().fit(FEATURES, LABELS), "scikit-learn regressor"),
+        (
+            {"score": "absolute"},
+            LogisticRegression().fit(FEATURES, LABELS),
+            "scikit-learn regressor",
+        ),
     ],
 )
 def test_a_model_that_does_not_suit_the_study_is_refused(keys, model, cause):

@@ -19,7 +19,7 @@ from fedcredal.server.bounds import promised_levels
 from fedcredal.server.predictor import Predictor
 from fedcredal.server.rule import Rule
 from fedcredal.shaping.refining import from_surveys
-from fedcredal.shaping.surveying import survey_size, survey_step
+from fedcredal.shaping.surveying import as_refined, survey_size, survey_step
 from fedcredal.site.admission import check_roster
 from fedcredal.site.feasibility import least_rows
 from fedcredal.site.rows import Sample
@@ -136,7 +136,7 @@ def product_study(cell: Cell, base: Study, sites: list[SimulatedSite]) -> Study:
     except InputError as error:
         raise Refused(f"does not apply: {str(error).removeprefix('invalid study: ')}") from None
     try:
-        check_roster(study)
+        check_roster(as_refined(study) if cell.survey else study)
     except TooFewRowsError as error:
         needed = str(error).startswith("site") and least_rows(study.scheme, study.epsilon)
         amount = f"needs {needed:,}" if needed else "too few"

@@ -78,11 +78,12 @@ class Scored:
                 out[..., 6] = cleared[:, None]
 
     def _outcomes(self, rule: Rule, test: Ints) -> tuple[Any, ...]:
-        if self.every is None:
-            covered, sizes, _ = rule.outcomes(self.rows.take(test))
-            own = self.study.scoring.needs_scorer  # Its regions have no size but their threshold.
-            return covered, np.full(len(test), rule.thresholds.max()) if own else sizes, None
         labels: Any = self.rows.labels
         groups = None if self.rows.groups is None else self.rows.groups[test]
+        if self.every is None and self.study.scoring.needs_scorer:
+            thresholds = np.broadcast_to(rule.of_rows(groups), len(test))
+            return self.scores[test] <= thresholds, thresholds, None  # It has no other size.
+        if self.every is None:
+            return rule.outcomes(self.rows.take(test))
         sets = rule.sets_of(self.every.take(test, axis=0), groups)
         return sets[np.arange(len(test)), labels[test]], count(sets), flagged(self.study, sets)

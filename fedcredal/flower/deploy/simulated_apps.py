@@ -14,7 +14,8 @@ from fedcredal.flower.calibration import calibrate
 from fedcredal.flower.handlers import answer_with
 from fedcredal.flower.protocol import Offer, Reply, Request
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 
 @cache
