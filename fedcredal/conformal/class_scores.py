@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from bisect import bisect_left
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +12,8 @@ from fedcredal.conformal import rows
 from fedcredal.conformal.grid import Domain
 from fedcredal.conformal.score import Score
 from fedcredal.types import Bools, Floats, Ints
+
+_MANY = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +48,7 @@ class ClassScore(Score):
         """The score of a class with this probability, if one other class has all the rest."""
         return float(self.every(np.array([[probability, 1 - probability]]))[0, 0])
 
+    @lru_cache(maxsize=256)  # noqa: B019
     def cutoff(self, threshold: float) -> float:
         """If scores are `by_own_probability`: the least one that passes, to the last bit."""
 
@@ -90,7 +94,7 @@ class Lac(ClassScore):
     def region(self, outputs: Floats, threshold: float | Floats) -> Bools:
         if isinstance(threshold, np.ndarray):
             return super().region(outputs, threshold)
-        sets = 1 - outputs <= threshold
+        sets = outputs >= self.cutoff(threshold) if threshold >= 0 else 1 - outputs <= threshold
         if len(empty := np.flatnonzero(rows.count(sets) == 0)):
             sets[empty] = super().region(outputs.take(empty, axis=0), threshold)
         return sets
@@ -113,7 +117,7 @@ class Aps(ClassScore):
         return "A class's score is the total probability of the classes that are strictly likelier."
 
     def by_rank(self, falling: Floats) -> Floats:
-        """The scores of each row's probabilities, which are sorted with the largest first."""
+        """The scores of each row's largest probabilities, which are sorted in falling order."""
         scores = rows.sums_before(falling)
         return np.minimum(scores, 1.0, out=scores)
 
@@ -134,10 +138,22 @@ class Aps(ClassScore):
     def region(self, outputs: Floats, threshold: float | Floats) -> Bools:
         if isinstance(threshold, np.ndarray):
             return super().region(outputs, threshold)
-        falling = np.sort(outputs, axis=1)[:, ::-1]
-        scores = self.by_rank(falling)
-        last = np.maximum(rows.count(scores <= threshold), 1) - 1
-        return outputs >= falling[np.arange(len(last)), last][:, None]
+        classes = outputs.shape[1]
+        least = self._least_taken(outputs, threshold, classes // 4 if classes >= _MANY else classes)
+        return outputs >= least[:, None]
+
+    def _least_taken(self, outputs: Floats, threshold: float, ranks: int) -> Floats:
+        """The least probability in each row's set. Most sets end within the first `ranks`."""
+        classes = outputs.shape[1]
+        likeliest = (
+            np.partition(outputs, -ranks, axis=1)[:, -ranks:] if ranks < classes else outputs
+        )
+        falling = np.sort(likeliest, axis=1)[:, ::-1]
+        taken = np.maximum(rows.count(self.by_rank(falling) <= threshold), 1)
+        least = falling[np.arange(len(taken)), taken - 1]
+        if ranks < classes and (longer := taken == ranks).any():
+            least[longer] = self._least_taken(outputs[longer], threshold, classes)
+        return least
 
 
 @dataclass(frozen=True, kw_only=True)

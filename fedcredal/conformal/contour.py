@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import floor
 from typing import Protocol
 
@@ -74,6 +74,7 @@ def decimal(number: float) -> Fraction:
     return Fraction(repr(float(number)))
 
 
+@lru_cache(maxsize=4096)
 def rank(alpha: float, rows: int) -> int:
     """The conformal threshold is the score of this rank from the top; 0 means unbounded.
 

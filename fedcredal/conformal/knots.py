@@ -1,6 +1,7 @@
 """The few public knots at which the sites of a pool count their scores."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -45,6 +46,7 @@ class Span:
     def anywhere(cls, domain: Domain) -> "Span":
         return cls("any-sign" if domain == "signed" else "any")
 
+    @lru_cache(maxsize=256)  # noqa: B019
     def knots(self, cells: int) -> Floats:
         """The cells - 1 knots, from the highest down. Doubling `cells` keeps every knot.
 

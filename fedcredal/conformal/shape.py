@@ -9,7 +9,7 @@ from fedcredal.types import Floats
 
 MOST_POINTS = 64
 # Work on this many rows at a time stays in the processor's cache.
-_BLOCK_ROWS = 2**13
+_BLOCK_ROWS = 2**14
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Shape:
     above: tuple[float, ...]
 
     def __post_init__(self) -> None:
+        for name, values in vars(self).items():
+            object.__setattr__(self, name, tuple(values))
         lists = (self.prediction, self.centre, self.below, self.above)
         if len({len(values) for values in lists}) > 1 or not 0 < len(lists[0]) <= MOST_POINTS:
             raise ValueError(f"its four lists must be equally long, with 1 to {MOST_POINTS} values")

@@ -135,10 +135,10 @@ def _against(
                 errors = rows[margin].fill_null(0)
                 axes.errorbar(rows[factor], rows[value], errors, label=title, **look)
         others = cells.filter(
-            ~pl.col("method").is_in(["pps", "pooled"]), pl.col(value).is_finite()
+            ~pl.col("method").is_in(["pps", "p-coqs", "pooled"]), pl.col(value).is_finite()
         )[value].to_numpy()
         if value == "size" and len(others) and (span := np.ptp(others)):
-            # Those two can be many times as wide, which would flatten the rest.
+            # Those can be many times as wide, which would flatten the rest.
             top = min(axes.get_ylim()[1], others.max() + span)
             axes.set_ylim(others.min() - 0.08 * span, top)
         if value == "worst_coverage":

@@ -59,6 +59,7 @@ def one_draw(
     split: Split | Kind | None = None,
     columns: Columns | None = None,
     scorer: Scorer | None = None,
+    survey: bool = False,
 ) -> Draw:
     """The first repeat of `simulate`, with its releases, for the plots of contours and hulls."""
     with explained("invalid simulation"):
@@ -66,6 +67,5 @@ def one_draw(
     split = Split(split) if isinstance(split, str) else split
     population = Population.of(study, table, split, columns, scorer)
     consortium = population.sites(sites, rows, seed)
-    return Draw.of(
-        study.replace(**roster_keys(study, consortium)), population.scored, consortium, seed
-    )
+    study = study.replace(**roster_keys(study, consortium))
+    return Draw.of(study, population.scored, consortium, seed, survey=survey)

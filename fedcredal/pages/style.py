@@ -19,6 +19,7 @@ LOOKS: dict[str, dict[str, Any]] = {
     "fedcp-qq": {"color": "#e69f00", "marker": "v"},
     "exact-hull": {"color": INK, "marker": "."},
     "pps": {"color": "#cc79a7", "marker": "^"},
+    "p-coqs": {"color": "#882255", "marker": "<"},
     "superset": {"color": "#0072b2", "marker": "o"},
     "coverage": {"color": "#009e73", "marker": "s"},
     "pooled": {"color": "#56b4e9", "marker": "D"},

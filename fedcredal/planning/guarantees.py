@@ -55,11 +55,12 @@ def outlook(scheme: Scheme, size: Size, scale: float = 1.0) -> Outlook:
 
 
 def rough_forecast(scheme: Scheme, size: Size) -> Forecast | None:
-    """For thousands of sites: the forecast of a round size at most a tenth smaller, if it is useful."""
-    if size.rows > 100:
-        rounded = forecast_for(scheme, size._replace(rows=int(1.1 ** floor(log(size.rows, 1.1)))))
-        if rounded and rounded.useful:
-            return rounded
-    if size.rows < (least_rows(scheme, size.epsilon) or size.rows + 1):
+    """For thousands of sites: the forecast of a round size, which is at most a tenth smaller.
+
+    It is possible, and useful, just when the site's own is.
+    """
+    least, useful = (least_rows(scheme, size.epsilon, useful=u) for u in (False, True))
+    if not least or size.rows < least:
         return None
-    return forecast_for(scheme, size)
+    marks = (least, useful or least, int(1.1 ** floor(log(size.rows, 1.1))))
+    return forecast_for(scheme, size._replace(rows=max(m for m in marks if m <= size.rows)))

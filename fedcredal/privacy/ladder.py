@@ -34,7 +34,7 @@ class Ladder:
     """Releases a step contour with a threshold for each rung.
 
     (epsilon, delta)-private when one row is replaced. The targets decide whether it is a certain
-    superset or covers on average. Proof: docs/guarantees.md.
+    superset or covers on average. Proof: docs/proofs/ladder.md.
     """
 
     knots: Floats
@@ -65,13 +65,17 @@ class Ladder:
         return min(chance, 1.0)
 
     def __call__(self, scores: Floats, noise: Noise) -> StepContour:
-        scores = np.sort(scores)
+        return self.walk(np.sort(scores), noise)
+
+    def walk(self, scores: Floats, noise: Noise, up_to: float = 1.0) -> StepContour:
+        """For ascending scores. Ending at the level `up_to` changes no earlier threshold."""
+        rungs = [rung for rung in self.rungs if rung.level <= up_to]
         i, j = self.offsets.draw(noise)
         position = len(self.knots)
         thresholds: list[float] = []
-        for rung in self.rungs:
+        for rung in rungs:
             first = not thresholds
             allowance = rung.scan.allowance(rung.bar(i if first else j, noise), noise, narrow=first)
             position = rung.scan.descend(scores, self.knots, position, allowance)
             thresholds.append(self.knots[position] if position < len(self.knots) else np.inf)
-        return StepContour(np.array([rung.level for rung in self.rungs]), np.array(thresholds))
+        return StepContour(np.array([rung.level for rung in rungs]), np.array(thresholds))

@@ -26,7 +26,7 @@ class Scan:
 
     It weighs exp(rate * height), with heights below `floor` counted as `floor`. The allowance
     lies below exp(rate * bar), so no knot as high as the bar is passed (for bars up to
-    `ceiling`). Every `stride`-th knot is visited. Proof: docs/guarantees.md.
+    `ceiling`). Every `stride`-th knot is visited. Proof: docs/proofs/ladder.md.
     """
 
     rate: float
@@ -59,8 +59,8 @@ class Scan:
     ) -> int:
         """The index of the last knot passed below index `start`, or `start` if none is.
 
-        `scores` and `knots` are ascending. Knots at the floor all weigh the same and are
-        counted, not visited, so the time does not grow with the grid.
+        `scores` and `knots` are ascending. Knots at the floor, or above every score, all weigh the
+        same. They are counted and not visited, so the time does not grow with the grid.
         """
         steps = start // self.stride
 
@@ -70,10 +70,11 @@ class Scan:
                 return 0 if count < 0 else steps
             return max(start - int(np.searchsorted(knots, scores[-1 - count])), 0) // self.stride
 
-        flat, lightest = steps_within(self.floor), self.weight(self.floor)
+        lowest = max(self.floor, -base)
+        flat, lightest = steps_within(lowest), self.weight(lowest)
         if allowance < flat * lightest:
             return start - allowance // lightest * self.stride
-        too_high = self.floor + int((log(allowance + 1) - log(lightest)) / self.rate * 1.001) + 1
+        too_high = lowest + int((log(allowance + 1) - log(lightest)) / self.rate * 1.001) + 1
         visited = start - self.stride * np.arange(flat + 1, steps_within(too_high) + 1)
         counts = len(scores) - np.searchsorted(scores, knots[visited], side="right")
         totals = list(accumulate(map(self.weight, (self.unit * counts - base).tolist())))

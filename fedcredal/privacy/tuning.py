@@ -30,10 +30,12 @@ from fedcredal.privacy.shares import Shares, ladder_shares
 from fedcredal.privacy.targets import first_target, later_target
 
 # Default later levels, finest first, with the part of the gap between levels that the expected
-# overshoot may take. The lists are nested so that sites of different sizes share levels.
+# overshoot may take. At a half, more levels would lose as much to noise as they gain in detail.
 _TIERS = (
-    (tuple(k / 20 for k in range(1, 20)), 0.05),
-    ((0.05, *(k / 10 for k in range(1, 10))), 0.05),
+    (tuple(k / 100 for k in range(1, 100)), 0.5),
+    (tuple(k / 50 for k in range(1, 50)), 0.5),
+    (tuple(k / 20 for k in range(1, 20)), 0.5),
+    ((0.05, *(k / 10 for k in range(1, 10))), 0.5),
     ((0.05, 0.1, 0.2, 0.3, 0.5, 0.7), 0.9),
     ((0.2, 0.5), 0.9),
     ((0.5,), 0.9),
@@ -41,15 +43,20 @@ _TIERS = (
 
 
 @lru_cache(maxsize=512)
-def tuned_ladder(request: Request) -> tuple[Ladder, Overshoots] | None:
-    """The tightest ladder whose risk of an early stop is acceptable, if there is one."""
+def tuned_ladder(request: Request, *, finest: bool = True) -> tuple[Ladder, Overshoots] | None:
+    """The tightest ladder whose risk of an early stop is acceptable, if there is one.
+
+    Unless it must be the `finest`, it has few default levels. Its first level is the same.
+    """
     wanted = request.levels or (request.alpha,)
     for first in (level for level in wanted if level <= request.alpha):
         if request.levels is None:
             tiers = [([x for x in tier if x > 1.2 * first], part) for tier, part in _TIERS]
+            tiers = tiers if finest else tiers[::-1]
         else:
             tiers = [([level for level in wanted if level > first], float("inf"))]
-        choice = _first_rung(request, first, later=True) if tiers[0][0] else None
+        any_later = any(levels for levels, _ in tiers)
+        choice = _first_rung(request, first, later=True) if any_later else None
         for levels, part in tiers:
             if choice and levels and (built := _ladder(request, choice, first, levels, part)):
                 return built

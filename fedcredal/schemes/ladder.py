@@ -1,5 +1,6 @@
 """The default scheme: a site releases a threshold for each of a few levels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,9 +12,19 @@ from fedcredal.errors import InputError
 from fedcredal.privacy.choice import Overshoots
 from fedcredal.privacy.confidence import chance_short, confident_rank
 from fedcredal.privacy.ladder import Ladder
+from fedcredal.privacy.lower_levels import TwoLadders, divided
 from fedcredal.privacy.noise import Noise
 from fedcredal.privacy.tuning import tuned_ladder
-from fedcredal.schemes.scheme import USEFUL, Forecast, Method, Scheme, Size, overshoot_at, stated
+from fedcredal.schemes.scheme import (
+    USEFUL,
+    Forecast,
+    Method,
+    Scheme,
+    Size,
+    Thresholds,
+    overshoot_at,
+    stated,
+)
 from fedcredal.schemes.steps import MOST_PRIVATE_LEVELS, Steps, exact_steps
 from fedcredal.types import Floats
 
@@ -35,31 +46,48 @@ class LadderScheme(Scheme):
         if own.epsilon is None:
             return Method(None, None, self._exact)
         request = self.request(own, levels=self.levels, confidence=self.confidence)
-        if not (tuned := tuned_ladder(request)):
+        ladders = [tuned_ladder(part) for part in divided(request) if part]
+        if not (tuned := [each[0] for each in ladders if each]):
             return None
-        ladder = tuned[0]
+        mechanism = TwoLadders(*tuned) if tuned[1:] else tuned[0]
         return Method(
-            stated(ladder.epsilon, request.epsilon),
-            stated(ladder.delta, request.delta),
-            lambda scores, noise: Steps.of(ladder(scores, noise)),
+            stated(mechanism.epsilon, request.epsilon),
+            stated(mechanism.delta, request.delta),
+            lambda scores, noise: Steps.of(mechanism(scores, noise)),
         )
 
     def forecast(self, member: Size) -> Forecast | None:
         if member.epsilon is None:
             return exact_forecast(self.alpha, member.rows, self.confidence)
-        tuned = tuned_ladder(self.request(member, levels=self.levels, confidence=self.confidence))
+        tuned = self._first_rungs(member)
         # Confidence has a price of its own, which is not privacy's.
         return tuned and ladder_forecast(*tuned, self.alpha, member.rows, bool(self.confidence))
+
+    def thresholds(self, size: Size, levels: Sequence[float]) -> Thresholds:
+        if size.epsilon and (tuned := self._first_rungs(size)):
+            walk = partial(tuned[0].walk, up_to=self.alpha)
+            return lambda scores, noise: [walk(np.sort(scores), noise).threshold(self.alpha)]
+        k = self._exact_rank(size.rows)
+        return lambda scores, _: [np.partition(scores, -k)[-k] if k else np.inf]
 
     def fits(self, body: Any) -> bool:
         return isinstance(body, Steps) and (
             not self.private or len(body.levels) <= MOST_PRIVATE_LEVELS
         )
 
+    def _first_rungs(self, size: Size) -> tuple[Ladder, Overshoots] | None:
+        request = self.request(size, levels=self.levels, confidence=self.confidence)
+        return tuned_ladder(divided(request)[0], finest=False)
+
+    def _exact_rank(self, rows: int) -> int:
+        if self.confidence:
+            return confident_rank(self.alpha, rows, self.confidence)
+        return rank(self.alpha, rows)
+
     def _exact(self, scores: Floats, _: Noise) -> Steps:
         contour = exact_steps(scores, self.alpha, self.levels)
         if self.confidence:
-            k = confident_rank(self.alpha, len(scores), self.confidence)
+            k = self._exact_rank(len(scores))
             later = contour.levels > self.alpha
             contour = StepContour(
                 np.append(self.alpha, contour.levels[later]),

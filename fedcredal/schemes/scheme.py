@@ -15,6 +15,8 @@ from fedcredal.types import Floats
 
 Guarantee: TypeAlias = Literal["superset", "coverage", "pooled"]
 
+Thresholds: TypeAlias = Callable[[Floats, Noise], Sequence[float]]
+
 PROMISES = {
     "superset": "at every site, whatever noise is drawn",
     "coverage": "at every site, on average over the noise",
@@ -108,6 +110,20 @@ class Scheme(ABC):
     @abstractmethod
     def fits(self, body: Any) -> bool:
         """Whether a release's body has the form that this scheme gives."""
+
+    def thresholds(self, size: Size, levels: Sequence[float]) -> Thresholds:
+        """For simulations: a site's thresholds at its promised levels, just as a release has them.
+
+        A subclass may give the same ones more quickly.
+        """
+        method = self.method(size, size)
+        assert method
+
+        def drawn(rows: Floats, noise: Noise) -> list[float]:
+            contours = method.draw(rows, noise).contours(size)
+            return [c.threshold(level) for c, level in zip(contours, levels, strict=True)]
+
+        return drawn
 
     @property
     def missing_guess(self) -> str | None:

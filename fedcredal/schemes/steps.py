@@ -12,8 +12,8 @@ from fedcredal.types import Floats
 
 # An exact contour with more steps than this is rounded up to multiples of 1 / MOST_STEPS.
 MOST_STEPS = 100_000
-# A study names at most 100 levels, and the default ones are fewer.
-MOST_PRIVATE_LEVELS = 101
+# A study names at most 100 levels, and there are at most 102 default ones.
+MOST_PRIVATE_LEVELS = 102
 
 
 class Steps(Value):

@@ -41,9 +41,12 @@ def of_labels(
         raise InputError("give `candidates`, the labels to ask about, for regression only")
     if isinstance(score, ClassScore):
         values = np.empty(matrix.shape)
-        for rows, block in scoring.checked_blocks(study, matrix):
+
+        def fill(rows: slice, block: Floats) -> None:
             own = None if groups is None else groups[rows]
             values[rows] = of_classes(rule, contours, score.every(block), own, lifted_by)
+
+        scoring.for_each_block(study, matrix, fill)
         return values
     matrix = scoring.checked_outputs(study, matrix)
     labels = np.atleast_2d(arrays.finite(arrays.numbers(candidates, "labels"), "labels"))

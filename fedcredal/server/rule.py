@@ -38,13 +38,15 @@ class Rule:
         if not isinstance(score, ClassScore):
             raise InputError("this study has no classes: use predict_interval, contour or p_values")
         sets = np.empty(matrix.shape, dtype=bool)
-        for rows, block in scoring.checked_blocks(self.study, matrix):
+
+        def fill(rows: slice, block: Floats) -> None:
             if self.study.strata:
-                sets[rows] = self.sets_of(
-                    score.every(block), None if groups is None else groups[rows]
-                )
+                own = None if groups is None else groups[rows]
+                sets[rows] = self.sets_of(score.every(block), own)
             else:
                 sets[rows] = score.region(block, float(self.thresholds[0]))
+
+        scoring.for_each_block(self.study, matrix, fill)
         return sets
 
     def sets_of(self, scores: Floats, groups: Ints | None) -> Bools:

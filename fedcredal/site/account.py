@@ -49,11 +49,11 @@ class Account:
 
     @cached_property
     def content_digest(self) -> str:
-        return self.hasher.content(self.row_keys, self.rows.people)
+        return self.hasher.content(self.row_keys, self.rows.people) if self.file.lasting else ""
 
     @cached_property
     def table_digest(self) -> str:
-        return self.hasher.scores(self.sample)
+        return self.hasher.scores(self.sample) if self.file.lasting else ""
 
     @cached_property
     def entries(self) -> list[LedgerEntry]:

@@ -92,7 +92,10 @@ _COLUMNS = [column.name for column in fields(LedgerEntry)][:-1]
 
 @dataclass(frozen=True)
 class LedgerFile:
+    """One that is not `lasting` is empty, and is thrown away."""
+
     database: sqlite3.Connection
+    lasting: bool
 
     @cached_property
     def secret(self) -> bytes:
@@ -159,7 +162,7 @@ def opened(path: Path | None, *, write: bool) -> Iterator[LedgerFile]:
             database.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone stops at the cache.
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             _check_and_migrate(database, path, write)
-            yield LedgerFile(database)
+            yield LedgerFile(database, path is not None)
             database.execute("COMMIT" if write else "ROLLBACK")
 
 

@@ -1,10 +1,13 @@
 """A model's outputs, labels and groups, checked against a study."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from fedcredal.conformal.class_scores import Aps
 from fedcredal.conformal.custom_scores import ScoreFunction
 from fedcredal.conformal.prototype import Embedding
 from fedcredal.errors import InputError, RowError
@@ -17,7 +20,8 @@ Scorer: TypeAlias = ScoreFunction | Embedding
 """The function behind a custom score, or behind a prototype's embedding."""
 
 # Work on this many values at a time stays in the processor's cache.
-_BLOCK_VALUES = 2**16
+_BLOCK_VALUES = 2**18
+_MOST_THREADS = 8
 
 
 def takes_one_probability(study: Study) -> bool:
@@ -44,9 +48,8 @@ def output_matrix(study: Study, outputs: Any) -> Floats:
             return with_complement(arrays.matrix(outputs, [names[found[0]]])[:, 0], found[0])
     elif (values := arrays.numbers(outputs, "outputs")).shape[1:] in ((), (1,)) and values.ndim:
         # A series may be named after the first class. pandas also names series 0 by itself.
-        first = isinstance(name := getattr(outputs, "name", None), str) and name == name_of(
-            names[0]
-        )
+        name = getattr(outputs, "name", None)
+        first = isinstance(name, str) and name == name_of(names[0])
         return with_complement(values.reshape(-1), 0 if first else 1)
     return arrays.matrix(outputs, names)
 
@@ -64,6 +67,17 @@ def checked_blocks(study: Study, outputs: Floats) -> Iterator[tuple[slice, Float
         rows = slice(start, start + step)
         arrays.check_probabilities(outputs[rows], start)
         yield rows, outputs[rows]
+
+
+def for_each_block(study: Study, outputs: Floats, work: Callable[[slice, Floats], None]) -> None:
+    """Call `work` on each of the `checked_blocks`, on several cores if it has rows to sort."""
+    if outputs.size < 2 * _BLOCK_VALUES or not isinstance(study.scoring, Aps):
+        for block in checked_blocks(study, outputs):
+            work(*block)
+        return
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        for started in [pool.submit(work, *block) for block in checked_blocks(study, outputs)]:
+            started.result()
 
 
 def checked_outputs(study: Study, outputs: Any) -> Floats:

@@ -31,7 +31,8 @@ def header_among(lines: Sequence[Line], choices: Sequence[Sequence[Any]]) -> Lin
     wide enough to be the real header.
     """
     for k, line in enumerate(lines):
-        wanted = next((names for names in choices if line.names(names) == len(names)), None)
+        possible = (names for names in choices if len(names) <= len(line.cells))
+        wanted = next((names for names in possible if line.names(names) == len(names)), None)
         if wanted is None or not line.filled:
             continue
         rivals = (

@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 
 from fedcredal.tables.cells import LINE
-from fedcredal.types import Floats
+from fedcredal.types import Floats, Ints
 
 _LAST_ROWS = 8
 _FEWEST_ROWS = 10
+_MOST_COLUMNS = 12
 _CAPTION = (
     r"(?i)^\s*((grand |sub)?totals?|sum|summe|mean|average|avg|median|min|max|std|sd|count):?\s*$"
 )
@@ -20,12 +21,16 @@ class SummaryRows:
 
     def __init__(self) -> None:
         self._rows = 0
+        self._columns: Ints | slice = slice(None)
         self._total: Floats | float = 0.0
         self._recent: Floats | None = None
         self._lines: list[int] = []
         self._first: tuple[int, Floats] | None = None
 
     def add(self, values: Floats, lines: pl.Series) -> None:
+        if self._first is None and values.shape[1] > _MOST_COLUMNS:
+            self._columns = np.argsort(np.abs(values).max(axis=0))[-_MOST_COLUMNS:]
+        values = values[:, self._columns]
         with np.errstate(all="ignore"):
             self._total = self._total + values.sum(axis=0)
         self._rows += len(values)

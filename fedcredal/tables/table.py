@@ -13,6 +13,7 @@ import polars as pl
 from fedcredal.errors import InputError, RowError
 from fedcredal.files import PathLike
 from fedcredal.tables import delimited, workbook
+from fedcredal.tables.ahead import one_ahead
 from fedcredal.tables.cells import LINE, find_columns
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.delimited import Delimited
@@ -73,7 +74,7 @@ class Table:
         """Every row but the wholly blank ones that people leave in text files and sheets."""
         previous = None
         with _reading(self.path):
-            for frame, done in self.source.batches(numeric):
+            for frame, done in one_ahead(self.source.batches(numeric)):
                 if not isinstance(self.source, Parquet):
                     frame = _without_blank_rows(frame, min(numeric, default=0))
                 if len(frame) and len(self.header) == 1:

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from fedcredal.errors import InputError
+from fedcredal.tables.ahead import one_ahead
 from fedcredal.tables.table import PARQUET, WORKBOOKS
 
 _FORMULA = r"^(\s*[-=+@]|[\t\r])"
@@ -45,10 +46,12 @@ def write_delimited(
 ) -> None:
     """UTF-8. Text that a spreadsheet would run gets an apostrophe first; numbers do not."""
     pending = [pl.DataFrame([[name or None for name in header]], orient="row")]
-    for batch in batches:
+    terminal = file.isatty()
+    for batch in one_ahead(iter(batches)):
         for frame in (*pending, batch):
-            safe = pl.DataFrame([_guarded(_plain(cells), file.isatty()) for cells in frame])
-            file.write(safe.write_csv(include_header=False, separator=separator).encode())
+            safe = pl.DataFrame([_guarded(_plain(cells), terminal) for cells in frame])
+            safe.write_csv(text := io.BytesIO(), include_header=False, separator=separator)
+            file.write(text.getbuffer())
         pending = []
     file.flush()
 
@@ -58,6 +61,10 @@ def _guarded(cells: pl.Series, terminal: bool) -> pl.Series:
         return cells
     if terminal:
         cells = cells.str.replace_all(_CONTROL, "\ufffd")
+    least, most = str(cells.min()), str(cells.max())
+    # No formula starts with a character from "." to "<", or from "A" to "~". That is quick to see.
+    if (least >= "." and most < "=") or (least >= "A" and most < "\x7f"):
+        return cells
     if not (suspect := cells.str.contains(_FORMULA)).any():
         return cells
     risky = (suspect & ~cells.str.contains(_NUMBER)).fill_null(False)

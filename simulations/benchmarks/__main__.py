@@ -1,28 +1,22 @@
-"""The figures in docs/benchmarks.md: python simulations/benchmarks [--stroke CSV] [--mnist NPZ]."""
+"""The figures in docs/figures.md: python simulations/benchmarks [PART...]."""
 
 import argparse
+import sys
+import warnings
+from importlib import import_module
 from pathlib import Path
 
-import contours
-import small_sites
-import speed
-import tax
-from score_sets import score_sets
+# A process starts with its parent's peak memory, so the parts that measure it come first.
+PARTS = "commands scale tax contours small_sites pools strata shapes monitoring speed on_flower"
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--only", choices=["tax", "contours", "small-sites", "speed"])
-parser.add_argument("--stroke", type=Path, help="a table of label and class probabilities")
-parser.add_argument("--mnist", type=Path, help="x_train, y_train, x_test and y_test")
-parser.add_argument("--draws", type=int, default=100)
-options = parser.parse_args()
-
-if options.only in (None, "tax", "contours"):
-    sets = score_sets(options.stroke, options.mnist)
-if options.only in (None, "tax"):
-    tax.report(sets, options.draws)
-if options.only in (None, "contours"):
-    contours.report(sets, options.draws)
-if options.only in (None, "small-sites"):
-    small_sites.report()
-if options.only in (None, "speed"):
-    speed.report()
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"Of: {PARTS}. Default: all")
+parts = parser.parse_args().parts or PARTS.split()
+if unknown := set(parts) - set(PARTS.split()):
+    parser.error(f"there is no part {min(unknown)!r}")
+sys.path.append(str(Path(__file__).parents[1]))
+if __name__ == "__main__":
+    for part in parts:
+        report = import_module(part).report
+        warnings.simplefilter("ignore")
+        report()

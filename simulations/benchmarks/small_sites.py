@@ -4,9 +4,14 @@ from printing import table
 
 import fedcredal as fc
 from fedcredal.site.feasibility import least_rows
-from fedcredal.federation.methods import method_for
+from fedcredal.schemes.scheme import Size
+from fedcredal.privacy.tuning import tuned_ladder
 
 EPSILONS = (0.5, 1, 2, 4, 8)
+
+
+def risk(study, rows):
+    return tuned_ladder(study.scheme.request(Size(rows, study.epsilon)))[1].risk
 
 
 def report():
@@ -22,7 +27,10 @@ def report():
         "Least rows at alpha = 0.1",
         ["study", *(f"ε = {epsilon}" for epsilon in EPSILONS)],
         [
-            [f"`{guarantee}`, {kind}", *(least_rows(study(guarantee, e, **keys)) for e in EPSILONS)]
+            [
+                f"`{guarantee}`, {kind}",
+                *(least_rows(study(guarantee, e, **keys).scheme, e) for e in EPSILONS),
+            ]
             for guarantee in ("superset", "coverage")
             for kind, keys in kinds.items()
         ],
@@ -34,7 +42,7 @@ def report():
         [
             [
                 f"`{name}`",
-                *(f"{100 * method_for(study(name, 1), n).forecast.risk:.0e}" for n in sizes),
+                *(f"{100 * risk(study(name, 1), n):.0e}" for n in sizes),
             ]
             for name in ("superset", "coverage")
         ],

@@ -3,8 +3,6 @@
 import subprocess
 import sys
 import timeit
-import tracemalloc
-import warnings
 from contextlib import suppress
 
 import cvxpy as cp
@@ -17,9 +15,7 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 import fedcredal as fc
-from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.site.rows import Sample
-from fedcredal.site.step import site_step
+from fedcredal.conformal.shape import Shape
 
 GENERATOR = np.random.default_rng(0)
 
@@ -49,14 +45,6 @@ class GivenPredictions(RegressorMixin, BaseEstimator):
 
 def seconds(work, repeats=7):
     return min(timeit.repeat(work, number=1, repeat=repeats))
-
-
-def megabytes(work):
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
 
 
 def shown(time):
@@ -90,17 +78,18 @@ def sets(rows, classes, score):
     mapie.conformalize(proba, labels)
     predictor = fitted(proba, labels, score=score, classes=range(classes))
     work = (lambda: predictor.predict_set(new), lambda: mapie.predict_set(new))
-    memory = "{:.1f} / {:.0f}".format(*map(megabytes, work))
-    return [*versus(f"`{score}`, {rows:,} × {classes:,}", *work), memory]
+    one_pass = shown(seconds(lambda: new >= 0.5))
+    return [*versus(f"`{score}`, {rows:,} × {classes:,}", *work), one_pass]
 
 
-def intervals():
+def intervals(shaped):
     x = GENERATOR.normal(size=(1_000_000, 1))
     held, labels = x[:10_000], x[:10_000, 0] + GENERATOR.normal(size=10_000)
     mapie = SplitConformalRegressor(GivenPredictions().fit(held, labels), 0.9, prefit=True)
     mapie.conformalize(held, labels)
-    predictor = fitted(held, labels, score="absolute")
-    name = "`predict_interval`, 1 million rows; MAPIE"
+    shape = Shape(*np.linspace([-2, -2, 1, 1], [2, 2, 2, 3], 8).T.tolist()) if shaped else None
+    predictor = fitted(held, labels, score="absolute", shape=shape)
+    name = f"`predict_interval`{', with a shape' * shaped}, 1 million rows; MAPIE"
     return versus(name, lambda: predictor.predict_interval(x), lambda: mapie.predict_interval(x))
 
 
@@ -186,13 +175,6 @@ def start_up():
     yield versus("`fedcredal --help`; `import numpy`", python("-m", "fedcredal", "--help"), numpy)
 
 
-def aggregation(sites):
-    study, noise = fc.Study(score="absolute", epsilon=1), SeededNoise(0)
-    samples = (Sample(GENERATOR.exponential(size=1000)) for _ in range(sites))
-    releases = [site_step(study, sample, str(k), noise) for k, sample in enumerate(samples)]
-    return shown(seconds(lambda: fc.aggregate(study, releases), 3))
-
-
 def other_work(rows):
     proba, labels = classified(rows, 10)
     names, people = np.array(list("abcdefghij")), GENERATOR.integers(rows // 2, size=rows)
@@ -217,17 +199,21 @@ def other_work(rows):
 
 
 def report():
-    warnings.simplefilter("ignore")
     shapes, header = ((100_000, 10), (10_000, 1_000)), ["fedcredal", "other", "speed-up"]
     table(
         "`predict_set` beside MAPIE",
-        ["work", *header, "peak MB"],
+        ["work", *header, "one pass"],
         (sets(*shape, score) for shape in shapes for score in ("lac", "aps", "raps")),
     )
-    rows = [intervals(), contours(True), contours(False), release(), *hull_programs(), measures()]
+    rows = [
+        *map(intervals, (False, True)),
+        contours(True),
+        contours(False),
+        release(),
+        *hull_programs(),
+        measures(),
+    ]
     table("Other comparisons", ["work; compared with", *header], [*rows, *start_up()])
-    counts = (10, 100, 1_000, 10_000)
-    table("`aggregate`", [f"{count:,} sites" for count in counts], [map(aggregation, counts)])
     small, large = other_work(5_000), other_work(1_000_000)
     table(
         "Other work, 10 classes",

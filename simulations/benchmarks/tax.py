@@ -1,4 +1,4 @@
-"""Privacy tax at alpha, as a ratio to that of Private Prediction Sets with its best bins."""
+"""The coverage that privacy adds at alpha, beside the published methods. All release one level."""
 
 from collections import defaultdict
 from itertools import product
@@ -7,86 +7,74 @@ import numpy as np
 import polars as pl
 from joblib import Parallel, delayed
 from printing import span, table
+from score_sets import score_sets
 
-from fedcredal.experiments.engine.baselines import BIN_CHOICES, PrivatePredictionSets, local
+from fedcredal.experiments.engine.baselines import BIN_CHOICES, PCoqs, PrivatePredictionSets, local
 
 ROWS = (1_000, 5_000, 20_000, 100_000)
 EPSILONS = (0.5, 1.0, 2.0, 4.0, 8.0)
 ALPHAS = (0.05, 0.1, 0.2)
-TARGETS = {"superset": 0.5, "superset, one level": 0.4, "coverage": 0.1}
+OURS = ("superset", "coverage")
 
 
-def cell(scores_of, rows, epsilon, alpha, draws, seed):
-    """Each method's tax in points, and its mean size. All methods see the same draws."""
-    keys = {"epsilon": epsilon, "alpha": alpha}
-    ours = {
-        "superset": scores_of.releaser(rows, **keys),
-        "superset, one level": scores_of.releaser(rows, **keys, levels=[alpha]),
-        "coverage": scores_of.releaser(rows, **keys, guarantee="coverage"),
-    }
+def cell(scores_of, rows, epsilon, alpha, seed):
+    """Each method's tax in points, and its spread. All methods see the same draws."""
+    keys, generator = {"epsilon": epsilon, "alpha": alpha}, np.random.default_rng(seed)
+    ours = {name: scores_of.releaser(rows, **keys, guarantee=name, levels=[alpha]) for name in OURS}
+    ours["superset, all levels"] = scores_of.releaser(rows, **keys)
     baselines = [PrivatePredictionSets(alpha, epsilon, m, 0, scores_of.top) for m in BIN_CHOICES]
     baselines = [baseline for baseline in baselines if baseline.quantile(rows) < 1]
-    generator, thresholds, laws = np.random.default_rng(seed), defaultdict(list), defaultdict(list)
-    for _ in range(draws * (5 if rows <= 5000 else 1)):
+    sums = [np.append(0, scores_of.coverage(baseline.edges).cumsum()) for baseline in baselines]
+    bisection, taxes, by_bins = PCoqs(alpha, epsilon, 1e-6, 0, scores_of.top), defaultdict(list), []
+    for _ in range(400 if rows <= 5000 else 60):
         scores = scores_of.draw(rows, generator)
-        thresholds["exact"].append(local(scores, alpha))
+        exact = scores_of.coverage(local(scores, alpha))
+        taxes["P-COQS"].append(scores_of.coverage(bisection(scores, generator)) - exact)
         for name, release in ours.items():
             if release:
-                thresholds[name].append(release(scores, generator).threshold(alpha))
-        for baseline in baselines:
-            laws[baseline.bins].append(baseline.law(scores))
-    exact = scores_of.coverage(thresholds["exact"]).mean()
-    result = {"data": scores_of.name, "rows": rows, **keys}
-    for name, values in thresholds.items():
-        result[name] = 100 * (scores_of.coverage(values).mean() - exact)
-        result[f"size {name}"] = scores_of.size(values).mean()
-    means = [(law[0][0], np.mean([chances for _, chances in law], axis=0)) for law in laws.values()]
-    if means:
-        edges, chances = min(means, key=lambda law: scores_of.coverage(law[0]) @ law[1])
-        result["baseline"] = 100 * (scores_of.coverage(edges) @ chances - exact)
-        result["size baseline"] = scores_of.size(edges) @ chances
-    return result
+                taxes[name].append(
+                    scores_of.coverage(release(scores, generator).threshold(alpha)) - exact
+                )
+        # The baseline's mean is taken over its exact law.
+        runs = [baseline.runs(scores) for baseline in baselines]
+        means = (
+            np.diff(s[b]) / np.maximum(np.diff(b), 1) @ p
+            for s, (b, p) in zip(sums, runs, strict=True)
+        )
+        by_bins.append([mean - exact for mean in means])
+    result = {"rows": rows, **keys, "baseline": 100 * min(np.mean(by_bins, axis=0), default=alpha)}
+    result |= {f"spread of {name}": 100 * np.std(values) for name, values in taxes.items()}
+    return result | {name: 100 * np.mean(values) for name, values in taxes.items()}
 
 
-def report(sets, draws):
-    cells = product(sets, ROWS, EPSILONS, ALPHAS)
-    found = Parallel(n_jobs=-1)(delayed(cell)(*each, draws, k) for k, each in enumerate(cells))
-    results = pl.DataFrame(found, infer_schema_length=None)
-    informative = results.drop_nulls("baseline")
-    print(f"\nThe baseline is informative in {len(informative)} of {len(results)} settings.")
+def report():
+    cells = product(score_sets(), ROWS, EPSILONS, ALPHAS)
+    found = Parallel(n_jobs=-1)(delayed(cell)(*each, k) for k, each in enumerate(cells))
+    results, names = pl.DataFrame(found, infer_schema_length=None), [*OURS, "superset, all levels"]
 
     def ratios(frame, name):
-        values = (frame[name] / frame["baseline"]).drop_nulls().to_numpy()
-        met = f"{(values <= TARGETS[name]).sum()}/{len(frame)}"
-        return f"{np.median(values):.2f} ({span(values)}), {met}"
+        """A refusal counts as a miss, with an infinite ratio."""
+        values = (frame[name] / frame["baseline"]).fill_null(np.inf).to_numpy()
+        return f"{np.median(values):.2f}", f"{(values <= 0.5).mean():.0%}"
 
-    groups = [("all", informative)] + [
-        (f"{key} = {value}", frame)
-        for key in ("alpha", "rows", "epsilon", "data")
-        for (value,), frame in informative.sort(key).group_by(key, maintain_order=True)
+    groups = [("All", results)] + [
+        (f"{title} {value:,}", frame)
+        for key, title in (("alpha", "α ="), ("rows", "Rows:"))
+        for (value,), frame in results.sort(key).group_by(key, maintain_order=True)
     ]
     table(
-        "Ratio to the baseline's tax: median (range), settings within the goal",
-        ["settings", *(f"`{name}`, goal {goal}" for name, goal in TARGETS.items())],
-        [[label, *(ratios(frame, name) for name in TARGETS)] for label, frame in groups],
-    )
-    refused = informative.filter(pl.col("superset").is_null()).select("rows", "epsilon", "alpha")
-    print("\nSettings that the baseline answers and `superset` refuses:", refused.unique().rows())
-    methods = ["baseline", *TARGETS]
-    usual = results.filter(alpha=0.1)
-    table(
-        "Tax in points of coverage, alpha = 0.1",
-        ["rows, epsilon", *methods],
+        "The ratio to the tax of Private Prediction Sets",
         [
-            [f"{n:,}, {e}", *(span(usual.filter(rows=n, epsilon=e)[name]) for name in methods)]
-            for n, e in ((1000, 1), (5000, 1), (1000, 4))
+            "Settings",
+            *(f"`{name}`: {what}" for name in names for what in ("median", "at most 0.5")),
         ],
+        [[label, *(x for name in names for x in ratios(frame, name))] for label, frame in groups],
     )
+    print("\nRefused:", {name: results[name].null_count() for name in names}, "of", len(results))
+    methods = ["baseline", "P-COQS", *names, *(f"spread of {name}" for name in ("P-COQS", *OURS))]
+    usual, settings = results.filter(alpha=0.1), ((1000, 1), (5000, 1), (1000, 4))
     table(
-        "Mean set size or interval width: 1,000 rows, epsilon = 1, alpha = 0.1",
-        ["data", "exact", *methods],
-        [
-            [row["data"], *(f"{row[f'size {name}']:.4g}" for name in ["exact", *methods])]
-            for row in usual.filter(rows=1000, epsilon=1).iter_rows(named=True)
-        ],
+        "The tax in points of coverage at alpha = 0.1, over the five sets",
+        ["Method", *(f"{rows:,} rows, ε = {e}" for rows, e in settings)],
+        [[m, *(span(usual.filter(rows=n, epsilon=e)[m]) for n, e in settings)] for m in methods],
     )

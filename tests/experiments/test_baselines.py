@@ -6,7 +6,7 @@ from scipy.integrate import quad
 from scipy.special import betainc
 
 from fedcredal.experiments.engine import baselines
-from fedcredal.experiments.engine.baselines import PrivatePredictionSets
+from fedcredal.experiments.engine.baselines import PCoqs, PrivatePredictionSets
 
 
 @pytest.mark.parametrize(
@@ -59,10 +59,16 @@ def test_private_prediction_sets_use_the_best_gamma(rows, epsilon):
     assert found == pytest.approx(levels.min(), abs=1e-9)
 
 
+def law(method, scores):
+    bounds, chances = method.runs(scores)
+    lengths = np.diff(bounds)
+    return method.edges, np.repeat(chances / np.maximum(lengths, 1), lengths)
+
+
 def test_private_prediction_sets_follow_the_published_formula():
     scores = np.random.default_rng(1).random(400)
     method = PrivatePredictionSets(0.3, 1.0, 20, 0, 1)
-    q, (edges, chances) = method.quantile(400), method.law(scores)
+    q, (edges, chances) = method.quantile(400), law(method, scores)
     rounded = np.array([edges[edges >= score][0] for score in scores])
     w = np.array([max((rounded < e).sum() / q, (rounded > e).sum() / (1 - q)) for e in edges])
     expected = np.exp(-w / (2 * max(1 / q, 1 / (1 - q))))
@@ -75,14 +81,14 @@ def test_private_prediction_sets_are_private(row, replacement):
     scores = np.linspace(0, 1, 300)
     method = PrivatePredictionSets(0.3, 0.5, 50, 0, 1)
     other = np.where(np.arange(300) == row, replacement, scores)
-    assert np.abs(np.log(method.law(scores)[1] / method.law(other)[1])).max() <= 0.5 + 1e-9
+    assert np.abs(np.log(law(method, scores)[1] / law(method, other)[1])).max() <= 0.5 + 1e-9
 
 
 def test_private_prediction_sets_draw_from_their_law():
     """By the DKW inequality, a false alarm has probability below 1e-4."""
     scores, generator = np.linspace(0, 1, 300), np.random.default_rng(2)
     method = PrivatePredictionSets(0.3, 0.5, 50, 0, 1)
-    edges, chances = method.law(scores)
+    edges, chances = law(method, scores)
     draws = np.array([method(scores, generator) for _ in range(2000)])
     assert np.abs((draws[:, None] <= edges).mean(axis=0) - chances.cumsum()).max() < 0.05
 
@@ -90,3 +96,19 @@ def test_private_prediction_sets_draw_from_their_law():
 def test_private_prediction_sets_give_the_full_set_to_a_small_site():
     method = PrivatePredictionSets(0.1, 1, 100, 0, 1)
     assert method(np.linspace(0, 1, 50), np.random.default_rng(0)) == np.inf
+
+
+def test_p_coqs_is_the_published_bisection():
+    scores, method = np.random.default_rng(0).random(500), PCoqs(0.1, 1, 1e-6, 0, 1)
+    generator, low, high = np.random.default_rng(1), 0, 1
+    for _ in range(34):
+        middle = (low + high) / 2
+        count = (scores <= middle).sum() + generator.normal(0, (34 / (2 * method.rho)) ** 0.5)
+        low, high = (middle + 1e-10, high) if count < 451 else (low, middle)
+    assert method(scores, np.random.default_rng(1)) == (low + high) / 2
+
+
+def test_p_coqs_gets_all_the_budget_and_no_more():
+    mu, x = (2 * PCoqs(0.1, 1, 1e-6, 0, 1).rho) ** 0.5, np.linspace(-12, 12, 400_001)
+    excess = np.maximum(np.exp(-((x - mu) ** 2) / 2) - np.exp(1 - x**2 / 2), 0)
+    assert np.trapezoid(excess, x) / (2 * np.pi) ** 0.5 == pytest.approx(1e-6, rel=1e-4)

@@ -65,6 +65,7 @@ def test_all_methods_and_budgets_get_the_same_splits():
         DELAY.replace(score="normalized", guarantee="coverage"),
         DELAY.replace(score="cqr", guarantee="pooled"),
         DELAY.replace(levels=[0.05, 0.3]),
+        DELAY.replace(epsilon=8, confidence=0.9),
         BANDS,
         BANDS.replace(score="aps", alpha=0.7),
         BANDS.replace(score="raps"),
@@ -187,7 +188,7 @@ def test_an_interrupted_sweep_keeps_its_cells_and_reuses_only_those_that_fit(tmp
         fc.simulate(DELAY, table, repeats=2, out=tmp_path)
     stop = None
     resumed = fc.simulate(DELAY, table, repeats=2, out=tmp_path)
-    assert len(ran) == len(set(ran)) == 8
+    assert len(ran) == len(set(ran)) == 9
     assert_frame_equal(resumed, fc.simulate(DELAY, table, repeats=2), check_exact=True)
     changed = table.with_columns(pl.col("label") + 1)
     for data, keys in (
@@ -197,7 +198,7 @@ def test_an_interrupted_sweep_keeps_its_cells_and_reuses_only_those_that_fit(tmp
     ):
         ran.clear()
         fc.simulate(DELAY, data, repeats=2, out=tmp_path, **keys)
-        assert len(ran) == 8
+        assert len(ran) == 9
 
 
 def test_a_verdict_of_short_needs_more_than_chance():

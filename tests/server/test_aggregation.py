@@ -181,3 +181,15 @@ def test_a_release_is_dated_and_an_old_one_is_pointed_out():
     old = release.model_copy(update={"made": datetime.date(2020, 5, 1)})
     with pytest.warns(fc.FedcredalWarning, match=r"a \(2020-05-01\)"):
         fc.aggregate(study, [old])
+
+
+@pytest.mark.parametrize("score", ["lac", "aps"])
+def test_many_rows_at_once_get_the_sets_that_they_get_in_small_batches(score):
+    proba = np.random.default_rng(0).dirichlet([0.05] * 300, 4000)
+    study = fc.Study(score=score, classes=range(300), private=False)
+    predictor = fc.aggregate(study, [fc.release(study, proba, proba.argsort()[:, -9], site="a")])
+    batches = [predictor.predict_set(batch) for batch in np.split(proba, 40)]
+    assert (predictor.predict_set(proba) == np.concatenate(batches)).all()
+    proba[3000, 0] = np.nan
+    with pytest.raises(fc.InputError, match="row 3000"):
+        predictor.predict_set(proba)

@@ -38,7 +38,11 @@ def widths(study, data, repeats=12, **keys):
         {"prediction_range": (-8, 19)},
         {"side": "upper", "label_range": (0, np.inf)},
         {"groups": [0, 1], "group_shares": {0: 0.5}, "epsilon": 2},
-        {"sites": {"0": 3000, "1": 1500, "2": 400, "3": 300}, "pools": {"p": ["2", "3"]}},
+        {
+            "sites": {"0": 3000, "1": 1500, "2": 400, "3": 300},
+            "pools": {"p": ["2", "3"]},
+            "threshold_range": (3, 15),
+        },
     ],
 )
 def test_a_shape_narrows_skewed_growing_errors_and_every_member_stays_covered(keys):

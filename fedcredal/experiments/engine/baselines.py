@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from math import ceil, log
+from functools import cached_property, lru_cache
+from math import ceil, exp, log, log2
 
 import numpy as np
-from scipy.special import betainc, betaincinv, roots_legendre, softmax
+from scipy.optimize import brentq
+from scipy.special import betainc, betaincinv, log_ndtr, ndtr, roots_legendre
 
-from fedcredal.conformal.contour import decimal
+from fedcredal.conformal.contour import decimal, rank
 from fedcredal.types import Floats, Ints
 
-BIN_CHOICES = (100, 300, 1_000, 3_000, 10_000)
+BIN_CHOICES = (100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000)
+_PRECISION = 1e-10
 
 
 def _smallest(scores: Floats, position: int) -> float:
@@ -86,8 +88,7 @@ class PrivatePredictionSets:
     no score exceeds `high`: one that does counts in the top bin.
 
     >>> method = PrivatePredictionSets(alpha=0.1, epsilon=1, bins=1000, low=0, high=1)
-    >>> edges, chances = method.law(np.linspace(0, 1, 1000))
-    >>> round(float(edges[chances.argmax()]), 2)
+    >>> round(method(np.linspace(0, 1, 1000), np.random.default_rng(0)), 2)
     0.93
     """
 
@@ -104,17 +105,68 @@ class PrivatePredictionSets:
         x = min(2 * b / (2 * b + a + (a * a + 4 * a * b) ** 0.5), self.alpha)
         return a / (1 - x) + b * log(self.bins / x)
 
-    def law(self, scores: Floats) -> tuple[Floats, Floats]:
-        """Every threshold that can be drawn, in ascending order, and its probability."""
-        q = self.quantile(len(scores))
-        if q >= 1:
-            return np.array([np.inf]), np.array([1.0])
-        edges = np.linspace(self.low, self.high, self.bins + 1)[1:]
-        counts = np.bincount(np.searchsorted(edges[:-1], np.sort(scores)), minlength=self.bins)
-        up_to = np.cumsum(counts)
-        weights = np.maximum((up_to - counts) / q, (len(scores) - up_to) / (1 - q))
-        return edges, softmax(-self.epsilon * weights / (2 * max(1 / q, 1 / (1 - q))))
+    @cached_property
+    def edges(self) -> Floats:
+        """The top of each bin: the thresholds that can be drawn."""
+        return np.linspace(self.low, self.high, self.bins + 1)[1:]
+
+    def runs(self, scores: Floats) -> tuple[Ints, Floats]:
+        """The bins fall into runs that are equally likely: their bounds, and each run's chance.
+
+        Each score's bin is a run, and so are the empty bins between two scores.
+        """
+        rows, q = len(scores), self.quantile(len(scores))
+        own = np.searchsorted(self.edges[:-1], np.sort(scores))
+        below = np.flatnonzero(np.append(True, own[1:] > own[:-1]))
+        counts = np.append(below, rows).repeat(2)
+        bounds = np.append(np.append(0, own[below].repeat(2)), self.bins)
+        bounds[2:-1:2] += 1
+        weights = np.maximum(counts[:-1] / q, (rows - counts[1:]) / (1 - q))
+        chances = np.exp(self.epsilon * min(q, 1 - q) / 2 * (weights.min() - weights))
+        chances *= bounds[1:] - bounds[:-1]
+        return bounds, chances / chances.sum()
 
     def __call__(self, scores: Floats, generator: np.random.Generator) -> float:
-        edges, chances = self.law(scores)
-        return float(edges[np.searchsorted(np.cumsum(chances[:-1]), generator.random(), "right")])
+        if self.quantile(len(scores)) >= 1:
+            return np.inf
+        bounds, chances = self.runs(scores)
+        place = np.interp(generator.random(), np.append(0, chances.cumsum()), bounds)
+        return float(self.edges[min(int(place), self.bins - 1)])
+
+
+@dataclass(frozen=True)
+class PCoqs:
+    """Romanus and Molinari (2025): bisection of a public range, on counts with Gaussian noise.
+
+    It aims at the exact rank, and promises no coverage. Its steps together are one Gaussian
+    mechanism, which gets the least noise that is exactly (ε, δ)-private.
+    """
+
+    alpha: float
+    epsilon: float
+    delta: float
+    low: float
+    high: float
+
+    @cached_property
+    def steps(self) -> int:
+        return max(ceil(log2((self.high - self.low or 1) / _PRECISION)), 1)
+
+    @cached_property
+    def rho(self) -> float:
+        def excess(mu: float) -> float:
+            tail = exp(self.epsilon + log_ndtr(-self.epsilon / mu - mu / 2))
+            return ndtr(mu / 2 - self.epsilon / mu) - tail - self.delta
+
+        return brentq(excess, 1e-9, 1e4) ** 2 / 2
+
+    def __call__(self, scores: Floats, generator: np.random.Generator) -> float:
+        wanted = len(scores) + 1 - rank(self.alpha, len(scores))
+        noise = generator.normal(0, (self.steps / (2 * self.rho)) ** 0.5, self.steps)
+        # A noisy count up to the middle is too low just when this score lies above the middle.
+        ranks = np.ceil(wanted - noise).astype(int).clip(0, len(scores) + 1)
+        low, high = float(self.low), float(self.high)
+        for score in np.concatenate([[-np.inf], np.sort(scores), [np.inf]])[ranks].tolist():
+            middle = (low + high) / 2
+            low, high = (middle + _PRECISION, high) if score > middle else (low, middle)
+        return (low + high) / 2

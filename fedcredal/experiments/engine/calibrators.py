@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,13 +14,14 @@ from fedcredal.experiments.engine.methods import GUARANTEES
 from fedcredal.experiments.engine.scored import Scored
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.privacy.strata_ladders import by_stratum
+from fedcredal.schemes.scheme import Scheme, Size, Thresholds
 from fedcredal.server.aggregation import hull_of
 from fedcredal.server.bounds import promised_levels
 from fedcredal.server.predictor import Predictor
 from fedcredal.server.rule import Rule
 from fedcredal.shaping.refining import from_surveys
 from fedcredal.shaping.surveying import as_refined, survey_size, survey_step
-from fedcredal.site.admission import check_roster
+from fedcredal.site.admission import admitted, check_roster
 from fedcredal.site.feasibility import least_rows
 from fedcredal.site.rows import Sample
 from fedcredal.site.step import site_step
@@ -102,31 +103,31 @@ def calibrators(
     if cell.method in ("local", "fcp"):
         levels = promised_levels(base.replace(**_at_level(base, cell.alpha)))
         return {None: partial(_split_conformal, cell.method == "local", levels, scored)}
-    if cell.method in ("fedcp-qq", "pps") and base.strata:
+    if cell.method in ("fedcp-qq", "pps", "p-coqs") and base.strata:
         raise Refused(f"does not apply: it has no form for each {base.strata.noun}")
     if cell.method == "fedcp-qq":
         least = min(site.rows for site in sites)
         note = f"{least:,} rows a site" if any(site.rows > least for site in sites) else None
         return {note: partial(_quantiles, cell.alpha, least, scored)}
-    if cell.method == "pps":
+    if cell.method in ("pps", "p-coqs"):
         assert cell.epsilon is not None
         finite = scored.scores[np.isfinite(scored.scores)]
         ends = (finite.min(), finite.max()) if len(finite) else (0.0, 1.0)
+        if cell.method == "p-coqs":
+            if not cell.delta:
+                raise Refused("does not apply: it needs a `delta` above 0")
+            bisection = baselines.PCoqs(cell.alpha, cell.epsilon, cell.delta, *ends)
+            return {None: partial(_largest, bisection, scored)}
         method = partial(baselines.PrivatePredictionSets, cell.alpha, cell.epsilon)
         return {
             f"{bins:,} bins": partial(_largest, method(bins, *ends), scored)
             for bins in baselines.BIN_CHOICES
         }
     study = product_study(cell, base, sites)
-    if not study.private and study.contour is None:  # Only one level is read, so release just it.
-        study = study.replace(levels=(cell.alpha,))
     note = "single sites are NOT covered" if cell.method == "pooled" else None
     second = _pooled_with_shape if cell.method == "fcp-shaped" else _product
-    return {
-        note: partial(_two_rounds, second, study, scored)
-        if cell.survey
-        else partial(second, study, scored)
-    }
+    rounds = partial(_two_rounds, second) if cell.survey else second
+    return {note: partial(rounds, study, scored)}
 
 
 def product_study(cell: Cell, base: Study, sites: list[SimulatedSite]) -> Study:
@@ -181,20 +182,37 @@ def _pooled_with_shape(
     return _split_conformal(False, promised_levels(study), scored, rows, generator)
 
 
-def calibrated_by(predictor: Predictor, scored: Scored) -> Calibrated:
-    study, levels = predictor.study, promised_levels(predictor.study)
-    bounds = [bound for bound in predictor.bounds if bound.level == levels[bound.label or 0]]
-    thresholds = np.array([np.inf if b.threshold is None else b.threshold for b in bounds])
-    members = [study.roster.pool_of(site) or site for site in study.sites or ()]
-    binds = np.array([[member == bound.site for bound in bounds] for member in members])
-    rule = Rule(study, thresholds, scorer=scored.scorer)
-    return Calibrated([rule], None if study.roster.all_pooled else binds)
-
-
 def _product(
     study: Study, scored: Scored, rows: list[Ints], generator: np.random.Generator
 ) -> Calibrated:
-    return calibrated_by(federate(study, [scored.values[own] for own in rows], generator), scored)
+    """The thresholds that `federate` gives, without the levels and the files that go unread."""
+    levels, roster, sites = tuple(promised_levels(study)), study.roster, list(study.sites or ())
+    members: dict[str, Sequence[float]] = {}
+    pools: dict[str, list[tuple[object, Size]]] = {}
+    for site, own, seed in zip(sites, rows, generator.spawn(len(rows)), strict=True):
+        size, given = roster.size(site, len(own)), (scored.values[own], SeededNoise(seed))
+        if pool := roster.pool_of(site):
+            method = admitted(study, size.rows, site)
+            pools.setdefault(pool, []).append(
+                (method.draw(*given), Size(size.rows, method.epsilon))
+            )
+        else:
+            members[site] = _thresholds(study.scheme, size, levels)(*given)
+    for pool, parts in pools.items():
+        assert study.assembly.pool_scheme
+        contours = study.assembly.pool_scheme.combined(parts)
+        members[pool] = [c.threshold(level) for c, level in zip(contours, levels, strict=True)]
+    names, thresholds = np.array(list(members)), np.array(list(members.values()))
+    binds = (
+        np.array([roster.pool_of(s) or s for s in sites])[:, None] == names[thresholds.argmax(0)]
+    )
+    rule = Rule(study, thresholds.max(axis=0), scorer=scored.scorer)
+    return Calibrated([rule], None if roster.all_pooled else binds)
+
+
+@lru_cache(maxsize=4096)
+def _thresholds(scheme: Scheme, size: Size, levels: tuple[float, ...]) -> Thresholds:
+    return scheme.thresholds(size, levels)
 
 
 def _rules(scored: Scored, *thresholds: Sequence[float]) -> list[Rule]:

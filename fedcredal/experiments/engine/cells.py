@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedcredal.experiments.engine.calibrators import Cell, Refused, calibrators
+from fedcredal.experiments.engine.calibrators import Calibrated, Cell, Refused, calibrators
 from fedcredal.experiments.engine.consortium import SimulatedSite, drawn_rows, noise_source
 from fedcredal.experiments.engine.scored import MEASURES, Scored
 from fedcredal.server.rule import is_open
-from fedcredal.types import Floats
+from fedcredal.types import Floats, Ints
+
+# After this many draws of a site, only the best few of a method's settings go on.
+_ENOUGH_TO_CHOOSE, _FINALISTS = 2_000, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,22 +32,27 @@ def run_cell(
     except Refused as refusal:
         return Measured(cell, None, str(refusal))
     found = np.full((len(choices), repeats, len(sites), scored.strata, len(MEASURES)), np.nan)
+    calibrate, running = list(choices.values()), np.arange(len(choices))
+    sign = -1 if scored.study.side == "lower" and is_open(scored.study) else 1
     for repeat in range(repeats):
         calibration, tests = drawn_rows(sites, seed, repeat)
-        test, site = np.concatenate(tests), np.repeat(np.arange(len(sites)), list(map(len, tests)))
-        for measures, calibrate in zip(found[:, repeat], choices.values(), strict=True):
-            rules, binds = calibrate(calibration, noise_source(seed, repeat))
-            if len(rules) == 1:
-                scored.measure(rules[0], test, site, measures)
-            else:
-                for k, (rule, own) in enumerate(zip(rules, tests, strict=True)):
-                    scored.measure(
-                        rule, own, np.zeros(len(own), dtype=np.int64), measures[k : k + 1]
-                    )
-            if binds is not None:
-                measures[..., 3] = binds
-    sizes = found[..., 1].mean(axis=(1, 2, 3))
-    best = int(
-        (-sizes if scored.study.side == "lower" and is_open(scored.study) else sizes).argmin()
-    )
-    return Measured(cell, found[best], list(choices)[best])
+        for k in running:
+            calibrated = calibrate[k](calibration, noise_source(seed, repeat))
+            _measure(scored, calibrated, tests, found[k, repeat])
+        enough = (repeat + 1) * len(sites) >= _ENOUGH_TO_CHOOSE and len(running) > _FINALISTS
+        if enough or repeat + 1 == repeats:
+            sizes = sign * found[running, : repeat + 1, ..., 1].mean(axis=(1, 2, 3))
+            running = running[np.argsort(sizes, kind="stable")[:_FINALISTS]]
+    return Measured(cell, found[running[0]], list(choices)[running[0]])
+
+
+def _measure(scored: Scored, calibrated: Calibrated, tests: list[Ints], out: Floats) -> None:
+    rules, binds = calibrated
+    if len(rules) == 1:
+        site = np.repeat(np.arange(len(tests)), list(map(len, tests)))
+        scored.measure(rules[0], np.concatenate(tests), site, out)
+    else:
+        for k, (rule, own) in enumerate(zip(rules, tests, strict=True)):
+            scored.measure(rule, own, np.zeros(len(own), dtype=np.int64), out[k : k + 1])
+    if binds is not None:
+        out[..., 3] = binds

@@ -23,6 +23,7 @@ METHODS = {
     "fedcp-qq": Contender("FedCP-QQ", "identically distributed sites only", "none"),
     "exact-hull": Contender("Hull, not private", EVERY_SITE, "none"),
     "pps": Contender("Private Prediction Sets", EVERY_SITE, "pure"),
+    "p-coqs": Contender("P-COQS", "nothing: it aims at each site's quantile", "approximate"),
     "superset": Contender("Private hull: superset", EVERY_SITE, "approximate"),
     "coverage": Contender("Private hull: coverage", EVERY_SITE, "pure"),
     "pooled": Contender("Private pooled (sites NOT covered)", POOLED_ONLY, "pure"),

@@ -26,7 +26,9 @@ def _listed(values: Any) -> list[Any]:
 Several: TypeAlias = Annotated[list[T], Field(min_length=1), BeforeValidator(_listed)]
 
 
-Baseline: TypeAlias = Literal["local", "fcp", "fcp-shaped", "fedcp-qq", "exact-hull", "pps"]
+Baseline: TypeAlias = Literal[
+    "local", "fcp", "fcp-shaped", "fedcp-qq", "exact-hull", "pps", "p-coqs"
+]
 
 
 class Options(Value):

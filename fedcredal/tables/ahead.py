@@ -1,0 +1,16 @@
+"""Making the next batch while the last one is being used."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def one_ahead(batches: Iterator[T]) -> Iterator[T]:
+    """The same batches, and the same error at the same place. None is no batch."""
+    with ThreadPoolExecutor(1) as worker:
+        coming = worker.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = worker.submit(next, batches, None)
+            yield batch

@@ -1,0 +1,72 @@
+"""Pools of small sites: made-up ones on the flights, and real consortia that follow `plan`."""
+
+import polars as pl
+import real_tables
+import tasks
+from printing import by_method, table
+
+import fedcredal as fc
+
+SETTINGS = ((10, 100), (30, 60), (100, 50), (400, 25), (100, 200))
+
+
+def on_the_flights(sites, rows):
+    def coverages(task, **keys):
+        # Sorting by airline makes sites that really differ.
+        options = {"split": fc.Split("shift", along="site"), "sites": sites, "rows": rows}
+        study = task["study"].replace(sites=None, guarantee="pooled", **keys)
+        results = fc.simulate(
+            study, task["table"], guarantee="pooled", baselines=["fcp"], **options
+        )
+        return [f"{by_method(results)[m]['pooled_coverage']:.1%}" for m in ("fcp", "pooled")]
+
+    delays, bands = coverages(tasks.delay(), threshold_range=(20, 100)), coverages(tasks.bands())
+    wrong = coverages(tasks.delay(), threshold_range=(200, 1000))
+    return [f"{sites} × {rows}", *delays, bands[1], wrong[1]]
+
+
+def consortium(name, **keys):
+    """Each site calibrates on three quarters of its rows, or on as many of its people."""
+    rows = real_tables.table(name).drop("person", strict=False)
+    sizes = {site: max(int(0.75 * count), 1) for site, count in rows["site"].value_counts().rows()}
+    if "classes" not in keys:
+        error = (rows["label"] - rows["prediction"]).abs().mean()
+        keys |= {"score": "absolute", "threshold_range": (round(error), round(5 * error))}
+    study = fc.Study(epsilon=1, sites=sizes, **keys)
+    study = study.replace(**fc.plan(study).changes)
+    results = fc.simulate(study, rows, guarantee=study.guarantee, baselines=["fcp", "local"])
+    cells, pooled = by_method(results), pl.col("pool").is_not_null()
+    ours = cells[study.guarantee]
+    together = results.filter(pooled, method=study.guarantee)["site"].n_unique()
+    together = len(sizes) if study.guarantee == "pooled" else together
+    pools = results.filter(method=study.guarantee)
+    lowest = (
+        ours["pooled_coverage"]
+        if pools["pool"].is_null().all() and together
+        else ours["worst_coverage"]
+    )
+    return [
+        *(
+            f"`{name}`",
+            f"`{study.guarantee}`",
+            f"{study.epsilon:g}",
+            len(sizes) - together,
+            together,
+        ),
+        *(f"{lowest:.1%}", f"{ours['size']:.3g}", f"{cells['fcp']['size']:.3g}"),
+    ]
+
+
+def report():
+    header = ["Sites × rows", "Not private", "Delays", "Bands", "Delays, range 10 times too high"]
+    table("One pool at epsilon = 1", header, (on_the_flights(*each) for each in SETTINGS))
+    header = ["Table", "Advice", "ε", "Alone", "Pooled", "Least covered member", "Size"]
+    risk = {"score": "lac", "classes": ["negative", "positive"]}
+    table(
+        "Real consortia, following `plan`",
+        [*header, "Size, pooled and not private"],
+        (
+            consortium(name, **keys)
+            for name, keys in (("covid", risk), ("azpro", {}), ("chem97", {}))
+        ),
+    )
