@@ -42,6 +42,10 @@ class BudgetError(InputError):
     """
 
 
+class RepeatedRowsError(BudgetError):
+    """A new cohort is not new. That depends on the rows, so it is a fault of the table."""
+
+
 class FedcredalWarning(UserWarning):
     """A result is valid, but wider than the user may expect. To stop at one instead:
 

@@ -86,7 +86,8 @@ def table(name: str) -> pl.DataFrame:
     units = rows[source.person] if source.person else np.arange(len(rows))
     split = GroupShuffleSplit(1, train_size=source.training, random_state=0)
     training, others = next(split.split(rows, groups=units))
-    columns = {"site": rows[source.site].astype(str), "label": rows[source.label]}
+    sites = [f"{site:.4g}" if isinstance(site, float) else str(site) for site in rows[source.site]]
+    columns = {"site": pd.Series(sites), "label": rows[source.label]}
     columns |= {"person": rows[source.person]} if source.person else {}
     columns |= {kept: rows[kept] for kept in source.kept}
     lists = {heading: cells.tolist() for heading, cells in columns.items()}

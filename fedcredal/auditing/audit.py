@@ -12,7 +12,7 @@ from fedcredal.auditing.results import Audit, Figure
 from fedcredal.auditing.reuse import reuse
 from fedcredal.errors import InputError
 from fedcredal.inputs import arrays
-from fedcredal.inputs.names import listed
+from fedcredal.inputs.names import as_spelled_in, listed
 from fedcredal.server.bounds import promised_levels
 from fedcredal.server.predictor import Predictor
 from fedcredal.site.ledger import Ledger
@@ -126,6 +126,7 @@ def _promises(
     names, codes = columns.get("site", ([], None))
     if codes is not None:
         known = [*predictor.sites, *predictor.study.roster.sites]
+        names = as_spelled_in(known, names)
         scoring.refuse_near_misses("site", names, codes, known, "list both in the study")
     members = list(predictor.members.values()) if site is None else [predictor.member_of(site)]
     people = rows.people

@@ -38,6 +38,8 @@ def say_demo(results: pl.DataFrame, study: Study, out: Path, runtime: str) -> No
         f"one rule whose {regions} cover {1 - study.alpha:.0%} of flights at EVERY airline. Each "
         f"calibrates on {results['site_rows'][0]:,} flights and releases one small private file "
         f"(epsilon = {study.epsilon:g}), and the server takes their hull."
+        + " A private survey of 30% of those flights first learns the intervals' shape, at no "
+        "further epsilon." * bool(study.prediction_range)
     )
     table = [
         [corner, *(f"{lines[k]}  " for lines in _DEMO_COLUMNS.values())]

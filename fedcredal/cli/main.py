@@ -82,4 +82,4 @@ def main(arguments: list[str] | None = None) -> None:
             TooFewRowsError: exits.TOO_FEW_ROWS,
             BudgetError: exits.LEDGER_REFUSED,
         }
-        sys.exit(codes.get(type(error), exits.BAD_INPUT))
+        sys.exit(next((c for kind, c in codes.items() if isinstance(error, kind)), exits.BAD_INPUT))

@@ -7,28 +7,31 @@ import polars as pl
 
 from fedcredal.experiments import flights, folder
 from fedcredal.experiments.sweeps import sweep
+from fedcredal.server.predictor import Predictor
 from fedcredal.study.study import Study
 
 ROWS = 2_000
-BUDGETS = (0.5, 1.0, 4.0)
+BUDGETS = (1.0, 4.0)
 _EXAMPLES = ("study.toml", "flights.csv")
 
 
 def study_for(task: flights.Task) -> Study:
     sites = dict.fromkeys(flights.sites(task), ROWS)
     if task == "delay":
-        return Study(name="Flight delays in minutes", score="absolute", epsilon=1, sites=sites)
+        keys: dict[str, Any] = {"sites": sites, "prediction_range": (-20, 60)}
+        return Study(name="Flight delays in minutes", score="absolute", epsilon=1, **keys)
     return Study(
         name="Flight delay bands", score="lac", classes=flights.BANDS, epsilon=1, sites=sites
     )
 
 
 def run(task: flights.Task, out: Path, **options: Any) -> pl.DataFrame:
-    """Sweep a few budgets. The study and the table are saved too, to try other commands on."""
+    """Sweep two budgets. The table and one draw's study are saved, to try other commands on."""
     study, table = study_for(task), flights.table(task)
     folder.claim(out, [*folder.RESULTS, *_EXAMPLES])
+    options |= {"guarantee": ["superset", "coverage"], "baselines": ["local", "fcp"]}
+    results = sweep(study, table, epsilon=BUDGETS, survey=task == "delay", out=out, **options)
     with folder.writing(out, _EXAMPLES):
-        study.save(out / "study.toml")
+        Predictor.load(out / "predictor.json").study.save(out / "study.toml")
         folder.write_csv(out / "flights.csv", table)
-    guarantees = ["superset", "coverage"]
-    return sweep(study, table, epsilon=BUDGETS, guarantee=guarantees, out=out, **options)
+    return results

@@ -8,7 +8,7 @@ from typing import Any
 from flwr.app import Context
 from flwr.clientapp import ClientApp
 
-from fedcredal.errors import BudgetError, InputError, TooFewRowsError
+from fedcredal.errors import BudgetError, InputError, RepeatedRowsError, TooFewRowsError
 from fedcredal.flower.deploy.site_file import SiteFile
 from fedcredal.flower.handlers import register
 from fedcredal.site.ledger import Ledger
@@ -72,6 +72,8 @@ class DeployedSite:
             answer = answer_study(
                 study, rows, *place, cohort=self.file.cohort, scorer=scorer, dry_run=True
             )
+        except RepeatedRowsError:  # A site does not start with a table that is at fault.
+            raise
         except Refusal as refusal:
             return f"it will be REFUSED: {refusal.reason}"
         except (TooFewRowsError, BudgetError) as error:

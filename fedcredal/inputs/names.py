@@ -42,6 +42,12 @@ def positions(header: Sequence[Any], wanted: Sequence[Any]) -> list[int]:
     return [places[name_of(name)][0] for name in wanted]
 
 
+def as_spelled_in(known: Iterable[str], names: Iterable[str]) -> list[str]:
+    """Cells' names as a study spells them: its site "6.0" has the name "6" in a table."""
+    spelling = {name_of(name): name for name in known}
+    return [spelling.get(name, name) for name in names]
+
+
 def names_people(header: Any) -> bool:
     """Whether a column with this header, such as `patient_id`, says whose each row is."""
     return bool(_IDENTIFIER.fullmatch(re.sub(r"[\W_]", "", name_of(header).casefold())))

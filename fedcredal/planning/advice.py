@@ -7,11 +7,10 @@ from typing import NamedTuple
 from fedcredal.inputs.names import listed
 from fedcredal.planning.guarantees import Outlook
 from fedcredal.planning.pooling import Pooling, Trade
-from fedcredal.schemes.scheme import USEFUL
 from fedcredal.study.study import Study
 
 _MOST_EPSILON = 4
-_RANGE = " Add a `threshold_range`, which makes a pool tighter."
+_RANGE = " Add a `threshold_range`, which makes a pool much tighter (`init --range-from`)."
 
 
 class Advice(NamedTuple):
@@ -49,24 +48,32 @@ def advice(
         if named or not (trade.alone and trade.pooled)
     ]
     options.sort(key=lambda option: (not option[0].useful, option[0].pooled))
-    most = 2 * USEFUL * (1.5 if study.strata else 1)
-    if options and (options[0][0].useful or options[0][0].excess <= most):
-        return _pooled(study, start, *options[0])
-    dearer = [each for each in outlooks if (each.useful_epsilon or 99) <= _MOST_EPSILON]
-    if dearer:
-        best = min(dearer, key=lambda each: (each.guarantee == "pooled", each.useful_epsilon))
-        keys: dict[str, object] = {"guarantee": best.guarantee, "epsilon": best.useful_epsilon}
-        if best.guarantee == "pooled":
-            keys |= {"levels": None, "pools": None}
-        return _described(study, f"{start}, and no pool would do at this epsilon", keys)
+    dearer = _dearer(outlooks)
     if options:
-        return _pooled(study, start, *options[0])
-    needs = [
-        f"{o.least_rows:,} {study.units} {'in all' if o.guarantee == 'pooled' else 'a site'} under `{o.guarantee}`"
-        for o in outlooks
-        if o.least_rows
-    ]
-    return Advice({}, f"{start}. It takes a larger alpha, or {', or '.join(needs) or 'more rows'}.")
+        changes, text = _pooled(study, start, *options[0])
+        if dearer and not options[0][0].useful:
+            text += f" Regions will be wider than they would be at epsilon = {dearer['epsilon']:g}."
+        return Advice(changes, text)
+    if dearer:
+        return _described(study, f"{start}, and no pool would do at this epsilon", dearer)
+    needs = ", or ".join(_rows_needed(study, each) for each in outlooks if each.least_rows)
+    return Advice({}, f"{start}. It takes a larger alpha, or {needs or 'more rows'}.")
+
+
+def _dearer(outlooks: Sequence[Outlook]) -> dict[str, object]:
+    """The keys of the least epsilon that is useful, for every site if that can be had."""
+    if not (
+        possible := [each for each in outlooks if (each.useful_epsilon or 99) <= _MOST_EPSILON]
+    ):
+        return {}
+    best = min(possible, key=lambda each: (each.guarantee == "pooled", each.useful_epsilon))
+    keys: dict[str, object] = {"guarantee": best.guarantee, "epsilon": best.useful_epsilon}
+    return keys | {"levels": None, "pools": None} if best.guarantee == "pooled" else keys
+
+
+def _rows_needed(study: Study, outlook: Outlook) -> str:
+    where = "in all" if outlook.guarantee == "pooled" else "a site"
+    return f"{outlook.least_rows:,} {study.units} {where} under `{outlook.guarantee}`"
 
 
 def _pooled(study: Study, start: str, trade: Trade, pooling: Pooling) -> Advice:

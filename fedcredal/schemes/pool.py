@@ -42,8 +42,8 @@ MOST_STRATA = 100
 # The law of a pool's noise is tabulated, which takes too long beyond this deviation in rows.
 _MOST_DEVIATION = 200_000
 _MOST_CELLS_IN_A_SPAN = 256
-# A region that would use less than a third of the miss rate is not worth its budget.
-_MOST_OVERSHOOT = 2 / 3
+# A region that would use less than a fifth of the miss rate is not worth its budget.
+_MOST_OVERSHOOT = 0.8
 # In a hull the largest threshold counts, so spread costs rows too.
 _COST_OF_SPREAD = 0.15
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedcredal.errors import BudgetError
+from fedcredal.errors import BudgetError, RepeatedRowsError
 from fedcredal.inputs.names import listed
 from fedcredal.site.budget import FIRST_RELEASE, Budget
 from fedcredal.site.digests import Hasher, Keys, shared_rows, sketch
@@ -147,7 +147,7 @@ class Account:
         for entry in self.entries:
             if not entry.is_in(self.cohort) and (shared := self.overlap(entry)):
                 other = f"cohort {entry.cohort!r}" if entry.cohort else "its rows with no cohort"
-                raise BudgetError(
+                raise RepeatedRowsError(
                     f"this table is not a new cohort: it has {shared} as site {entry.site!r} "
                     f"released from {other}. Nothing was spent. Leave those out, or use that "
                     "cohort, whose budget then counts"

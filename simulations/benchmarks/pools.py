@@ -1,6 +1,7 @@
 """Pools of small sites: made-up ones on the flights, and real consortia that follow `plan`."""
 
-import polars as pl
+from itertools import product
+
 import real_tables
 import tasks
 from printing import by_method, table
@@ -25,35 +26,23 @@ def on_the_flights(sites, rows):
     return [f"{sites} × {rows}", *delays, bands[1], wrong[1]]
 
 
-def consortium(name, **keys):
-    """Each site calibrates on three quarters of its rows, or on as many of its people."""
+def consortium(name, ranged):
+    """Each site calibrates on three quarters of its rows. A range is 1 to 5 times the mean error."""
     rows = real_tables.table(name).drop("person", strict=False)
     sizes = {site: max(int(0.75 * count), 1) for site, count in rows["site"].value_counts().rows()}
-    if "classes" not in keys:
+    keys = {"score": "lac", "classes": ["negative", "positive"]} if name == "covid" else {}
+    if ranged:
         error = (rows["label"] - rows["prediction"]).abs().mean()
-        keys |= {"score": "absolute", "threshold_range": (round(error), round(5 * error))}
-    study = fc.Study(epsilon=1, sites=sizes, **keys)
+        keys["threshold_range"] = (round(error), round(5 * error))
+    study = fc.Study(**{"score": "absolute"} | keys, epsilon=1, sites=sizes)
     study = study.replace(**fc.plan(study).changes)
-    results = fc.simulate(study, rows, guarantee=study.guarantee, baselines=["fcp", "local"])
-    cells, pooled = by_method(results), pl.col("pool").is_not_null()
-    ours = cells[study.guarantee]
-    together = results.filter(pooled, method=study.guarantee)["site"].n_unique()
-    together = len(sizes) if study.guarantee == "pooled" else together
-    pools = results.filter(method=study.guarantee)
-    lowest = (
-        ours["pooled_coverage"]
-        if pools["pool"].is_null().all() and together
-        else ours["worst_coverage"]
-    )
+    cells = by_method(fc.simulate(study, rows, guarantee=study.guarantee, baselines=["fcp"]))
+    ours, together = cells[study.guarantee], sum(bool(study.roster.pool_of(s)) for s in sizes)
+    lowest = ours["pooled_coverage" if study.guarantee == "pooled" else "worst_coverage"]
     return [
-        *(
-            f"`{name}`",
-            f"`{study.guarantee}`",
-            f"{study.epsilon:g}",
-            len(sizes) - together,
-            together,
-        ),
-        *(f"{lowest:.1%}", f"{ours['size']:.3g}", f"{cells['fcp']['size']:.3g}"),
+        f"`{name}`" + ", with a range" * ranged,
+        *(f"`{study.guarantee}`", f"{study.epsilon:g}", len(sizes) - together, together),
+        *(f"{lowest:.1%}", f"{ours['size']:#.3g}", f"{cells['fcp']['size']:#.3g}"),
     ]
 
 
@@ -61,12 +50,6 @@ def report():
     header = ["Sites × rows", "Not private", "Delays", "Bands", "Delays, range 10 times too high"]
     table("One pool at epsilon = 1", header, (on_the_flights(*each) for each in SETTINGS))
     header = ["Table", "Advice", "ε", "Alone", "Pooled", "Least covered member", "Size"]
-    risk = {"score": "lac", "classes": ["negative", "positive"]}
-    table(
-        "Real consortia, following `plan`",
-        [*header, "Size, pooled and not private"],
-        (
-            consortium(name, **keys)
-            for name, keys in (("covid", risk), ("azpro", {}), ("chem97", {}))
-        ),
-    )
+    cases = [("covid", False), *product(("azpro", "chem97"), (False, True))]
+    header.append("Size, pooled and not private")
+    table("Real consortia, following `plan`", header, (consortium(*case) for case in cases))

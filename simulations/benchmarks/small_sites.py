@@ -3,9 +3,9 @@
 from printing import table
 
 import fedcredal as fc
-from fedcredal.site.feasibility import least_rows
-from fedcredal.schemes.scheme import Size
 from fedcredal.privacy.tuning import tuned_ladder
+from fedcredal.schemes.scheme import Size
+from fedcredal.site.feasibility import least_rows
 
 EPSILONS = (0.5, 1, 2, 4, 8)
 

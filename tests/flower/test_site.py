@@ -108,7 +108,8 @@ def test_a_site_that_names_its_model_refuses_a_study_for_another(file):
 def test_a_new_cohort_has_a_budget_of_its_own_unless_it_repeats_the_table(file):
     one = file.budget.model_copy(update={"epsilon": 1.0})
     first = ask(started(file, budget=one), STUDY)
-    assert ask(started(file, budget=one, cohort="Q2"), STUDY) is Code.OVER_BUDGET
+    with pytest.raises(fc.BudgetError, match="not a new cohort"):
+        started(file, budget=one, cohort="Q2")
     write_table(file.table, seed=99)
     second = ask(started(file, budget=one, cohort="Q2"), STUDY)
     assert (first.cohort, second.cohort) == (None, "Q2")

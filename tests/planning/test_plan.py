@@ -88,3 +88,15 @@ def test_an_evalue_study_is_not_called_useful_while_noise_takes_much_of_its_cap(
     assert small.feasible
     assert not small.outlooks[0].useful
     assert fc.plan(study, rows=small.outlooks[0].useful_rows).useful
+
+
+@pytest.mark.parametrize("threshold_range", [None, (3, 17)])
+def test_a_consortium_of_small_hospitals_keeps_its_epsilon_and_every_site(threshold_range):
+    sizes = {
+        f"hospital {k}": rows for k, rows in enumerate([10, 50, *[90] * 11, 210, 260, 270, 320])
+    }
+    study = fc.Study(score="absolute", epsilon=1, sites=sizes, threshold_range=threshold_range)
+    plan = fc.plan(study)
+    advised = study.replace(**plan.changes)
+    assert (advised.epsilon, advised.sites, fc.plan(advised).feasible) == (1, sizes, True)
+    assert ("`threshold_range`" in plan.advice) == (threshold_range is None)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from math import ceil
 
 import numpy as np
 import pytest
@@ -83,3 +84,14 @@ def test_the_overshoot_at_alpha_is_small_and_as_forecast(rows, epsilon, delta, m
     assert len(forecast.levels) >= 5
     assert np.mean(overshoots, axis=0)[0] <= most
     assert np.mean(overshoots, axis=0) == pytest.approx(forecast.rows, rel=0.25, abs=1)
+
+
+@pytest.mark.parametrize("delta", [1e-6, None])
+@pytest.mark.parametrize("rows", [520, 1000, 2000])
+def test_the_stated_risk_bounds_the_exact_chance_of_stopping_above_every_score(rows, delta):
+    ladder, forecast = tuned_ladder(Request(rows, "positive", 0.1, 1.0, delta, 1e-5))
+    rung, offsets = ladder.rungs[0], ladder.offsets
+    empty = len(ladder.knots) * rung.scan.weight(0)
+    bars = range(rung.scan.floor, int(rung.target) + 1)
+    last_that_always_stops = max(bar for bar in bars if rung.scan.edge(bar) <= empty)
+    assert 0 < offsets.chance_up_to(last_that_always_stops - ceil(rung.target)) <= forecast.risk

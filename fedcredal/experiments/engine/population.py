@@ -12,7 +12,7 @@ from fedcredal.experiments.engine.consortium import CALIBRATION_SHARE, Simulated
 from fedcredal.experiments.engine.scored import Scored
 from fedcredal.experiments.splits import Split
 from fedcredal.inputs import arrays
-from fedcredal.inputs.names import name_of, positions
+from fedcredal.inputs.names import as_spelled_in, name_of, positions
 from fedcredal.site.admission import check_guesses, site_name
 from fedcredal.site.rows import SiteRows, checked_rows, person_columns
 from fedcredal.study import scoring
@@ -68,6 +68,7 @@ class Population:
         if "site" not in by:
             raise InputError("the table has no site column: name it, or give a split to make sites")
         names, site = by["site"]
+        names = as_spelled_in(study.sites or (), names)
         return cls(scored, unit, tuple(map(site_name, names)), site, None, order)
 
     def sites(self, count: int | None, rows: int | None, seed: int) -> list[SimulatedSite]:

@@ -1,0 +1,76 @@
+"""Draw the pictures of the README and of docs/concepts.md."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import tasks
+from matplotlib.figure import Figure
+
+import fedcredal as fc
+from fedcredal.experiments.simulation import one_draw
+from fedcredal.experiments.summaries import by_cell, by_site
+from fedcredal.pages.style import FAINT, INK, LOOKS
+
+TITLES = {"fcp": "Pooled calibration, not private", "coverage": "fedcredal, ε = 1"}
+
+
+def shaped_hull() -> Figure:
+    study, table = tasks.delay().values()
+    study, options = study.replace(guarantee="coverage"), {"survey": True}
+    results = fc.simulate(study, table, guarantee="coverage", baselines=["fcp"], **options)
+    figure = Figure(figsize=(9, 3.7), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    sites, widths = by_site(results), dict(by_cell(results).select("method", "size").rows())
+    order = sites.filter(method="fcp").sort("coverage")["site"].to_list()
+    for method, title in TITLES.items():
+        own = dict(sites.filter(method=method).select("site", "coverage").rows())
+        label = f"{title}: {widths[method]:.0f} minutes wide"
+        left.plot(
+            [100 * own[s] for s in order], order, linestyle="none", label=label, **LOOKS[method]
+        )
+    left.axvline(90, color=INK, linewidth=1, linestyle="--")
+    left.set(title="Every airline is covered", xlabel="Flights in their interval, %")
+    left.invert_yaxis()
+
+    x, some = np.linspace(-20, 70, 200), table.sample(2500, seed=0)
+    right.plot(some["prediction"], some["label"], ".", color=FAINT, markersize=1.5)
+    ends = one_draw(study, table, **options).predictor.predict_interval(x)
+    right.plot(x, ends, color=LOOKS["coverage"]["color"], linewidth=2)
+    right.plot(
+        x, x[:, None] + np.array([-0.5, 0.5]) * widths["fcp"], "--", color=LOOKS["fcp"]["color"]
+    )
+    right.set(xlim=(-20, 70), ylim=(-80, 240), title="The intervals follow the errors")
+    right.set(xlabel="Predicted delay, minutes", ylabel="True delay, minutes")
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def contours() -> Figure:
+    study, errors = fc.Study(score="absolute", private=False), np.linspace(0, 21, 2000)
+    figure = Figure(figsize=(6.5, 3.2), layout="constrained")
+    axes = figure.subplots()
+    north, south = (
+        fc.release(study, [0] * 9, step * np.arange(1, 10), site="a") for step in (1, 2)
+    )
+    axes.fill_between(errors, south.contour(errors), color=LOOKS["coverage"]["color"], alpha=0.12)
+    axes.plot(
+        errors, south.contour(errors), color=LOOKS["coverage"]["color"], label="South, and the hull"
+    )
+    axes.plot(errors, north.contour(errors), color=LOOKS["superset"]["color"], label="North")
+    axes.axhline(0.2, color=INK, linewidth=1, linestyle="--", label="α = 0.2")
+    axes.set(xlabel="Error, in days", ylabel="Plausibility", xticks=range(0, 21, 2), ylim=(0, 1.03))
+    axes.legend(frameon=False)
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?", default="docs/figures")
+    folder = parser.parse_args().folder
+    shaped_hull().savefig(folder / "coverage.png", dpi=100)
+    contours().savefig(folder / "contours.png", dpi=100)
+
+
+if __name__ == "__main__":
+    main()
