@@ -4,12 +4,13 @@ from pathlib import Path
 import pytest
 
 import fedcredal as fc
+from fedcredal.study.study import key_descriptions
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
-    *sorted(ROOT.glob("docs/*.md")),
-    *(ROOT / folder / "README.md" for folder in ("server", "simulations", "sites")),
+    *sorted(ROOT.glob("docs/**/*.md")),
+    *(ROOT / folder / "README.md" for folder in ("server", "simulations", "simulations/papers", "sites")),
 ]
 
 
@@ -22,9 +23,23 @@ def test_the_examples_run_and_save_a_predictor(page, tmp_path, monkeypatch):
     assert fc.load("predictor.json") == names["predictor"]
 
 
-def test_every_study_key_is_documented():
-    text = (ROOT / "docs" / "formats.md").read_text(encoding="utf-8")
-    assert [key for key in fc.Study.model_fields if f"`{key}`" not in text] == []
+def test_the_worked_example_holds():
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/concepts.md").read_text("utf-8"), re.S)
+    exec(example, names := {})
+    assert names["predictor"].binding_site == "south"
+
+
+def test_the_table_of_keys_says_what_help_says():
+    text = (ROOT / "docs" / "study.md").read_text(encoding="utf-8").partition("## ")[0]
+    rows = re.findall(r"^\| `(\w+)` \|.*?\| (.*) \|$", text, re.MULTILINE)
+    assert dict(rows) == key_descriptions()
+
+
+def test_every_page_that_the_source_points_to_exists():
+    sources = (path.read_text("utf-8") for path in (ROOT / "fedcredal").rglob("*.py"))
+    pages = {page for text in sources for page in re.findall(r"docs/[\w/-]+\.md", text)}
+    assert pages
+    assert [page for page in pages if not (ROOT / page).exists()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -157,7 +157,7 @@ def _notes(study: Study, promises: Promises, figures: tuple[Figure, ...]) -> Ite
         missed = 1 - figure.interval[1] > 2 * (1 - figure.target)
         if figure.by == "class" and missed and not study.per_class:
             yield (
-                f"Class {figure.group!r} is being missed: only {figure.coverage:.1%} of its rows are "
-                "covered. This study promises coverage over all classes together. One with "
-                f'per_class = {{ "{figure.group}" = {study.alpha:g} }} would promise it for this class.'
+                f"Class {figure.group!r} is being missed: only {figure.coverage:.1%} of its rows "
+                "are covered. This study promises coverage over all classes together. One with "
+                f'per_class = {{ "{figure.group}" = {study.alpha:g} }} would promise it.'
             )

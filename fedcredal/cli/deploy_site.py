@@ -68,7 +68,8 @@ def init(
     file, public_key = folder / site_file.SITE_FILE, folder / site_file.PUBLIC_KEY
     if site_file.create(folder, Study.load(study), certificate, settings):
         say(
-            f"Started a NEW ledger, {settings['ledger']}. To change a key, use `site rekey` instead."
+            f"Started a NEW ledger, {settings['ledger']}. To change a key, use `site rekey` "
+            "instead."
         )
     say(f"Wrote {file}. Send {public_key} to the coordinator, and compare these by phone:")
     say(f"  this site's key: {keys.fingerprint(keys.public_key(public_key))}")

@@ -86,7 +86,8 @@ def say_results(results: pl.DataFrame, study: Study, out: Path) -> None:
     say()
     _paragraph(
         "* Short of the target by more than chance explains. Sizes are means over sites. Intervals "
-        "are 95%, for means over splits of these rows and the privacy noise. These results are NOT private."
+        "are 95%, for means over splits of these rows and the privacy noise. These results are "
+        "NOT private."
     )
     say(f"Report: {out / 'report.html'}")
 

@@ -48,7 +48,7 @@ def init(
         Path | None,
         typer.Option(
             metavar="FILE",
-            help="Take `threshold_range` from a table that may be PUBLISHED, or an earlier predictor.",
+            help="Take `threshold_range` from a PUBLIC table, or from an earlier predictor.",
         ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing study file.")] = False,
@@ -93,9 +93,6 @@ def init(
     if guess := missing_guess(study):
         say(f"It still needs {guess}.")
     if not model:
-        say(
-            "What is the model called? Set `model`, so that no other model's outputs are taken for its."
-        )
-    say(
-        f"Check it, {'list the sites and their sizes, ' * (not sites)}and run `fedcredal plan {output}`."
-    )
+        say("What is the model called? Set `model`, so that another model's table is refused.")
+    listing = "" if sites else "list the sites and their sizes, "
+    say(f"Check it, {listing}and run `fedcredal plan {output}`.")

@@ -36,7 +36,7 @@ BudgetOption = Annotated[
     str | None,
     typer.Option(
         metavar="EPSILON[,DELTA]",
-        help="The most that a row of this cohort may pay in all. Default: one release, up to 4,1e-5.",
+        help="The most that a row may pay in all. Default: one release, up to 4,1e-5.",
     ),
 ]
 CohortOption = Annotated[
@@ -107,7 +107,7 @@ def _columns(
 def expanding(
     name: str, make: Callable[..., Any]
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the options of `make` in place of its parameter `name`, which gets the result."""
+    """Give a command the options of `make`. Its parameter `name` gets the result."""
 
     def expanded(command: Callable[..., None]) -> Callable[..., None]:
         added = inspect.signature(make).parameters

@@ -51,11 +51,11 @@ def plan(
         _show(settings, result)
     if output:
         advised = settings.replace(**result.changes)
-        if (
-            result := planned(advised, rows, sites=sites, hold_back=hold_back)
-        ).feasible is not False:
+        result = planned(advised, rows, sites=sites, hold_back=hold_back)
+        if result.feasible is not False:
             advised.save(output)
-            say(f"Wrote {output}, with that advice followed.") if not as_json else None
+            if not as_json:
+                say(f"Wrote {output}, with that advice followed.")
     if result.feasible is False:
         raise typer.Exit(TOO_FEW_ROWS)
 
@@ -124,18 +124,11 @@ def _show_trades(study: "Study", result: "Plan") -> None:
     table += [[f"with {study.units} under", "alone", "together", "coverage", "width"]]
     for trade in possible:
         under = "(none)" if not trade.pooled else f"{trade.under:,}" if trade.alone else "(all)"
-        table.append(
-            [
-                under,
-                f"{trade.alone:,}",
-                f"{trade.pooled:,}",
-                shown(trade.coverage, ".1%"),
-                shown(trade.width, ".2f"),
-            ]
-        )
+        figures = shown(trade.coverage, ".1%"), shown(trade.width, ".2f")
+        table.append([under, f"{trade.alone:,}", f"{trade.pooled:,}", *figures])
+    columns = 4 if study.classes else 5
     say(f"\nPooling, with guarantee = {possible[0].guarantee}:")
-    say_table(table, ">>>>>")
-    say(
-        "The shared rule takes the largest of the members' noisy thresholds. Widths are relative to\n"
-        "pooled calibration without privacy, for normal errors and sites that are alike."
-    )
+    say_table([line[:columns] for line in table], ">" * columns)
+    say("The shared rule takes the largest of the members' noisy thresholds. Here all are alike.")
+    if not study.classes:
+        say("Widths are relative to pooled calibration without privacy, for normal errors.")

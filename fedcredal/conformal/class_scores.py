@@ -166,7 +166,8 @@ class Raps(Aps):
 
     @property
     def in_words(self) -> str:
-        return f"{super().in_words} Add {self.penalty:g} for each rank past the first {self.free_ranks}."
+        added = f"Add {self.penalty:g} for each rank past the first {self.free_ranks}."
+        return f"{super().in_words} {added}"
 
     def by_rank(self, falling: Floats) -> Floats:
         scores, ranks = super().by_rank(falling), np.arange(1, falling.shape[1] + 1)

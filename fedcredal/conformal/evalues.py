@@ -1,4 +1,4 @@
-"""E-value contours (the BB-predictor). Proofs: docs/evalues.md."""
+"""E-value contours (the BB-predictor). Proofs: docs/papers/evalues.md."""
 
 import struct
 from bisect import bisect_left

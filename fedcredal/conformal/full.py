@@ -1,4 +1,4 @@
-"""Full conformal prediction for any score, on a grid. Proofs: docs/full-conformal.md."""
+"""Full conformal prediction for any score, on a grid. Proofs: docs/papers/full-conformal.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

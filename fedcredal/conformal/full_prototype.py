@@ -3,7 +3,7 @@
 With a_i and b the rows and the candidate less the rows' mean, row i is at least as strange as the
 candidate exactly when (a_i - b) · ((n + 1) a_i + (n - 1) b) >= 0. That always holds if
 |a_i| >= |b|, and never if |a_i| < |b| (n - 1)/(n + 1), so only a thin shell of rows needs a look.
-Proof: docs/full-conformal.md.
+Proof: docs/papers/full-conformal.md.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The prototype score, and a ball that holds its full conformal region. See docs/prototypes.md."""
+"""The prototype score, and a ball that holds its full conformal region. See docs/papers/prototypes.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class PrototypeScore(Score):
     @property
     def in_words(self) -> str:
         embedded = f"Apply the embedding {self.embedding!r}. " * bool(self.embedding)
-        return f"{embedded}Draw a point in to a distance of {self.radius:g} from the origin, if it lies beyond."
+        return f"{embedded}Draw each point in to within {self.radius:g} of the origin."
 
     @property
     def coordinates(self) -> int:

@@ -25,7 +25,7 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True)
 class Rounds:
-    """If nodes are `registered` under their sites' names, one that has a name can claim no other."""
+    """If nodes are `registered` under their sites' names, a named one can claim no other."""
 
     grid: Grid
     timeout: float = 600.0
@@ -36,7 +36,7 @@ class Rounds:
     check: Callable[[], None] = lambda: None
 
     def question(self, request: Request, sites: Sequence[str] | None) -> dict[str, Found]:
-        """Each site's node and offer; if no `sites` are given, those of every node that is online."""
+        """Each site's node and offer; with no `sites`, those of every node that is online."""
         exchange = Exchange(self.grid, replace(request, question=True), self.patience, self.check)
         found: dict[str, Found] = {}
         problems: dict[str, str] = {}

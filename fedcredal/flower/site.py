@@ -38,7 +38,8 @@ class DeployedSite:
         ]
         cohort = f" in cohort {self.file.cohort}" * bool(self.file.cohort)
         lines = [
-            f"Site {self.file.name} has spent {most_paid(entries)}{cohort}, of {self.ledger.budget}."
+            f"Site {self.file.name} has spent {most_paid(entries)}{cohort}, of "
+            f"{self.ledger.budget}."
         ]
         for path, study in zip(self.file.studies, self.policy.studies, strict=True):
             rows = self.rows(study)
@@ -80,8 +81,8 @@ class DeployedSite:
             return f"it will be REFUSED: {error}"
         if answer.changed:
             return (
-                "the table has changed since the study was answered, and the stored release is sent. "
-                "If the rows are new, set `cohort`. If the model is, set `model`"
+                "the table has changed since the study was answered, and the stored release is "
+                "sent. If the rows are new, set `cohort`. If the model is, set `model`"
             )
         if answer.stored:
             return "answered, and the stored release is sent again"

@@ -1,7 +1,7 @@
 """Rows of bytes as AES ciphertext, to serve as a model's features.
 
 This is no privacy guarantee. A model can learn from fixed-key ciphertext only because it leaks
-which rows begin with the same bytes. See docs/encrypted.md.
+which rows begin with the same bytes. See docs/papers/encrypted.md.
 """
 
 import secrets

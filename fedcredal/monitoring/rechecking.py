@@ -51,7 +51,8 @@ class Recheck(Document):
     >>> study = fc.Study(score="absolute", epsilon=1)
     >>> predictor = fc.aggregate(study, [fc.release(study, [0] * 900, range(900), site="a")])
     >>> ledger = fc.Ledger(tempfile.mkdtemp() + "/ledger.sqlite")
-    >>> recheck(predictor, [0] * 500, range(500), site="a", epsilon=1, ledger=ledger, cohort="Q2").rows
+    >>> keys = {"site": "a", "epsilon": 1, "ledger": ledger, "cohort": "Q2"}
+    >>> recheck(predictor, [0] * 500, range(500), **keys).rows
     500
     """
 
@@ -109,7 +110,8 @@ def recheck(
     >>> study = fc.Study(score="absolute", epsilon=1)
     >>> predictor = fc.aggregate(study, [fc.release(study, [0] * 900, range(900), site="a")])
     >>> ledger = fc.Ledger(tempfile.mkdtemp() + "/ledger.sqlite")
-    >>> new = recheck(predictor, [0] * 500, [1e9] * 500, site="a", epsilon=1, ledger=ledger, cohort="Q2")
+    >>> keys = {"site": "a", "epsilon": 1, "ledger": ledger, "cohort": "Q2"}
+    >>> new = recheck(predictor, [0] * 500, [1e9] * 500, **keys)
     >>> abs(new.missed[0] - 500) < 30
     True
     """
@@ -228,15 +230,15 @@ def _holder(account: Account) -> LedgerEntry | None:
             return entry
     if account.cohort is None or any(entry.is_in(account.cohort) for entry in calibrations):
         raise BudgetError(
-            "a recheck never runs on calibration rows, and the ledger cannot tell that these are not. "
-            "Nothing was spent. Give the rows that the release held back, or name the cohort of rows "
-            "that are all new (--cohort)"
+            "a recheck never runs on calibration rows, and the ledger cannot tell that these are "
+            "not. Nothing was spent. Give the rows that the release held back, or name the cohort "
+            "of rows that are all new (--cohort)"
         )
     return None
 
 
 def _check_informative(question: RecheckQuestion, rows: int, site: str) -> None:
-    """A pooled site's count is added to others. One that is alone must be able to show a collapse."""
+    """A pooled site's count is added to others. A lone one must be able to show a collapse."""
     study: Study = question.rule.study
     share = (
         min((stratum.share for stratum in study.strata.listed), default=1) if study.strata else 1
@@ -244,6 +246,7 @@ def _check_informative(question: RecheckQuestion, rows: int, site: str) -> None:
     noise = noise_variance(question.epsilon, cells=2 if study.strata else 1) ** 0.5
     if share * rows < (needed := 10 + 6 * noise) and not study.roster.pool_of(site):
         raise TooFewRowsError(
-            f"{rows:,} {study.units} are too few for a recheck at epsilon = {question.epsilon:g}: its "
-            f"noise would hide any fall in coverage. It takes {needed / share:,.0f}. Nothing was spent"
+            f"{rows:,} {study.units} are too few for a recheck at epsilon = {question.epsilon:g}: "
+            f"its noise would hide any fall in coverage. It takes {needed / share:,.0f}. Nothing "
+            "was spent"
         )

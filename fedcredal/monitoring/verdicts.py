@@ -56,11 +56,14 @@ class Monitoring:
         return tuple(dict.fromkeys(verdict.member for verdict in self.verdicts if verdict.short))
 
     def summary(self) -> str:
-        rate = f"If all members are as they were, at most about {self.false_alarm:.0%} of such runs raise an alarm."
+        rate = (
+            f"If nothing has changed, at most {self.false_alarm:.0%} of such runs raise an alarm."
+        )
         lines = ["No member is significantly short of its target."]
         if self.short:
             lines = [
-                f"SHORT: {', '.join(self.short)}. The model or the population has changed there. Calibrate again on new rows."
+                f"SHORT: {', '.join(self.short)}. The model or the population has changed there. "
+                "Calibrate again on new rows."
             ]
         if self.unchecked:
             lines.append(f"Not judged, for lack of rechecks: {listed(self.unchecked)}.")

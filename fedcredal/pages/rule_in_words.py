@@ -50,7 +50,8 @@ def rule_in_words(predictor: Predictor) -> Words:
         steps.append("The region holds every label whose score is at most t.")
     if study.groups:
         steps.append(
-            "Use the t of the row's group. A row in no listed group gets the largest, and no promise."
+            "Use the t of the row's group. A row in no listed group gets the largest, and no "
+            "promise."
         )
     if not study.shape:
         return Words(steps, [table])
@@ -66,14 +67,16 @@ def _sets(predictor: Predictor) -> list[str]:
         ]
     if predictor.keeps_likeliest:
         return [
-            "The set holds each class whose score is at most its own t, and always the likeliest class."
+            "The set holds each class whose score is at most its own t, and always the likeliest "
+            "class."
         ]
     first = "The set holds each listed class whose score is at most its own t."
     if flagged_classes(study) is None:
         return [first, "If there is none, it holds the likeliest class."]
     return [
         first,
-        "A row with such a class is flagged. If there is none, the set holds the likeliest other class.",
+        "A row with such a class is flagged. If there is none, the set holds the likeliest other "
+        "class.",
     ]
 
 

@@ -1,4 +1,4 @@
-"""What to change in a study. Every site keeps a promise if it can, at the epsilon that was chosen."""
+"""What to change in a study, keeping every site and the chosen epsilon if that can be done."""
 
 import json
 from collections.abc import Sequence
@@ -81,8 +81,8 @@ def _pooled(study: Study, start: str, trade: Trade, pooling: Pooling) -> Advice:
     if trade.pooled and trade.alone and "pools" in changes:
         text += (
             f" Pool the {trade.pooled:,} sites with under {trade.under:,} {study.units}: "
-            f"{listed(pooling.rising[: trade.pooled], 10)}. They are then covered together, and the "
-            f"other {trade.alone:,} each on their own."
+            f"{listed(pooling.rising[: trade.pooled], 10)}. They are then covered together, and "
+            f"the other {trade.alone:,} each on their own."
         )
     if not changes:
         text = "The study works, though privacy widens its regions. No other pool would do better."

@@ -22,9 +22,9 @@ _FEW_SITES = 30
 class Trade:
     """The sites with fewer than `under` rows are pooled, and the other `alone` are not.
 
-    If all sites were alike, the shared rule would have this `coverage`, and this `width` relative to
-    pooled calibration without privacy. Both are None if some member has too few rows. Sites that
-    differ add to both.
+    If all sites were alike, the shared rule would have this `coverage`, and this `width` relative
+    to pooled calibration without privacy. Both are None if some member has too few rows. Sites
+    that differ add to both.
     """
 
     guarantee: str

@@ -27,14 +27,15 @@ def survey_advice(study: Study, sizes: Mapping[str, Size]) -> str | None:
             surveyed += sites * spared * bool(rest) * min(size.epsilon or 1, 1)
     if surveyed < _ENOUGH_ROWS:
         return (
-            "A survey is not likely to pay: the sites have too few rows to spare. `refine` can learn a "
-            "shape from a table that may be published."
+            "A survey is not likely to pay: the sites have too few rows to spare. `refine` can "
+            "learn a shape from a table that may be published."
         )
     widths = [
         relative_width(shared_miss_rate(own, study.alpha), study.alpha) for own in (before, after)
     ]
     needs = " It needs a `prediction_range`." * (not study.prediction_range)
     return (
-        f"A survey is likely to pay if the errors are skewed, or grow with the prediction. If they do "
-        f"neither, the rows that it takes add about {max(widths[1] / widths[0] - 1, 0):.1%} to the width.{needs}"
+        "A survey is likely to pay if the errors are skewed, or grow with the prediction. If they "
+        f"do neither, the rows that it takes add about {max(widths[1] / widths[0] - 1, 0):.1%} to "
+        f"the width.{needs}"
     )

@@ -16,7 +16,7 @@ UNITS_IN_A_CAP = 2**24
 class LossSum:
     """Releases a number that is never below the sum of the losses, each clipped to [0, cap].
 
-    (epsilon, delta)-private when one row is replaced. Proof: docs/evalues.md.
+    (epsilon, delta)-private when one row is replaced. Proof: docs/papers/evalues.md.
     """
 
     cap: float

@@ -25,7 +25,7 @@ def as_measurement(mechanism: Mechanism, rows: int, columns: int = 1) -> Any:
     """A measurement on `rows` rows of `columns` numbers, given as one flat vector.
 
     Its map takes the number of entries that differ, each taken to be in a row of its own, to
-    (epsilon, delta) by group privacy. OpenDP does not check that map: docs/guarantees.md does.
+    (epsilon, delta) by group privacy. OpenDP does not check that map: docs/proofs/ladder.md does.
     """
 
     def run(values: list[float]) -> Any:

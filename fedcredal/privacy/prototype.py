@@ -1,4 +1,4 @@
-"""A private centre, and a ladder on the distances to it. Proofs: docs/prototypes.md."""
+"""A private centre, and a ladder on the distances to it. Proofs: docs/papers/prototypes.md."""
 
 from dataclasses import dataclass, replace
 from math import ceil, sqrt

@@ -1,4 +1,4 @@
-"""The highest targets that keep each guarantee. Proofs: docs/guarantees.md."""
+"""The highest targets that keep each guarantee. Proofs: docs/proofs/ladder.md."""
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction

@@ -1,4 +1,4 @@
-"""An e-value contour: a site releases one number, the sum of its losses. See docs/evalues.md."""
+"""An e-value contour: a site releases one number, the sum of its losses. See docs/papers/evalues.md."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -43,7 +43,8 @@ class EValueScheme(Scheme):
     def __post_init__(self) -> None:
         if self.private and self.cap is None:
             raise InputError(
-                "a private e-value contour needs `cap`, the public value at which losses are clipped"
+                "a private e-value contour needs `cap`, the public value at which losses are "
+                "clipped"
             )
         if self.guarantee != "superset":
             raise InputError("an e-value contour has the guarantee `superset` only")

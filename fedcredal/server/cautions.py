@@ -29,8 +29,8 @@ def _thin(predictor: Predictor, pool: Member) -> str | None:
     ):
         return None
     return (
-        f"the region may be far too wide: {pool.title} has {pool.rows:,} {predictor.study.units} in "
-        "all, too few for the noise of its sites"
+        f"the region may be far too wide: {pool.title} has {pool.rows:,} {predictor.study.units} "
+        "in all, too few for the noise of its sites"
     )
 
 
@@ -69,6 +69,6 @@ def _old(predictor: Predictor) -> str | None:
     if not old:
         return None
     return (
-        f"some releases are not from the last {OLD_AFTER.days} days: {listed(old)}. They still hold "
-        "only if the model and the population are as they were. `recheck` can tell"
+        f"some releases are not from the last {OLD_AFTER.days} days: {listed(old)}. They still "
+        "hold only if the model and the population are as they were. `recheck` can tell"
     )

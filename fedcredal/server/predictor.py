@@ -93,7 +93,7 @@ class Predictor:
         return self._regions(Rule.intervals, outputs, alpha, site, group)
 
     def threshold(self, *, alpha: float | None = None, site: str | None = None) -> float | Floats:
-        """The largest score in the region: one a listed class or group, a radius for a prototype."""
+        """The largest score in the region, for each stratum. For a prototype it is a radius."""
         thresholds = self.rule(alpha, site).thresholds
         return thresholds if self.study.strata else float(thresholds[0])
 
@@ -196,8 +196,8 @@ class Predictor:
         if site is None or not (member := self.member_of(site)).pooled or member.name == site:
             return None
         return (
-            f"site {site!r} is covered only as part of {member.title}. This is the pool's rule, for "
-            "its rows together: single sites are NOT covered"
+            f"site {site!r} is covered only as part of {member.title}. This is the pool's rule, "
+            "for its rows together: single sites are NOT covered"
         )
 
     def check_sites(self, names: Iterable[str], site: str | None, way_out: str) -> None:
@@ -220,7 +220,7 @@ class Predictor:
 
     @property
     def binding_site(self) -> str | None:
-        """The site or pool that makes the region as wide as it is; with strata, for most of them."""
+        """The member that makes the region as wide as it is; with strata, for most of them."""
         levels = promised_levels(self.study)
         sites = [bound.site for bound in self.bounds if bound.level == levels[bound.label or 0]]
         return max(sites, key=sites.count, default=None)

@@ -111,9 +111,9 @@ def is_open(study: Study) -> bool:
 
 
 def size_name(study: Study) -> str:
-    """What a region's size is."""
+    """What a simulation measures a rule's cost in."""
     if study.classes:
-        return "set size"
+        return "set size" if flagged_classes(study) is None else "share flagged"
     if study.scoring.needs_scorer:
         return "threshold"
     return f"{study.side} bound" if is_open(study) else "interval width"

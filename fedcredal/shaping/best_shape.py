@@ -17,7 +17,7 @@ from fedcredal.shaping.bins import Bins
 from fedcredal.shaping.residual_law import ResidualLaw, fitted, least_squares, masses_between
 from fedcredal.types import Floats
 
-# How far a site's mix of predictions, its centre, and the spread of each side are expected to differ.
+# How far a site's mix of predictions, its centre and each side's spread are expected to differ.
 _TILT_PRIOR = np.array([0.5, 0.2, 0.3, 0.14, 0.14])
 _MOST_POINTS = 8
 # How strongly the widest intervals may be drawn in, as a power of their relative width.

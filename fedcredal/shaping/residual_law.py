@@ -84,7 +84,7 @@ class _Fit:
 
     @cached_property
     def basis(self) -> Floats:
-        """(terms, bins): polynomials in the prediction's normal score, and the prediction itself."""
+        """(terms, bins): polynomials in the prediction's normal score, and the prediction."""
         # The few rows at either end say too little for a trend to be followed that far.
         x = ndtri(np.cumsum(self.shares) - self.shares / 2).clip(-_FARTHEST, _FARTHEST)
         centred = self.prediction - self.shares @ self.prediction
@@ -105,7 +105,7 @@ class _Fit:
         return median, max((high - low) / 1.7, np.diff(self.bins.residuals).min() / 4)
 
     def quantiles(self, values: Floats) -> Floats:
-        """(..., bins, SCORES), from the terms of the centre, scale and skew, and each step's bend."""
+        """(..., bins, SCORES), from the terms of the centre, scale and skew, and the bends."""
         centre, scale, skew = (
             values[..., k * _TERMS : (k + 1) * _TERMS] @ self.basis for k in range(3)
         )

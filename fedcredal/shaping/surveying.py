@@ -208,8 +208,8 @@ def answer_survey(
         earlier = next((e for e in account.own("survey") if e.model == study.model), None)
         if earlier and earlier.content_digest != account.content_digest:
             raise BudgetError(
-                f"the table has changed since site {site!r} was surveyed. Nothing was spent. Use the "
-                "table as it was, or if its rows are all new, name their cohort (--cohort)"
+                f"the table has changed since site {site!r} was surveyed. Nothing was spent. Use "
+                "the table as it was, or if its rows are all new, name their cohort (--cohort)"
             )
         if stored := next(account.own("survey", {study.fingerprint}), None):
             return Survey.from_json(stored.release_json, "the survey in the ledger"), True

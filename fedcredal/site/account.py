@@ -165,8 +165,8 @@ class Account:
         needed = ",".join(after.spelled()[: 1 + (after.delta > FIRST_RELEASE.delta)])
         raise BudgetError(
             f"site {self.site!r} has spent {most_paid(earlier)}{where}{alias}, and this "
-            f"{entry.kind} costs {cost}. {rule} {limit}. Nothing was spent. It needs a total budget "
-            f"(--budget) of at least {needed}"
+            f"{entry.kind} costs {cost}. {rule} {limit}. Nothing was spent. It needs a total "
+            f"budget (--budget) of at least {needed}"
             + ". If these rows are all new, name their cohort (--cohort)"
             * bool(earlier)
         )

@@ -77,8 +77,9 @@ def _in_pool(study: Study, pool: str, own: Size, size: Size, known: bool) -> Met
         return method
     if not known:
         raise TooFewRowsError(
-            f"the pool {pool!r} is known to have only {size.rows:,} {study.units}, which may be too "
-            "few. Nothing was spent. State every site's size, even roughly, in the study's `sites`"
+            f"the pool {pool!r} is known to have only {size.rows:,} {study.units}, which may be "
+            "too few. Nothing was spent. State every site's size, even roughly, in the study's "
+            "`sites`"
         )
     fixes = [f"{needed:,} {study.units}" for needed in [least_rows(scheme, size.epsilon)] if needed]
     if epsilon := least_epsilon(
@@ -89,8 +90,8 @@ def _in_pool(study: Study, pool: str, own: Size, size: Size, known: bool) -> Met
         fixes.append("perhaps only a `threshold_range`")
     raise TooFewRowsError(
         f"the pool {pool!r} has {size.rows:,} {study.units} in all, too few for the noise of its "
-        f"sites. It needs {', or '.join(fixes) or 'more'}. Nothing was spent. `fedcredal plan` shows "
-        "what would work"
+        f"sites. It needs {', or '.join(fixes) or 'more'}. Nothing was spent. `fedcredal plan` "
+        "shows what would work"
     )
 
 

@@ -39,7 +39,7 @@ class Hasher:
         return hmac.digest(self.secret, keys.view(np.uint8).data, "sha256").hex()
 
     def rows(self, study: Study, rows: SiteRows) -> Keys:
-        """A key for each row's outputs and label, whatever the score and the order of the classes."""
+        """A key for each row's outputs and label, whatever the score and the classes' order."""
         names = study.scoring.columns or range(rows.outputs.shape[1])
         weights = self.names(map(name_of, names)) | np.uint64(1)
         keys = np.empty(len(rows), dtype=np.uint64)

@@ -99,8 +99,8 @@ class Policy:
         if not any(cost[0] <= e and cost[1] <= d for e, d in (_cost(own, site) for own in agreed)):
             raise Refusal(
                 Code.NOT_OFFERED,
-                f"at epsilon = {cost[0]:g} and delta = {cost[1]:g} it costs more than the study that "
-                "this site agreed to",
+                f"at epsilon = {cost[0]:g} and delta = {cost[1]:g} it costs more than the study "
+                "that this site agreed to",
             )
 
     def _fixed_keys(self, study: Study, ignored: set[str]) -> dict[str, Any]:

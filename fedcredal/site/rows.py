@@ -154,7 +154,8 @@ def person_columns(study: Study, header: Sequence[Any]) -> list[Any]:
 
 def unprotected(column: Any, way_out: str) -> InputError:
     return InputError(
-        f"{name_of(column)!r} names a person, but the study's unit is 'row', which does not protect "
+        f"{name_of(column)!r} names a person, but the study's unit is 'row', which does not "
+        "protect "
         f'people with several rows. The study needs unit = "person". {way_out}'
     )
 

@@ -9,7 +9,7 @@ def privacy_statement(
     study: Study, site: str, size: int, cost: tuple[float | None, float | None], content: str
 ) -> dict[str, str]:
     """Headings and their text, for a site of `size` rows or people that sends `content`."""
-    people, counted = study.unit == "person", f"its number of {study.units} ({size:,})"
+    people, counted = study.unit == "person", f"the number of {study.units} used ({size:,})"
     if cost[0] is None:
         return {
             "Privacy": "NONE. The study says private = false",

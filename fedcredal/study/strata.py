@@ -52,7 +52,7 @@ class Strata:
 
     @cached_property
     def positions(self) -> Ints:
-        """The stratum of each class or group, or -1. A last -1 is for a group that is not listed."""
+        """The stratum of each class or group, or -1. A last -1 is for an unlisted group."""
         places = {stratum.name: k for k, stratum in enumerate(self.listed)}
         return np.array([*(places.get(name, -1) for name in self.among), -1])
 
@@ -62,8 +62,8 @@ class Strata:
             return None
         return (
             f"`{self.noun}_shares`, a rough share of the rows for each listed {self.noun}, as in "
-            f'{self.noun}_shares = {{ "{self.listed[-1].name}" = 0.05 }}. A {self.noun} that is too '
-            "rare at a site gets a region that says nothing"
+            f'{self.noun}_shares = {{ "{self.listed[-1].name}" = 0.05 }}. A {self.noun} that is '
+            "too rare at a site gets a region that says nothing"
         )
 
 

@@ -38,7 +38,7 @@ class Study(Value):
     """
 
     name: Name | None = None
-    """Any text. A site answers a study once, so a second round on the same rows needs a new name."""
+    """Any text. A site answers a study once, so asking the same rows again takes a new name."""
     model: Name | None = None
     """Which model, and which version, every site must use."""
     score: kinds.ScoreName
@@ -50,7 +50,7 @@ class Study(Value):
     private: bool = True
     """If false, sites release exact scores."""
     epsilon: kinds.Epsilon | None = None
-    """The privacy loss at each site, at least 0.001. Smaller is more private, and needs more rows."""
+    """The privacy loss at each site, from 0.001. Less is more private, and needs more rows."""
     delta: Annotated[float, Field(ge=0, lt=1)] = 1e-6
     """The chance that the privacy bound fails. Only `superset` spends it."""
     guarantee: Guarantee = "superset"
@@ -77,8 +77,8 @@ class Study(Value):
     group_shares: kinds.Shares | None = None
     """The same guess for `groups`."""
     threshold_range: kinds.Range | None = None
-    """A public guess `[low, high]` of the threshold, which makes pools tighter. For `absolute` it is
-    about 1 to 5 times the model's mean error. A wrong one costs only width."""
+    """A public guess `[low, high]` of the threshold, which makes pools tighter. For `absolute` it
+    is about 1 to 5 times the model's mean error. A wrong one costs only width."""
     label_range: kinds.OpenRange | None = None
     """`[low, high]` that holds every label, such as `[0, inf]`. Intervals are cut to it."""
     side: Literal["upper", "lower"] | None = None

@@ -51,7 +51,7 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 
 def spelled(text: pl.Series) -> pl.Series:
-    """Each cell's name. There may be millions, and `cell_name` leaves the plain ones as they are."""
+    """Each cell's name. There may be millions, and `cell_name` would not change plain ones."""
     odd = text.str.contains(_ODD).arg_true()
     return text.clone().scatter(odd, list(map(cell_name, text.gather(odd)))) if len(odd) else text
 

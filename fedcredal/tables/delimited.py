@@ -129,8 +129,8 @@ class Delimited:
         extra, last = frame[str(width)], frame[str(width - 1)]
         if extra.null_count() < len(extra) and (spilled := extra.str.strip_chars() != "").any():
             raise InputError(
-                f"{self.path}, line {frame[LINE].filter(spilled)[0]}: there are more cells than the "
-                f"header's {width}. A cell that holds {self.separator!r} needs quotes"
+                f"{self.path}, line {frame[LINE].filter(spilled)[0]}: there are more cells than "
+                f"the header's {width}. A cell that holds {self.separator!r} needs quotes"
             )
         # Row names shift every column, so every row must bear them out.
         if self.row_names:

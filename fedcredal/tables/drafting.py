@@ -79,9 +79,9 @@ class _Top:
     def check_is_regression(self) -> None:
         if self._labels and len(self._labels) <= 2 and len(self._frame) > 2:
             raise InputError(
-                f"the labels take only the values {listed(sorted(self._labels))}. Is `prediction` the "
-                f"risk of such an outcome? Then give {self._as_a_risk('prediction')}. If this is a "
-                "regression after all, give --score absolute"
+                f"the labels take only the values {listed(sorted(self._labels))}. Is `prediction` "
+                f"the risk of such an outcome? Then give {self._as_a_risk('prediction')}. If this "
+                "is a regression after all, give --score absolute"
             )
         if self._labels and (
             self._labels <= set(self._others) or self._numbers([self._label]) is None

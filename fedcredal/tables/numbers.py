@@ -56,8 +56,8 @@ class Numbers:
         if self._seen and not self._settled:
             [example] = self._seen.values()
             raise InputError(
-                f"its numbers are all like {example!r}, whose decimal mark is unclear: it may group "
-                f"thousands. {_STATE_IT}"
+                f"its numbers are all like {example!r}, whose decimal mark is unclear: it may "
+                f"group thousands. {_STATE_IT}"
             )
 
     def _read(self, cells: pl.Series) -> Floats:

@@ -36,7 +36,7 @@ def sizes_from(path: Path) -> dict[str, str]:
 
 
 def ranges_from(study: Study, path: Path, columns: Columns) -> dict[str, object]:
-    """`threshold_range`, from an earlier predictor or a table; from a table, `prediction_range` too."""
+    """`threshold_range`, from an earlier predictor; or from a table, with `prediction_range`."""
     if path.suffix.lower() == ".json":
         earlier = Predictor.load(path)
         same = ("score", "shape", "side", "penalty", "free_ranks")

@@ -76,8 +76,8 @@ def paid_and_written(
             draft.write_text(made.to_json(), encoding="utf-8")
         except OSError as error:
             raise InputError(
-                f"cannot write {output}: {error.strerror}. The {made.kind} is in the ledger: run the "
-                "same command again to get it at no cost"
+                f"cannot write {output}: {error.strerror}. The {made.kind} is in the ledger: run "
+                "the same command again to get it at no cost"
             ) from None
     return result
 

@@ -91,9 +91,9 @@ def read_sheets(path: Path, only: str | None) -> dict[str, Rows]:
     reader = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)  # type: ignore[arg-type]
     if reader.returncode:
         raise InputError(
-            f"cannot read {path}: a sheet's used range is too large. It may have 100 million cells, "
-            "and needs 32 bytes of memory for each. Delete any stray cell far from the table "
-            "(Ctrl+End finds it), pick a sheet with --sheet, or save the table as CSV"
+            f"cannot read {path}: a sheet's used range is too large. It may have 100 million "
+            "cells, and needs 32 bytes of memory for each. Delete any stray cell far from the "
+            "table (Ctrl+End finds it), pick a sheet with --sheet, or save the table as CSV"
         )
     if isinstance(sheets := pickle.loads(reader.stdout), str):
         raise InputError(f"cannot read {path}: {sheets}")

@@ -21,7 +21,7 @@ SITES = list("ABCDEFGHIJ")
 
 
 def alarms(generator, fallen):
-    """Ten sites with uniform scores. Each is put at exactly 90% coverage, or the first at `fallen`."""
+    """Ten sites with uniform scores. Each is put at 90% coverage, but the first at `fallen`."""
     noise = SeededNoise(generator)
     releases = [site_step(STUDY, Sample(generator.random(2000)), site, noise) for site in SITES]
     predictor, rechecks = fc.aggregate(STUDY, releases), []

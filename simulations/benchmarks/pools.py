@@ -27,7 +27,7 @@ def on_the_flights(sites, rows):
 
 
 def consortium(name, ranged):
-    """Each site calibrates on three quarters of its rows. A range is 1 to 5 times the mean error."""
+    """Each site calibrates on 75% of its rows. A range is 1 to 5 times the mean error."""
     rows = real_tables.table(name).drop("person", strict=False)
     sizes = {site: max(int(0.75 * count), 1) for site, count in rows["site"].value_counts().rows()}
     keys = {"score": "lac", "classes": ["negative", "positive"]} if name == "covid" else {}

@@ -37,7 +37,8 @@ def rows():
         yield aggregation(STUDY.replace(guarantee="pooled"), 20_000, 25, folder)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
         yield [
-            f"That took {peak:,.0f} MB, for a file of {Path(folder, 'p.json').stat().st_size / 1e6:.0f} MB",
+            f"That took {peak:,.0f} MB, for a file of "
+            f"{Path(folder, 'p.json').stat().st_size / 1e6:.0f} MB",
             "",
         ]
         yield aggregation(STUDY, 10_000, 1000, folder)

@@ -120,7 +120,7 @@ def test_rows_that_the_weights_spoil_count_as_missed(sites):
 
 def test_a_site_that_is_too_small_costs_nobody_anything_and_the_advice_works(sites):
     sizes = {"a": 4000, "b": 4000, "c": 450, "d": 400, "e": 90}
-    with pytest.raises(fc.TooFewRowsError, match='was spent.*"coverage". Pool the 2') as refusal:
+    with pytest.raises(fc.TooFewRowsError, match=r'was spent.*"coverage". Pool the 2') as refusal:
         calibrate(sites.grid(**sizes), STUDY.replace(threshold_range=(2, 8)))
     assert sites.spent(*sizes) == [0] * 5
     advised = tomllib.loads(re.search("pools = {.*}", str(refusal.value))[0])
@@ -191,7 +191,7 @@ def test_both_rounds_cost_one_epsilon_and_a_rerun_nothing(sites):
 
 
 def test_a_recheck_of_a_new_cohort_names_the_site_that_drifted(sites):
-    """Coverage at b falls to about a half, which no noise hides. A false alarm at a is under 1e-6."""
+    """Coverage at b falls to about a half, which no noise hides. At a it rises."""
     predictor = calibrate(sites.grid(a=1500, b=1500), STUDY.replace(alpha=0.1))
     with pytest.raises(fc.InputError, match="Nothing was spent"):
         recheck(sites.grid(a=1500, b=1500), predictor, 0.5)

@@ -204,7 +204,8 @@ server = ServerApp()
 @server.main()
 def main(grid, context):
     [node] = [node.node_id for node in grid.get_nodes() if node.name == "north"]
-    plain, seeded = (protocol.Request("release", fc.Study.load({study!r})).content() for _ in range(2))
+    request = protocol.Request("release", fc.Study.load({study!r}))
+    plain, seeded = request.content(), request.content()
     seeded["fedcredal-2"]["seed"] = 0
     asks = [(plain, "train"), (seeded, protocol.QUERY)]
     messages = [Message(content, node, kind) for content, kind in asks]

@@ -1,4 +1,4 @@
-"""Exact output laws, written from docs/guarantees.md and not from the sampling code."""
+"""Exact output laws, written from docs/proofs/ladder.md and not from the sampling code."""
 
 from collections import Counter, defaultdict
 from functools import cache

@@ -19,7 +19,7 @@ def table(kind, sites=4, rows=4000):
 
 
 def widths(study, data, repeats=12, **keys):
-    """With no survey, and with one. No member is short: each check has a false-alarm rate of 0.001."""
+    """With no survey, and with one. Each check of coverage has a false-alarm rate of 0.001."""
     found = []
     for survey in (False, True):
         options = {"guarantee": study.guarantee, "baselines": False, "repeats": repeats}

@@ -86,4 +86,6 @@ class Scored:
         if self.every is None:
             return rule.outcomes(self.rows.take(test))
         sets = rule.sets_of(self.every.take(test, axis=0), groups)
-        return sets[np.arange(len(test)), labels[test]], count(sets), flagged(self.study, sets)
+        flags = flagged(self.study, sets)
+        sizes = count(sets) if flags is None else flags
+        return sets[np.arange(len(test)), labels[test]], sizes, flags

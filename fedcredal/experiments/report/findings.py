@@ -71,7 +71,8 @@ def _size(row: Row, size: str) -> str:
     if "flagged" in row:
         flags = (
             f" Over all rows it flags {percent(row['flagged'])}, with a sensitivity of "
-            f"{percent(row['pooled_coverage'])} and a specificity of {percent(row['specificity'] or 0)}."
+            f"{percent(row['pooled_coverage'])} and a specificity of "
+            f"{percent(row['specificity'] or 0)}."
         )
     return f"The {size}, as a mean over sites, is {amount(row['size'])}.{flags}"
 
@@ -87,9 +88,10 @@ def _answer(row: Row, size: str) -> str:
     who += "" if row["epsilon"] else ", with no privacy,"
     verdict = f"meets the {_target(row)} target at all {row['sites']:,} sites"
     if row["pooled_sites"]:
+        alone, together = row["sites"] - row["pooled_sites"], row["pooled_sites"]
         verdict = (
-            f"meets the {_target(row)} target at the {row['sites'] - row['pooled_sites']:,} sites that "
-            f"are covered alone, and for the {row['pooled_sites']:,} pooled sites taken together"
+            f"meets the {_target(row)} target at each site that is covered alone ({alone:,}), and "
+            f"for the {together:,} pooled sites taken together"
         )
     if row["sites_short"]:
         verdict = f"fell short of {_target(row)} at {row['sites_short']:,} of the sites"

@@ -1,4 +1,4 @@
-"""`python -m fedcredal.flower.deploy.child MODULE:FUNCTION ARGUMENT...`: a call that leaves no process.
+"""Run with the arguments MODULE:FUNCTION ARGUMENT..., it makes a call that leaves no process.
 
 Standard input is a pipe from the parent. It closes when the parent ends, even by SIGKILL, and
 then this process and all its descendants end too.

@@ -1,4 +1,4 @@
-"""What the coordinator does on the SuperLink's host: register sites, and run a study or a recheck."""
+"""What the coordinator does on the SuperLink's host: register sites, and start runs."""
 
 import fcntl
 import json

@@ -25,17 +25,17 @@ def check_deployment(what: str) -> None:
     _check_posix(what)
     if not (installed := version("flwr")).startswith(DEPLOYED_FLOWER):
         raise InputError(
-            f"{what} needs flwr {DEPLOYED_FLOWER}x, not {installed}. Install fedcredal with its `deploy` "
-            "extra (pip install '.[deploy]' in the checkout), in an environment of its own if your "
-            "training needs this Flower. `register` and `calibrate` work with either"
+            f"{what} needs flwr {DEPLOYED_FLOWER}x, not {installed}. Install fedcredal with its "
+            "`deploy` extra (pip install '.[deploy]' in the checkout), in an environment of its "
+            "own if your training needs this Flower. `register` and `calibrate` work with either"
         )
 
 
 def check_sqlite() -> None:
     if sqlite3.sqlite_version_info < (3, 35):
         raise InputError(
-            f"Flower's SuperLink needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}. "
-            "Use a Python that was built with a newer one"
+            "Flower's SuperLink needs SQLite 3.35 or later, and this Python has "
+            f"{sqlite3.sqlite_version}. Use a Python that was built with a newer one"
         )
 
 
@@ -45,8 +45,8 @@ def check_simulation() -> None:
         python = f"Python {sys.version_info.major}.{sys.version_info.minor} on {sys.platform}"
         raise InputError(
             "Flower's simulation needs Ray, which is not installed. Install fedcredal with its "
-            f"`simulation` extra (pip install '.[simulation]' in the checkout). If that brings no Ray, "
-            f"there is none for {python}: use the embedded runtime"
+            "`simulation` extra (pip install '.[simulation]' in the checkout). If that brings no "
+            f"Ray, there is none for {python}: use the embedded runtime"
         )
 
 

@@ -126,7 +126,7 @@ class SuperNode:
         asked = (run.fab_id, run.primary_task_type, message.metadata.message_type)
         if asked != (protocol.APP, TaskType.SERVER_APP, protocol.QUERY):
             log.warning("Refused a request (%s): %.300r", Code.OTHER_APP, asked)
-            # Flower's strategies count an error as one failure. Any other reply would end their run.
+            # Flower's strategies count an error as one failure. Another reply would end their run.
             error = Error(ErrorCode.LOAD_CLIENT_APP_EXCEPTION, Code.OTHER_APP.value)
             return Message(error, reply_to=message)
         message.content = transfer.pull_and_inflate_object_from_tree(
