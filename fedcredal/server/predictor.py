@@ -23,7 +23,7 @@ from fedcredal.server.members import Member, PoolSteps, highest, members, pool_s
 from fedcredal.server.predictor_file import PredictorFile
 from fedcredal.server.release_checks import check_form, check_sites
 from fedcredal.server.rule import Rule, flagged_classes
-from fedcredal.server.summary import level_caution, summary
+from fedcredal.server.summary import flagging, level_caution, summary
 from fedcredal.site.rows import check_model
 from fedcredal.study import scoring
 from fedcredal.study.key_types import checked_alpha
@@ -234,11 +234,9 @@ class Predictor:
         """What the predictor promises, and to whom, in a few lines."""
         study, binding = self.study, self.members.get(self.binding_site or "")
         lines = summary(study, list(self.members.values()), binding, self.missing)
-        if flagged_classes(study) is not None and getattr(
-            study.scoring, "by_own_probability", False
-        ):
-            cuts = (f"{name} is at least {cut:.4g}" for name, cut in self.cutoffs().items())
-            lines.insert(1, f"A row is flagged if its probability of {' or of '.join(cuts)}.")
+        has_cutoffs = getattr(study.scoring, "by_own_probability", False)
+        if has_cutoffs and flagged_classes(study) is not None:
+            lines.insert(1, flagging(self.cutoffs()))
         if self.simulated or not study.private:
             lines.append("NOT private: " + ("simulated." if study.private else "exact releases."))
         return "\n".join(lines)

@@ -1,6 +1,7 @@
 """What a predictor tells its user about its promise."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from decimal import ROUND_FLOOR, Context
 
 from fedcredal.conformal.contour import Contour, StepContour
 from fedcredal.server.members import Member
@@ -44,6 +45,13 @@ def summary(
     if missing:
         lines.append(f"Left out, and not covered: {_named(missing)}.")
     return lines
+
+
+def flagging(cutoffs: Mapping[object, float]) -> str:
+    """The cut-offs are rounded down, so that the promise holds for them as they are shown."""
+    short = Context(prec=4, rounding=ROUND_FLOOR).create_decimal
+    each = (f"{name} is at least {short(repr(cut)):g}" for name, cut in cutoffs.items())
+    return f"A row is flagged if its probability of {' or of '.join(each)}."
 
 
 def level_caution(study: Study, alpha: float, contours: Sequence[Contour]) -> str | None:

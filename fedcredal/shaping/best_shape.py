@@ -121,6 +121,22 @@ class Estimate:
         before, after = (self.width(*band.ends) for band in (self.plain, self.best))
         return float((before - after) / ((self.plain.above[0] if self.side else before) or 1))
 
+    @property
+    def is_resolved(self) -> bool:
+        """Whether the intervals end within the bins. Elsewhere the law is only a guess."""
+        edges = self.bins.residuals[self.bins.residuals > 0]
+        return bool(edges[1] <= self.plain.above[0] <= edges[-1])
+
+    @property
+    def abruptness(self) -> float:
+        """From 0, if a tail is as long as a normal one, to 1, if both stop dead.
+
+        The bins cannot show just where such a tail stops, and a shape that misjudges it is wide.
+        """
+        ends = self.law.at(np.array([-2.4, -1.7, 0.0, 1.7, 2.4])) @ self.law.shares
+        far_below, below, above, far_above = np.diff(ends)
+        return float(max(1 - max(far_below / below, far_above / above) / (0.7 / 1.7), 0))
+
     def shape(self) -> Shape:
         """`best` at a few predictions, in round numbers. The threshold should come out near 1."""
         band, prediction = self.best, self.law.prediction

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from math import sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,10 +29,16 @@ class Refinement(NamedTuple):
 
     study: Study
     gain: float | None
+    resolved: bool = True
 
     def summary(self) -> str:
         if self.gain is None:
             return "No site was large enough to be surveyed, so the study keeps its score."
+        if not self.resolved:
+            return (
+                "The errors are too large or too small for a survey with this `prediction_range`, "
+                "so the study keeps the plain score. A range about as wide as the intervals would do."
+            )
         if self.study.shape is None:
             return "The rows show no clear gain from a shape, so the study keeps the plain score."
         return f"The shape should make the intervals about {self.gain:.0%} narrower."
@@ -150,15 +155,14 @@ def _refined(study: Study, members: list[MemberCounts]) -> Refinement:
     total = _summed(members)
     # A fit to few rows, or to much noise, finds some gain where there is none.
     worth = total.rows**2 / (total.rows + 40 * total.variance)
-    clear = estimate.gain > 0.01 + 0.7 / sqrt(worth)
-    threshold = 1.0 if clear else float(estimate.plain.above[0])
+    clear = estimate.gain > 0.005 + 28 / worth + 0.3 * estimate.abruptness
+    if not estimate.is_resolved:
+        return Refinement(study.replace(shape=None), 0.0, resolved=False)
     shaped = study.replace(shape=estimate.shape() if clear else None)
-    return Refinement(
-        shaped.replace(threshold_range=range_around(shaped, np.array([threshold])))
-        if shaped.scheme.poolable
-        else shaped,
-        estimate.gain,
-    )
+    if shaped.scheme.poolable:
+        threshold = np.array([1.0 if clear else estimate.plain.above[0]])
+        shaped = shaped.replace(threshold_range=range_around(shaped, threshold))
+    return Refinement(shaped, estimate.gain)
 
 
 def _summed(parts: Sequence[MemberCounts]) -> MemberCounts:

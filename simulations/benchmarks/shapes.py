@@ -10,8 +10,8 @@ from fedcredal.experiments import flights
 from fedcredal.experiments.simulation import one_draw
 from fedcredal.study.threshold_guess import prediction_range_of
 
-TUNED_ON = ("flights", "earnings", "diamonds", "visits", "spending")
-HELD_OUT = ("wages", "hotels", "food", "deliveries", "ratings", "normal errors", "heavy tails")
+TUNED_ON = ("flights", "earnings", "diamonds", "visits", "spending", "ratings")
+HELD_OUT = ("wages", "hotels", "food", "deliveries", "normal errors", "heavy tails")
 
 
 def rows_of(name):

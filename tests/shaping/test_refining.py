@@ -87,3 +87,17 @@ def test_intervals_are_cut_to_the_labels_range_and_may_have_one_side(side, expec
 def test_plan_says_whether_a_survey_is_likely_to_pay():
     assert "is likely to pay" in fc.plan(STUDY, rows=2000, sites=5).survey
     assert "not likely to pay" in fc.plan(STUDY, rows=450, sites=5).survey
+
+
+@pytest.mark.parametrize("kind", ["huge", "tiny", "two peaks", "ratings"])
+def test_errors_that_the_bins_cannot_resolve_get_no_harmful_shape(kind):
+    data, generator = table("plain"), np.random.default_rng(1)
+    x, normal = data["prediction"], generator.normal(size=16_000)
+    data["label"] = {
+        "huge": x + 200 * generator.standard_t(4, 16_000),
+        "tiny": x + 0.005 * normal,
+        "two peaks": x + 6 * generator.choice([-1, 1], 16_000) + 0.6 * normal,
+        "ratings": 12.0 * generator.integers(5, size=16_000) - 18,
+    }[kind]
+    before, after = widths(STUDY, data, rows=2000)
+    assert after < 1.04 * before
