@@ -10,7 +10,10 @@ ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
     *sorted(ROOT.glob("docs/**/*.md")),
-    *(ROOT / folder / "README.md" for folder in ("server", "simulations", "simulations/papers", "sites")),
+    *(
+        ROOT / folder / "README.md"
+        for folder in ("server", "simulations", "simulations/papers", "sites")
+    ),
 ]
 
 
@@ -24,7 +27,9 @@ def test_the_examples_run_and_save_a_predictor(page, tmp_path, monkeypatch):
 
 
 def test_the_worked_example_holds():
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/concepts.md").read_text("utf-8"), re.S)
+    [example] = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/concepts.md").read_text("utf-8"), re.S
+    )
     exec(example, names := {})
     assert names["predictor"].binding_site == "south"
 

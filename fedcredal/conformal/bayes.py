@@ -1,4 +1,7 @@
-"""Bayesian conformal prediction, scored by minus the predictive density. See docs/papers/bayesian.md."""
+"""Bayesian conformal prediction, scored by minus the predictive density.
+
+See docs/papers/bayesian.md.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,7 @@
-"""A bound on the upper posterior of a band of priors, as an e-posterior. See docs/papers/bayesian.md."""
+"""A bound on the upper posterior of a band of priors, as an e-posterior.
+
+See docs/papers/bayesian.md.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,7 @@
-"""The prototype score, and a ball that holds its full conformal region. See docs/papers/prototypes.md."""
+"""The prototype score, and a ball that holds its full conformal region.
+
+See docs/papers/prototypes.md.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

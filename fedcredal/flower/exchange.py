@@ -70,8 +70,9 @@ class Exchange:
                 for state in self.pending.values():
                     if state.pull is None and state.messages:
                         state.pull = pool.submit(self._pull, state.messages)
-                time.sleep(pause)
-                pause = min(1.15 * pause, 10 * POLL_SECONDS)
+                # Each pull takes time from the SuperLink, which is what the sites wait for.
+                pause = max(1.15 * pause, 0.6 * POLL_SECONDS * len(self.pending))
+                time.sleep(pause := min(pause, 10 * POLL_SECONDS))
                 for number, state in list(self.pending.items()):
                     if state.node and state.pull and state.pull.done():
                         reply, state.pull = state.pull.result(), None
@@ -106,9 +107,8 @@ class Exchange:
                     messages.remove(message)
             except InputError as error:
                 return malformed(error)
-            except (
-                Exception
-            ) as error:  # Flower raises whatever it meets in bytes that it cannot read.
+            except Exception as error:
+                # Flower raises whatever it meets in bytes that it cannot read.
                 if type(error).__module__.partition(".")[0] not in ("httpx", "grpc"):
                     return malformed("it is not a Flower message")
         return None

@@ -1,4 +1,7 @@
-"""Integer noise with a certain bound, for sums. Proofs: docs/papers/evalues.md, docs/papers/prototypes.md."""
+"""Integer noise with a certain bound, for sums.
+
+Proofs: docs/papers/evalues.md, docs/papers/prototypes.md.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""An e-value contour: a site releases one number, the sum of its losses. See docs/papers/evalues.md."""
+"""An e-value contour: a site releases one number, the sum of its losses.
+
+See docs/papers/evalues.md.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal

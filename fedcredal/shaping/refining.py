@@ -37,7 +37,8 @@ class Refinement(NamedTuple):
         if not self.resolved:
             return (
                 "The errors are too large or too small for a survey with this `prediction_range`, "
-                "so the study keeps the plain score. A range about as wide as the intervals would do."
+                "so the study keeps the plain score. A range about as wide as the intervals "
+                "would do."
             )
         if self.study.shape is None:
             return "The rows show no clear gain from a shape, so the study keeps the plain score."

@@ -33,5 +33,7 @@ def test_a_job_runs_and_prints_what_it_shows(desk, capsys, job):
             printed = result.stdout
             start += "".join(re.findall("^export .*\n", text, re.MULTILINE))
         else:
-            assert set(map(str.strip, text.splitlines())) <= set(map(str.strip, printed.splitlines()))
+            assert set(map(str.strip, text.splitlines())) <= set(
+                map(str.strip, printed.splitlines())
+            )
     assert not Path(os.environ["FEDCREDAL_LEDGER"]).exists()

@@ -17,7 +17,7 @@ from fedcredal.flower.deploy.processes import child_environment
 _CONNECTION = "fedcredal"
 _POLL_SECONDS = 0.05
 # Each call of the command takes a second of the processor.
-_STATUS_SECONDS = 4.0
+_STATUS_SECONDS = 12.0
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class FlowerCommand:
 
     def wait(self, run: str, done: Callable[[], bool], timeout: float) -> None:
         """Until the app says that it is `done`. If interrupted, stop the run."""
-        deadline, checked = time.monotonic() + timeout, time.monotonic() + _STATUS_SECONDS
+        deadline, checked = time.monotonic() + timeout, time.monotonic()
         try:
             while not done():
                 if time.monotonic() > checked + _STATUS_SECONDS:

@@ -1,5 +1,6 @@
 """Child processes that end with the block that started them, also on Ctrl-C and SIGTERM."""
 
+import gc
 import os
 import signal
 import socket
@@ -58,6 +59,7 @@ def child_environment(more: Mapping[str, str]) -> dict[str, str]:
 
 
 def _superlink(*options: str) -> None:
+    gc.set_threshold(100_000)  # At the default, collecting takes a tenth of its time.
     sys.argv = ["flower-superlink", *options, "--disable-runtime-dependency-installation"]
     entry_points(group="console_scripts")["flower-superlink"].load()()
 

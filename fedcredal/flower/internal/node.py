@@ -22,7 +22,7 @@ from flwr.proto import fleet_pb2 as fleet
 from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
 from flwr.proto.message_pb2 import ObjectTree
 from flwr.proto.node_pb2 import Node
-from flwr.proto.run_pb2 import GetRunRequest
+from flwr.proto.run_pb2 import GetRunRequest, Run
 from flwr.supercore.constant import TaskType
 from flwr.supercore.error import ApiErrorCode, FlowerError
 from flwr.supercore.inflatable import inflatable_object as objects
@@ -41,8 +41,6 @@ from fedcredal.signals import exit_on_signals
 from fedcredal.site.policy import Code
 
 _POLL_SECONDS = 1.0
-# After a message more are likely, so the node polls more often for a while.
-_BUSY_POLLS, _BUSY_POLL_SECONDS = 20, 0.15
 _RETRY_SECONDS = 2.0
 _HEARTBEAT_SECONDS = 4.0
 _UPLOAD_SECONDS = 10.0
@@ -78,23 +76,21 @@ class SuperNode:
         self._address = file.superlink
         self._app = app
         self._node: Node | None = None
+        self._run = Run()
 
     def run(self) -> NoReturn:
         """No failure ends the loop. The server asks again for a reply that was lost."""
         threading.Thread(target=self._send_heartbeats, daemon=True).start()
-        trouble, idle = None, _BUSY_POLLS
+        trouble = None
         try:
             while True:
                 try:
                     joined = self._node is None or trouble
-                    busy = self._poll()
+                    self._poll()
                     if joined:
                         log.info("Connected to %s", self._address)
                     trouble = None
-                    idle = 0 if busy else idle + 1
-                    time.sleep(
-                        bool(idle) * (_BUSY_POLL_SECONDS if idle < _BUSY_POLLS else _POLL_SECONDS)
-                    )
+                    time.sleep(_POLL_SECONDS)
                 except Exception as error:
                     if (text := self._diagnose(error)) != trouble:
                         log.warning("%s. Trying again every %g s", text, _RETRY_SECONDS)
@@ -106,7 +102,7 @@ class SuperNode:
                 with suppress(httpx.HTTPError):
                     self._fleet.DeactivateNode(fleet.DeactivateNodeRequest(node_id=node.node_id))
 
-    def _poll(self) -> bool:
+    def _poll(self) -> None:
         """Answer the next message, if there is one."""
         if self._node is None:
             request = fleet.ActivateNodeRequest(
@@ -114,16 +110,15 @@ class SuperNode:
             )
             self._node = Node(node_id=self._fleet.ActivateNode(request).node_id)
         pulled = self._fleet.PullMessages(fleet.PullMessagesRequest(node=self._node))
-        if not pulled.messages_list:
-            return False
-        envelope = message_from_proto(pulled.messages_list[0])
-        self._send(self._node, self._reply(self._node, envelope, pulled.message_object_trees[0]))
-        return True
+        if pulled.messages_list:
+            envelope, tree = pulled.messages_list[0], pulled.message_object_trees[0]
+            self._send(self._node, self._reply(self._node, message_from_proto(envelope), tree))
 
     def _reply(self, node: Node, message: Message, tree: ObjectTree) -> Message:
         run_id = message.metadata.run_id
-        run = self._fleet.GetRun(GetRunRequest(node=node, run_id=run_id)).run
-        asked = (run.fab_id, run.primary_task_type, message.metadata.message_type)
+        if self._run.run_id != run_id:
+            self._run = self._fleet.GetRun(GetRunRequest(node=node, run_id=run_id)).run
+        asked = (self._run.fab_id, self._run.primary_task_type, message.metadata.message_type)
         if asked != (protocol.APP, TaskType.SERVER_APP, protocol.QUERY):
             log.warning("Refused a request (%s): %.300r", Code.OTHER_APP, asked)
             # Flower's strategies count an error as one failure. Another reply would end their run.
