@@ -11,15 +11,24 @@ import pytest
 
 import fedcredal as fc
 
-versions = pytest.mark.parametrize("folder", sorted((Path(__file__).parent / "stored").iterdir()))
+STORED = Path(__file__).parent / "stored"
 ROWS = [[0.7, 0.25, 0.05], [0.3, 0.3, 0.4], [0.98, 0.015, 0.005]]
+versions = pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
+
+
+def ledger_from(dump, folder):
+    with closing(sqlite3.connect(folder / "ledger.sqlite")) as database:
+        database.executescript(dump.read_text())
+    return fc.Ledger(folder / "ledger.sqlite")
 
 
 @versions
-@pytest.mark.parametrize("kind", ["steps", "class-steps", "counts", "loss-total", "prototype"])
-def test_a_stored_predictor_gives_the_contours_it_gave(folder, kind):
-    expected = json.loads((folder / "contours.json").read_text())[kind]
-    assert fc.load(folder / f"{kind}.json").contour(ROWS) == pytest.approx(np.array(expected))
+def test_a_stored_predictor_gives_the_contours_it_gave_also_when_saved_again(folder, tmp_path):
+    for kind, expected in json.loads((folder / "contours.json").read_text()).items():
+        predictor = fc.load(folder / f"{kind}.json")
+        predictor.save(tmp_path / "again.json")
+        for each in (predictor, fc.load(tmp_path / "again.json")):
+            assert each.contour(ROWS) == pytest.approx(np.array(expected)), kind
 
 
 @versions
@@ -30,11 +39,10 @@ def test_a_stored_release_still_answers_its_stored_study(folder):
     assert predictor == fc.load(folder / "steps.json")
 
 
-@versions
-def test_a_stored_ledger_keeps_its_release_and_its_debit(folder, tmp_path):
-    with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database:
-        database.executescript((folder / "ledger.sql").read_text())
-    ledger, study = fc.Ledger(tmp_path / "ledger.sqlite"), fc.Study.load(folder / "study.toml")
+def test_a_version_1_ledger_keeps_its_release_and_its_debit(tmp_path):
+    folder = STORED / "1"
+    ledger = ledger_from(folder / "ledger.sql", tmp_path)
+    study = fc.Study.load(folder / "study.toml")
     assert ledger.stored(study, "north") == fc.load(folder / "release.json")
     before = ledger.entries()
     assert [entry.epsilon for entry in before] == [Decimal(4)]
@@ -45,19 +53,38 @@ def test_a_stored_ledger_keeps_its_release_and_its_debit(folder, tmp_path):
     assert fc.Ledger(ledger.path).entries()[:-1] == before
 
 
-@pytest.mark.parametrize("kind", ["steps", "class-steps", "counts", "loss-total", "prototype"])
-@versions
-def test_a_stored_predictor_is_the_same_after_saving_it_again(folder, kind, tmp_path):
-    predictor = fc.load(folder / f"{kind}.json")
-    predictor.save(tmp_path / "again.json")
-    assert (fc.load(tmp_path / "again.json").contour(ROWS) == predictor.contour(ROWS)).all()
+def errors(count, start):
+    """The rows from which the files of a shaped study were made."""
+    k = np.arange(start, start + count)
+    predictions = 1 + k % 97 / 10
+    return predictions, predictions + predictions * ((k * 7919 % 1009) / 1009) ** 4
 
 
-@versions
-@pytest.mark.filterwarnings("ignore:some releases are not from")
-def test_stored_counts_still_aggregate(folder):
-    stored = fc.load(folder / "counts.json")
-    assert (
-        fc.aggregate(stored.study, stored.releases, without=stored.missing).threshold()
-        == stored.threshold()
+@pytest.mark.filterwarnings("ignore::fedcredal.FedcredalWarning")
+def test_a_version_2_ledger_knows_its_rows_again_and_replays_each_kind_at_no_cost(tmp_path):
+    folder = STORED / "2" / "shaped"
+    ledger, study = (
+        ledger_from(folder / "ledger.sql", tmp_path),
+        fc.Study.load(folder / "study.toml"),
     )
+    before, predictor = ledger.entries(), fc.load(folder / "predictor.json")
+    keys = {"site": "north", "ledger": ledger}
+    plain = study.replace(shape=None, surveyed=None, threshold_range=None)
+    survey = fc.survey(plain, *errors(1000, 0), **keys, cohort="Q1")
+    release = fc.release(study, *errors(1000, 0), **keys, cohort="Q1")
+    recheck = fc.recheck(predictor, *errors(300, 1000), **keys, cohort="Q2", epsilon=2)
+    assert (survey, recheck) == (fc.load(folder / "survey.json"), fc.load(folder / "recheck.json"))
+    assert fc.aggregate(study, [release]) == predictor
+    with pytest.raises(fc.BudgetError):
+        fc.release(plain, *errors(1000, 0), **keys, cohort="Q3")
+    assert ledger.entries() == before
+    expected = json.loads((folder / "intervals.json").read_text())
+    assert predictor.predict_interval([0, 2.5, 7, 40]) == pytest.approx(np.array(expected))
+
+
+@pytest.mark.filterwarnings("ignore:some releases are not from")
+@pytest.mark.parametrize("name", ["1/counts.json", "2/cells.json"])
+def test_a_pools_stored_releases_still_aggregate(name):
+    stored = fc.load(STORED / name)
+    again = fc.aggregate(stored.study, stored.releases, without=stored.missing)
+    assert again.contour(ROWS) == pytest.approx(stored.contour(ROWS))

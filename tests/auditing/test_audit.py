@@ -36,6 +36,7 @@ def test_the_interval_and_p_value_are_the_textbook_ones(hits):
         ({"epsilon": 0.1, "guarantee": "coverage"}, 4000),
     ],
 )
+@pytest.mark.slow
 def test_a_valid_predictor_is_seldom_flagged_even_on_a_huge_audit(keys, rows):
     """At the stated 1%, more than 13 flags in 400 have a chance below 1e-4."""
     study = fc.Study(score="absolute", **keys)

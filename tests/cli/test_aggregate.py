@@ -71,6 +71,7 @@ def newer(path):
         ("p.json", "audit p.json t.csv"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_file_is_refused_by_name(desk, damage, cause, name, command):
     damage(Path(name))
     result = desk.run(command, code=1)

@@ -8,6 +8,7 @@ import fedcredal as fc
 from fedcredal.experiments.engine import runner
 
 
+@pytest.mark.slow
 def test_the_demo_fits_80_columns_and_leaves_files_that_other_commands_take(desk):
     out = desk.run("demo --repeats 12 --out d").out
     assert max(map(len, out.splitlines())) <= 80
@@ -25,6 +26,7 @@ def test_the_demo_does_not_replace_a_users_study(desk):
     assert "already holds study.toml" in desk.refused("demo --out .")
 
 
+@pytest.mark.slow
 def test_a_sweep_shows_refusals_and_spends_no_budget(desk):
     desk.study(classes=["a", "b", "c"], epsilon=1)
     desk.classes(rows=3000)

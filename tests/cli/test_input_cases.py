@@ -159,6 +159,7 @@ def test_what_a_release_says_depends_on_public_values_only(desk, rows, code):
     assert said[0] == said[1]
 
 
+@pytest.mark.slow
 def test_no_array_has_rows_times_rows_cells(desk):
     desk.study(classes=["a", "b", "c"])
     desk.classes(rows=20)

@@ -23,6 +23,7 @@ def test_every_exported_name_exists():
     assert all(getattr(fc, name).__name__ == name for name in fc.__all__ if name[0] != "_")
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_quiet(desk):
     desk.study()
     desk.numbers(rows=20_000)
@@ -64,6 +65,7 @@ def test_users_text_is_neither_markup_nor_terminal_codes(desk):
     ],
     ids=lambda keys: "-".join(map(str, keys.values())),
 )
+@pytest.mark.slow
 def test_every_kind_of_study_goes_from_plan_to_audit(desk, keys):
     study = desk.study(epsilon=2, sites={"north": ROWS, "south": ROWS}, **keys)
     for seed, site in enumerate(study.sites):

@@ -65,6 +65,7 @@ def test_a_dry_run_that_holds_back_writes_nothing(desk):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.slow
 def test_a_draft_is_private_and_goes_at_once_on_a_signal(ready, number):
     done = stopped(number, "predict p.json t.csv -o out.csv")
     assert (done.stdout, done.returncode) == ("0o700\n", 128 + number)
@@ -72,6 +73,7 @@ def test_a_draft_is_private_and_goes_at_once_on_a_signal(ready, number):
     assert not Path("out.csv").exists()
 
 
+@pytest.mark.slow
 def test_the_draft_of_a_killed_release_goes_on_the_next_run(ready):
     assert stopped(signal.SIGKILL, RELEASE).stdout == "0o700\n"
     assert hidden()

@@ -22,7 +22,7 @@ def test_the_statement_says_what_leaves_and_what_is_not_protected(desk):
     said = desk.run(RELEASE).out
     release = fc.load("north.json")
     assert f"epsilon = {release.epsilon}, delta = {release.delta}" in said
-    for words in ("replacing one row", "Leaves the site", "rows (2,000)", "training data"):
+    for words in ("replacing one row", "Leaves the site", "rows used (2,000)", "training data"):
         assert words in said
 
 
@@ -84,7 +84,7 @@ def test_people_must_match_the_studys_unit(desk):
     assert "no column named 'person'" in desk.refused(RELEASE)
     desk.numbers(rows=2000, Person=np.arange(2000) // 2)
     said = desk.run(RELEASE).out
-    assert "people (1,000)" in said
+    assert "people used (1,000)" in said
     assert "2,000" not in said
     desk.study(epsilon=1)
     assert 'unit = "person"' in desk.refused(RELEASE)

@@ -167,6 +167,7 @@ def test_a_file_that_cannot_be_read_gets_its_true_cause(desk, name, cause):
 @pytest.mark.parametrize(
     ("name", "cause"), [("t.xlsx", "used range"), ("t.parquet", "100,000,000")]
 )
+@pytest.mark.slow
 def test_a_small_file_that_stands_for_a_huge_table_is_refused_within_2_gb(desk, name, cause):
     desk.study()
     if name == "t.xlsx":

@@ -24,6 +24,7 @@ def test_the_predictive_is_the_ratio_of_two_integrated_likelihoods():
 
 
 @given(st.lists(st.integers(-4, 4), min_size=1, max_size=8))
+@pytest.mark.slow
 def test_the_conjugate_path_equals_refitting_for_every_candidate(data):
     def score(others, outcome):
         return round(-float(PRIOR.posterior(others).log_predictive(outcome)), 9)

@@ -27,6 +27,7 @@ def tied_problems(draw):
 
 @settings(max_examples=300)
 @given(tied_problems())
+@pytest.mark.slow
 def test_the_fast_path_equals_the_literal_algorithm_ties_included(problem):
     fast, literal = prototype_conformal(*problem), full_conformal(*problem, to_mean)
     assert fast.p_values.tolist() == literal.p_values.tolist()

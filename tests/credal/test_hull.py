@@ -40,6 +40,7 @@ def test_expectations_and_minimax_decisions_match_all_vertices(contours, seed, u
 
 @settings(max_examples=60)
 @given(brute.contour_sets())
+@pytest.mark.slow
 def test_vertices_are_exactly_the_extreme_points(contours):
     points = brute.vertices(contours)
     extreme = [p for k, p in enumerate(points) if brute.distance(np.delete(points, k, 0), p) > 1e-9]
@@ -49,6 +50,7 @@ def test_vertices_are_exactly_the_extreme_points(contours):
 
 
 @given(brute.contour_sets(), st.integers(0, 99))
+@pytest.mark.slow
 def test_membership_matches_the_program_over_all_vertices(contours, seed):
     generator, points = np.random.default_rng(seed), brute.vertices(contours)
     hull, outer = polytope(contours), brute.vertices([contours.max(axis=0)])
@@ -99,6 +101,7 @@ def test_a_larger_credal_set_never_has_a_smaller_ihdr(contours, alpha):
 
 
 @pytest.mark.parametrize("levels", [5, None])
+@pytest.mark.slow
 def test_a_thousand_labels_in_different_orders(levels):
     generator = np.random.default_rng(0)
     contours = generator.random((4, 1000)) ** 30

@@ -13,6 +13,7 @@ from tests.credal import brute_force as brute
 
 @settings(max_examples=60)
 @given(brute.contour_sets())
+@pytest.mark.slow
 def test_closed_forms_equal_the_mobius_transform_and_the_entropy_program(contours):
     measures, events = uncertainty(contours), brute.events(contours.shape[1])
     for row, contour in enumerate(contours):

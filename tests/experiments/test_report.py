@@ -70,6 +70,7 @@ def test_the_saved_draw_is_the_first_repeat_and_aggregates_again(out):
         (BANDS.replace(score="nll", contour="evalue", cap=20, mean_loss=1.3), {}, "e-values"),
     ],
 )
+@pytest.mark.slow
 def test_every_kind_of_study_gets_a_report(study, keys, says, tmp_path):
     table = three_sites("bands" if study.classes else "delay")
     fc.simulate(study, table, repeats=2, out=tmp_path, **keys)

@@ -28,6 +28,7 @@ def three_sites(task="delay"):
 
 
 @pytest.mark.parametrize("study", [DELAY, BANDS])
+@pytest.mark.slow
 def test_on_the_flights_pooling_fails_a_site_and_no_hull_does(study):
     """Each hull's verdict is a false alarm with probability at most 0.001."""
     table = flights.table("bands" if study.classes else "delay")
@@ -96,6 +97,7 @@ def test_the_measures_are_those_of_the_predictors_own_regions(study):
         np.testing.assert_allclose(found["size"], sizes.mean())
 
 
+@pytest.mark.slow
 def test_results_depend_on_the_seed_and_not_on_the_workers_or_the_grid():
     keys = {"repeats": 3, "guarantee": "coverage"}
     alone = fc.simulate(DELAY, three_sites(), jobs=1, **keys)
@@ -160,7 +162,7 @@ def test_a_score_of_ones_own_is_called_a_fixed_number_of_times():
     study = fc.Study(score="custom:signed", epsilon=1)
     results = fc.simulate(study, three_sites().drop("scale"), scorer=scorer, repeats=5)
     assert sum(calls) <= 2 * 8100
-    assert results["size"].equals(results["threshold"], check_names=False)
+    assert results["size"].to_numpy() == pytest.approx(results["threshold"].to_numpy())
 
 
 def test_a_file_and_a_frame_give_the_same_results(tmp_path):

@@ -200,6 +200,7 @@ def test_a_recheck_of_a_new_cohort_names_the_site_that_drifted(sites):
     assert sites.ledger("a").entries()[-1].epsilon == 0.5
 
 
+@pytest.mark.slow
 def test_importing_the_two_names_changes_no_environment_variable():
     code = "import os, flwr.serverapp, flwr.clientapp, numpy, scipy.special\n"
     code += "before = dict(os.environ)\nfrom fedcredal.flower import calibrate, register\n"

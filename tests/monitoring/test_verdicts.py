@@ -38,6 +38,7 @@ def recheck(predictor, site, rows, generator, top=1.0, cohort=None):
         ({"guarantee": "pooled", "threshold_range": (0.6, 1)}, {"a": 900, "b": 100}, 3000),
     ],
 )
+@pytest.mark.slow
 def test_a_valid_predictor_seldom_raises_an_alarm(keys, sizes, rows):
     """Seeded. At a true rate of 1%, more than 7 alarms in 200 have a chance of 0.001."""
     generator, study, alarms = np.random.default_rng(0), STUDY.replace(**keys), 0

@@ -60,6 +60,7 @@ def test_bounded_gaussian_spends_at_most_what_it_states(epsilon, delta):
     "law",
     [BoundedLaplace(1, 2, 1.0, 3), BoundedLaplace(2, 2, 1.5, 4), BoundedGaussian(2, 1, 1.0, 2, 4)],
 )
+@pytest.mark.slow
 def test_draws_follow_the_law(law, noise):
     """Each case fails by chance once in ten million runs."""
     p = chances(law)

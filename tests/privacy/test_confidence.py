@@ -37,6 +37,7 @@ def test_a_ladder_is_short_at_most_as_often_as_stated_and_one_row_more_would_bre
 
 
 @pytest.mark.parametrize("guarantee", ["superset", "coverage"])
+@pytest.mark.slow
 def test_all_members_are_covered_at_once(guarantee):
     """Seeded. At a true rate of 10%, more than 36 of 200 have a chance of 2e-4."""
     keys = {

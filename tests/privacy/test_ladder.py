@@ -48,6 +48,7 @@ LADDERS = {
 
 
 @pytest.mark.parametrize("name", LADDERS)
+@pytest.mark.slow
 def test_every_pair_of_neighbours_is_within_epsilon_and_delta(name):
     mechanism = LADDERS[name]
     assert delta_at(mechanism.epsilon, mechanism) <= mechanism.delta + ROUNDING
@@ -87,6 +88,7 @@ def test_a_tuned_ladder_is_private_on_scores_packed_around_its_target(delta):
 
 
 @pytest.mark.parametrize("delta", [1e-6, None])
+@pytest.mark.slow
 def test_a_tuned_ladder_is_private_across_a_gap_on_its_whole_grid(delta):
     tuned, _ = tuned_ladder(Request(600, "unit", 0.1, 1.0, delta, 1e-5, (0.1,)))
     for above in (15, 25, 40, 58):
@@ -99,6 +101,7 @@ def test_a_tuned_ladder_is_private_across_a_gap_on_its_whole_grid(delta):
 @pytest.mark.parametrize(
     ("noise", "draws"), [(OpenDPNoise(), 1000), (SeededNoise(0), 20_000)], ids=["real", "seeded"]
 )
+@pytest.mark.slow
 def test_the_real_code_follows_the_enumerated_law(noise, draws):
     mechanism, scores = LADDERS["coupled, bounded"], np.array([0.5, 3.5, -0.5, 1.5, 0.0, -1.0])
     thresholds = np.append(KNOTS, np.inf)
@@ -136,6 +139,7 @@ def test_coverage_holds_for_every_bag_of_scores():
 
 
 @pytest.mark.parametrize("rows", [17, 20, 24])
+@pytest.mark.slow
 def test_coverage_holds_for_distinct_scores_and_fails_with_a_higher_target(rows):
     bag, knots = tuple(np.arange(rows + 1) + 0.5), np.arange(rows + 2.0)
     assert (miss_rates(targeted(UNBOUNDED, rows, knots), bag) <= [0.3, 0.6]).all()

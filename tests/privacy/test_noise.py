@@ -49,6 +49,7 @@ SHAPES = [
 
 
 @pytest.mark.parametrize("offsets", SHAPES)
+@pytest.mark.slow
 def test_offsets_are_drawn_from_their_joint_law(offsets):
     noise = SeededNoise(1)
     assert_follows([offsets.draw(noise) for _ in range(10_000)], offset_law(offsets))

@@ -87,6 +87,7 @@ def worst_excess(kind=PoolRule, slack=0, rates=RATES):
     return max(excess)
 
 
+@pytest.mark.slow
 def test_a_pool_of_sites_that_differ_is_covered():
     assert worst_excess() <= 0
 
@@ -108,6 +109,7 @@ def test_it_is_not_without_the_margin_for_noise():
 
 
 @pytest.mark.parametrize("rates", [(1.5, 1.5), (0.9, 3.0)])
+@pytest.mark.slow
 def test_the_tabulated_law_bounds_the_enumerated_one_closely(rates):
     noise, (values, chances) = rule_for(rates).noise, noise_law(rates)
     errors = rule_for(rates).estimates(values, 0)
@@ -142,6 +144,7 @@ def worst_stratum(rates, alpha, sizes=(1, 2, 3, 5, 8, 13)):
 
 
 @pytest.mark.parametrize(("rates", "alpha"), [((), 0.3), ((1.2,), 0.3), ((2.0, 2.0), 0.4)])
+@pytest.mark.slow
 def test_a_stratum_is_covered_however_few_rows_it_has(rates, alpha):
     assert 0.3 * alpha < worst_stratum(rates, alpha) <= alpha
 
@@ -159,6 +162,7 @@ def chance_short(sites, rates, alpha, passed):
 
 
 @pytest.mark.parametrize("rates", [(), (1.5, 1.5)])
+@pytest.mark.slow
 def test_with_confidence_a_pool_is_seldom_short_and_without_it_often(rates):
     rule, found = rule_for(rates), []
     for high, low in ((0.41, 0.41), (0.7, 0.12), (0.82, 0)):

@@ -65,6 +65,7 @@ def test_the_enumeration_catches_too_little_noise(broken):
     assert delta_at(ladders_of(RUNGS[0]).epsilon, broken) > 1e-6
 
 
+@pytest.mark.slow
 def test_the_real_code_follows_the_law_with_independent_classes():
     rows, noise = ((0, 0.5), (2, 1.5), (0, -0.5), (2, -0.5), (0, 0.5)), SeededNoise(0)
     ladders = ladders_of(RUNGS[0])

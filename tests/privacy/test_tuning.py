@@ -27,6 +27,7 @@ requests = st.builds(
 @settings(max_examples=60)
 @given(requests, st.sampled_from([None, (0.01, 0.5), (0.11, 0.12, 0.95)]), st.booleans())
 @example(Request(10**8, "signed", 0.1, 0.01, None, 1e-5), None, False)
+@pytest.mark.slow
 def test_a_tuned_mechanism_keeps_within_its_budget_and_risk(request, levels, per_class):
     if levels:
         request = Request(**vars(request) | {"levels": tuple(sorted({request.alpha, *levels}))})
@@ -73,6 +74,7 @@ def test_the_stated_risk_allows_for_the_floor_at_a_large_site(delta):
         (1000, 4, None, 1.3),
     ],
 )
+@pytest.mark.slow
 def test_the_overshoot_at_alpha_is_small_and_as_forecast(rows, epsilon, delta, most):
     """The bounds are over 5 standard errors above the means: false alarms are below 1e-6."""
     ladder, forecast = tuned_ladder(Request(rows, "positive", 0.1, epsilon, delta, 1e-5))

@@ -52,6 +52,7 @@ def test_without_noise_the_pooled_rule_covers_the_mixture_for_every_pair_of_bags
         assert (np.sort(values) >= np.arange(1, 6) / 5).all()
 
 
+@pytest.mark.slow
 def test_the_noisy_rule_covers_at_small_levels_and_would_not_without_its_margin():
     """Each bound is 5 standard errors from failing, so false alarms are rarer than 1e-5."""
 

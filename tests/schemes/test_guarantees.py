@@ -65,6 +65,7 @@ def assert_near_or_above(coverages, most):
 
 @pytest.mark.parametrize("guarantee", ["superset", "coverage"])
 @pytest.mark.parametrize("score", SCORES)
+@pytest.mark.slow
 def test_every_site_is_covered_and_the_hardest_not_by_much(score, guarantee):
     study, generator = study_for(score, guarantee=guarantee), np.random.default_rng(0)
     hardness, coverages = {"easy": 0.7, "hard": 1.6}, []
@@ -90,6 +91,7 @@ def test_a_real_superset_release_is_never_below_the_exact_contour(score):
 
 
 @pytest.mark.parametrize("guarantee", ["superset", "coverage"])
+@pytest.mark.slow
 def test_each_class_is_covered_under_per_class(guarantee):
     study = study_for("lac", per_class=True, guarantee=guarantee)
     generator, coverages = np.random.default_rng(0), []

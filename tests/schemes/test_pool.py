@@ -33,6 +33,7 @@ def predictor_for(study, generator):
     ],
 )
 @pytest.mark.filterwarnings("ignore:the region is unbounded")
+@pytest.mark.slow
 def test_the_pool_is_covered_whatever_the_range_and_tightly_with_a_fair_one(keys, most):
     """The mean is within 5 standard errors of 0.9 or above: false alarms are below 1e-6."""
     generator, study = np.random.default_rng(0), STUDY.replace(**keys)
@@ -79,6 +80,7 @@ def test_sites_that_counted_in_different_numbers_of_cells_add_up():
     assert 2.7 < fc.aggregate(many, [*early, late], without=["north"]).threshold() < 3.2
 
 
+@pytest.mark.slow
 def test_five_thousand_pooled_sites_make_a_predictor_that_can_be_saved(tmp_path):
     sizes = {f"s{k}": 30 for k in range(5000)}
     study = STUDY.replace(sites=sizes, pools=None, guarantee="pooled")

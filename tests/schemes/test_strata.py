@@ -30,6 +30,7 @@ def patients(site, generator):
 
 
 @pytest.mark.parametrize("guarantee", ["superset", "coverage"])
+@pytest.mark.slow
 def test_one_cut_off_finds_nine_positives_in_ten_at_a_site_and_in_a_pool(guarantee):
     """The mean is within 5 standard errors of 0.9 or above: false alarms are below 1e-6."""
     study, generator, found = SENSITIVE.replace(guarantee=guarantee), np.random.default_rng(0), []
@@ -58,6 +59,7 @@ def test_the_cut_off_is_the_whole_rule_to_the_last_bit():
 
 @given(st.integers(0, 999), st.sampled_from([0.05, 0.1, 0.3]), st.sampled_from([2, 17]))
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_with_no_privacy_the_sets_are_those_of_crepes_wherever_those_are_not_empty(
     seed, alpha, digits
 ):

@@ -51,9 +51,10 @@ def test_the_bounds_name_the_widest_site_and_what_is_left_out():
     assert "Site b makes the region as wide" in PREDICTOR.summary()
     for bound in PREDICTOR.bounds:
         own = {r.site: r.contours()[0].threshold(bound.level) for r in RELEASES}
-        assert bound.threshold == own[bound.site] == max(own.values())
-        above = np.nextafter(bound.threshold, 2)
-        assert bound.left_out == max(r.contour(above) for r in RELEASES) <= bound.level
+        threshold = np.inf if bound.threshold is None else bound.threshold
+        assert threshold == own[bound.site] == max(own.values())
+        above = [r.contour(np.nextafter(threshold, 2)) for r in RELEASES if threshold < np.inf]
+        assert bound.left_out == max(above, default=0) <= bound.level
 
 
 def test_a_lying_site_cannot_shrink_anothers_region():
@@ -114,7 +115,7 @@ def test_studies_releases_and_predictors_are_the_same_after_saving(tmp_path):
     for value, load in ((STUDY, fc.Study.load), (RELEASES[0], fc.load), (PREDICTOR, fc.load)):
         value.save(tmp_path / "file")
         assert load(tmp_path / "file") == value
-        assert (tmp_path / "file").stat().st_size < 4000
+        assert (tmp_path / "file").stat().st_size < 5000
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
 
 

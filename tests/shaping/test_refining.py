@@ -45,6 +45,7 @@ def widths(study, data, repeats=12, **keys):
         },
     ],
 )
+@pytest.mark.slow
 def test_a_shape_narrows_skewed_growing_errors_and_every_member_stays_covered(keys):
     before, after = widths(STUDY.replace(**keys), table("growing"))
     assert after < (1.03 if "side" in keys else 0.9) * before
@@ -90,6 +91,7 @@ def test_plan_says_whether_a_survey_is_likely_to_pay():
 
 
 @pytest.mark.parametrize("kind", ["huge", "tiny", "two peaks", "ratings"])
+@pytest.mark.slow
 def test_errors_that_the_bins_cannot_resolve_get_no_harmful_shape(kind):
     data, generator = table("plain"), np.random.default_rng(1)
     x, normal = data["prediction"], generator.normal(size=16_000)

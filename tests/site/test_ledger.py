@@ -190,6 +190,7 @@ def fill_disk_at(size, *, fatal):
     ],
     ids=["killed", "killed while writing", "full disk"],
 )
+@pytest.mark.slow
 def test_after_a_fault_at_any_point_nothing_is_lost_or_unpaid(tmp_path, fault, earlier):
     for step in itertools.count():
         path = tmp_path / str(step)

@@ -67,6 +67,7 @@ def text_writer(separator, mark, quoting):
 @pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ","), ("\t", "."), ("\t", ",")])
 @settings(max_examples=40)
 @given(seed=st.integers(0, 99), place=places, cell=spellings, block=st.sampled_from([60, 10**6]))
+@pytest.mark.slow
 def test_in_a_text_file(tmp_path, monkeypatch, separator, mark, quoting, seed, place, cell, block):
     monkeypatch.setattr(delimited, "_BLOCK", block)
     write = text_writer(separator, mark, quoting)
@@ -76,6 +77,7 @@ def test_in_a_text_file(tmp_path, monkeypatch, separator, mark, quoting, seed, p
 
 @settings(max_examples=150)
 @given(seed=st.integers(0, 99), place=places, cell=spellings | st.floats(-1e9, 1e9) | st.booleans())
+@pytest.mark.slow
 def test_in_a_workbook(tmp_path, monkeypatch, seed, place, cell):
     def write(path, cells):
         with xlsxwriter.Workbook(path, {"in_memory": True}) as book:
@@ -93,6 +95,7 @@ def test_in_a_workbook(tmp_path, monkeypatch, seed, place, cell):
 @pytest.mark.parametrize("kind", [pl.Float64, pl.String])
 @settings(max_examples=60)
 @given(seed=st.integers(0, 99).map(lambda k: 3 * k + 1), place=places, cell=spellings)
+@pytest.mark.slow
 def test_in_a_parquet_file(tmp_path, kind, seed, place, cell):
     def write(path, cells):
         frame = pl.DataFrame([list(map(str, row)) for row in cells], HEADER, orient="row")

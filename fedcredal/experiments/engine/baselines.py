@@ -88,7 +88,7 @@ class PrivatePredictionSets:
     no score exceeds `high`: one that does counts in the top bin.
 
     >>> method = PrivatePredictionSets(alpha=0.1, epsilon=1, bins=1000, low=0, high=1)
-    >>> round(method(np.linspace(0, 1, 1000), np.random.default_rng(0)), 2)
+    >>> round(method.quantile(1000), 2)
     0.93
     """
 
