@@ -3,12 +3,14 @@ from contextlib import suppress
 import pytest
 
 from fedcredal.flower import exchange, handlers
-from tests.flower.consortium import Consortium
 
 
 @pytest.fixture
 def idle(tmp_path):
     """A consortium's files, with a site called north. No process has been started."""
+    # It needs the pinned Flower, and the tests of `register` and `calibrate` run on any.
+    from tests.flower.consortium import Consortium
+
     consortium = Consortium(tmp_path)
     consortium.add_site("north", budget="3,1e-5")
     return consortium
