@@ -88,7 +88,8 @@ def _show(result: "Audit", *, people: bool) -> None:
     say()
     if people:
         say("Each person counts once, however many rows they have.")
-    say("Descriptive: the study promises nothing for that group on its own.")
+    if not all(figure.promised for figure in figures):
+        say("Descriptive: the study promises nothing for that group on its own.")
     if result.failed:
         say(
             f"LOW: coverage is significantly below {target}. Are the model and population the same?"

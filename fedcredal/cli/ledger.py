@@ -63,8 +63,8 @@ def ledger(
         say(f"{name} has spent {highest(paid.values())}{more}.")
         if len(paid) > 1:
             say(
-                f"  That is the most that one row has paid. A person with rows in all {len(paid)} "
-                f"cohorts would have paid {Budget.total(paid.values())}."
+                "  That is the most that one row has paid. A person with rows in every "
+                f"cohort would have paid {Budget.total(paid.values())}."
             )
     for file in files:
         say(f"Wrote {file}.")

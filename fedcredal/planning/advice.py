@@ -82,7 +82,8 @@ def _pooled(study: Study, start: str, trade: Trade, pooling: Pooling) -> Advice:
         text += (
             f" Pool the {trade.pooled:,} sites with under {trade.under:,} {study.units}: "
             f"{listed(pooling.rising[: trade.pooled], 10)}. They are then covered together, and "
-            f"the other {trade.alone:,} each on their own."
+            + (f"the other {trade.alone:,} each" if trade.alone > 1 else "the largest")
+            + " alone."
         )
     if not changes:
         text = "The study works, though privacy widens its regions. No other pool would do better."

@@ -26,22 +26,22 @@ def summary(
         where = [f"for the pooled rows of {count:,} site(s) only: single sites are NOT covered"]
     elif pools:
         where.append(
-            f"in each of {len(pools):,} pools" if pools[1:] else f"in the pool {pools[0].name}"
+            f"in each of {len(pools):,} pools" if pools[1:] else f"in the pool {pools[0].name!r}"
         )
     sure = f", with {100 * study.confidence:g}% confidence" if study.confidence else ""
     lines = [f"Covers at least {promised(study)} {' and '.join(where)}{sure}."]
     if pools and not study.roster.all_pooled:
         lines += [f"Covered alone: {_named(alone)}."] * bool(alone)
         lines += [
-            f"Covered only together, as the pool {pool.name}: {_named(pool.sites)}. These single "
-            "sites are NOT covered."
+            f"Covered only together, as the pool {pool.name!r}: {_named(pool.sites)}. These "
+            "single sites are NOT covered."
             for pool in pools
         ]
     if binding and not study.scoring.labelled:
         lines.append(f"The region is one ball a site, and site {binding.name} has the largest.")
     elif binding:
-        who = "The pool" if binding.pooled else "Site"
-        lines.append(f"{who} {binding.name} makes the region as wide as it is.")
+        who = f"The pool {binding.name!r}" if binding.pooled else f"Site {binding.name}"
+        lines.append(f"{who} makes the region as wide as it is.")
     if missing:
         lines.append(f"Left out, and not covered: {_named(missing)}.")
     return lines

@@ -39,8 +39,10 @@ def test_other_columns_keep_their_text_in_every_format(desk, proba, kind, monkey
     desk.run(f"predict p.json t.csv -o out.{kind}")
     if kind in ("csv", "tsv"):
         table = pl.read_csv(f"out.{kind}", separator=",\t"[kind == "tsv"], infer_schema=False)
+    elif kind == "parquet":
+        table = pl.read_parquet("out.parquet")
     else:
-        table = pl.read_parquet("out.parquet") if kind == "parquet" else pl.read_excel("out.xlsx")
+        table = pl.read_excel("out.xlsx", engine="openpyxl")
         assert table["a"].dtype == pl.Float64
     assert table.select(*kept).to_dict(as_series=False) == kept
     assert table["set"].equals(desk.run("predict p.json t.csv").table["set"])

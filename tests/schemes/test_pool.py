@@ -47,7 +47,7 @@ def test_the_pool_is_covered_whatever_the_range_and_tightly_with_a_fair_one(keys
 def test_it_is_said_who_is_covered_alone_and_who_only_in_a_pool():
     predictor = predictor_for(STUDY, np.random.default_rng(0))
     assert "Covered alone: north." in predictor.summary()
-    assert "Covered only together, as the pool small: s0, s1, " in predictor.summary()
+    assert "Covered only together, as the pool 'small': s0, s1, " in predictor.summary()
     with pytest.warns(fc.FedcredalWarning, match="'s3' is covered only as part of pool 'small'"):
         assert (
             predictor.threshold(site="s3")

@@ -16,7 +16,7 @@ def tables_of(script, options, folder):
     for block in printed.split("\n\n"):
         lines = [line[2:-2].split(" | ") for line in block.splitlines() if line.startswith("| ")]
         if lines:
-            yield [dict(zip(lines[0], cells, strict=True)) for cells in lines[1:]]
+            yield [dict(zip(lines[0], cells, strict=True)) for cells in lines[2:]]
 
 
 def test_an_e_posterior_has_a_mean_of_at_most_one_just_when_its_condition_holds(tmp_path):

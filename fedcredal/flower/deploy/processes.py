@@ -75,31 +75,39 @@ def last_lines(log: Path) -> str:
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    family = _family(process)
+    """Sessions find the descendants that have lost their parent, or are born while it stops."""
+    sessions = {process.pid}
+    for member in _members(sessions):
+        sessions |= _sessions_below(member)
     process.terminate()
     with suppress(subprocess.TimeoutExpired):
         process.wait(_GRACE_SECONDS)
-    family += _family(process)
-    process.kill()
-    for member in family:
-        with suppress(psutil.Error):
-            member.kill()
-    process.communicate()
     deadline = time.monotonic() + _GRACE_SECONDS
-    for member in family:
-        with suppress(psutil.Error):
-            while member.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-                time.sleep(0.01)
+    while (family := _members(sessions)) and time.monotonic() < deadline:
+        for member in family:
+            with suppress(psutil.Error):
+                member.suspend()  # So that it starts no child unseen.
+                sessions |= _sessions_below(member)
+                member.kill()
+        time.sleep(0.01)
+    process.communicate()
 
 
-def _family(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
-    """The process's descendants, with those that lost their parent but are in its session."""
-    family = []
-    if process.poll() is None:
-        with suppress(psutil.Error):
-            family += psutil.Process(process.pid).children(recursive=True)
+def _members(sessions: set[int]) -> list[psutil.Process]:
+    """The living processes in these sessions."""
+    found = []
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
-            if pid != process.pid and os.getsid(pid) == process.pid:
-                family.append(psutil.Process(pid))
-    return family
+            if os.getsid(pid) in sessions:
+                member = psutil.Process(pid)
+                found += [member] * (member.status() != psutil.STATUS_ZOMBIE)
+    return found
+
+
+def _sessions_below(process: psutil.Process) -> set[int]:
+    found = set()
+    with suppress(psutil.Error):
+        for child in process.children(recursive=True):
+            with suppress(OSError):
+                found.add(os.getsid(child.pid))
+    return found
