@@ -1,11 +1,31 @@
 """Operations along the rows of a block, in the layout that is quickest for its width."""
 
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from fedcredal.types import Bools, Floats, Ints
 
 # NumPy pays a fixed cost for each row, so below this width it is quicker to work by column.
 _NARROW = 48
+_MOST_THREADS = 8
+
+
+def in_blocks(work: Callable[[slice], None], count: int, step: int) -> None:
+    """Call `work` on each `step` of `count` rows, on several cores. The first row's error wins."""
+    blocks = [slice(start, start + step) for start in range(0, count, step)]
+    threads = max(min(os.cpu_count() or 1, _MOST_THREADS, len(blocks) // 2), 1)
+
+    def share(k: int) -> None:
+        for block in blocks[k * len(blocks) // threads : (k + 1) * len(blocks) // threads]:
+            work(block)
+
+    with ThreadPoolExecutor(threads) as pool:
+        others = pool.map(share, range(1, threads))
+        share(0)
+        list(others)
 
 
 def least(block: Floats) -> Floats:

@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from fedcredal.conformal.rows import in_blocks
 from fedcredal.types import Floats
 
 MOST_POINTS = 64
-# Work on this many rows at a time stays in the processor's cache.
-_BLOCK_ROWS = 2**14
+# Rows at a time: few enough for the cache, and enough for threads to pay.
+_BLOCK_ROWS = 2**16
 
 
 @dataclass(frozen=True)
@@ -52,19 +53,25 @@ class Shape:
     def ends(self, predictions: Floats, threshold: float) -> Floats:
         """(rows, 2), for one finite threshold. This is `at`, several times as fast.
 
-        A broken line is a weighted sum of ramps, so both ends are one matrix product. They are
-        moved out by far more than its rounding.
+        Each row looks up the straight pieces of its two ends, which are moved out by far more than
+        their rounding.
         """
         shift, below, above = self._lines
         lines = np.array([shift - threshold * below, shift + threshold * above])
         points = np.array(self.prediction, dtype=float)
-        slopes = np.diff(lines) / np.diff(points)
-        padding = 1e-13 * (np.abs(lines).max() + np.abs(slopes).sum() * np.abs(points).max())
-        start = lines[:, :1] - slopes @ points[:-1, None] + [[-padding], [padding]]
-        ends = np.empty((2, len(predictions)))
-        for first in range(0, len(predictions), _BLOCK_ROWS):
-            block = predictions[first : first + _BLOCK_ROWS]
-            own = ends[:, first : first + _BLOCK_ROWS]
-            np.add(slopes @ block.clip(points[:-1, None], points[1:, None]), start, out=own)
-            own += block
+        slopes = np.pad(np.diff(lines) / np.diff(points), [(0, 0), (1, 1)])
+        reach = (1 + np.abs(slopes).max()) * np.abs(points).max()
+        padding = 1e-13 * (np.abs(lines).max() + reach)
+        first = np.arange(-1, len(points)).clip(0)
+        starts = lines[:, first] - slopes * points[first] + [[-padding], [padding]]
+        pieces, ends = np.vstack([1 + slopes, starts]).T.copy(), np.empty((2, len(predictions)))
+
+        def fill(rows: slice) -> None:
+            block = predictions[rows]
+            passed = (block > points[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
+            own = pieces.take(passed, axis=0, mode="clip").T
+            np.multiply(own[:2], block, out=ends[:, rows])
+            ends[:, rows] += own[2:]
+
+        in_blocks(fill, len(predictions), _BLOCK_ROWS)
         return ends.T

@@ -1,15 +1,13 @@
 """A model's outputs, labels and groups, checked against a study."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fedcredal.conformal.class_scores import Aps
 from fedcredal.conformal.custom_scores import ScoreFunction
 from fedcredal.conformal.prototype import Embedding
+from fedcredal.conformal.rows import in_blocks
 from fedcredal.errors import InputError, RowError
 from fedcredal.inputs import arrays
 from fedcredal.inputs.names import loosely, name_of
@@ -21,7 +19,6 @@ Scorer: TypeAlias = ScoreFunction | Embedding
 
 # Work on this many values at a time stays in the processor's cache.
 _BLOCK_VALUES = 2**18
-_MOST_THREADS = 8
 
 
 def takes_one_probability(study: Study) -> bool:
@@ -62,7 +59,7 @@ def checked_blocks(study: Study, outputs: Floats) -> Iterator[tuple[slice, Float
             raise RowError(int(np.argmin(accepted)), study.scoring.requirement)
         yield slice(None), outputs
         return
-    step = max(_BLOCK_VALUES // outputs.shape[1], 1)
+    step = _block_rows(outputs)
     for start in range(0, len(outputs), step):
         rows = slice(start, start + step)
         arrays.check_probabilities(outputs[rows], start)
@@ -70,14 +67,21 @@ def checked_blocks(study: Study, outputs: Floats) -> Iterator[tuple[slice, Float
 
 
 def for_each_block(study: Study, outputs: Floats, work: Callable[[slice, Floats], None]) -> None:
-    """Call `work` on each of the `checked_blocks`, on several cores if it has rows to sort."""
-    if outputs.size < 2 * _BLOCK_VALUES or not isinstance(study.scoring, Aps):
+    """Call `work` on each of the `checked_blocks` of probabilities, on several cores."""
+
+    def checked(rows: slice) -> None:
+        arrays.check_probabilities(outputs[rows], rows.start)
+        work(rows, outputs[rows])
+
+    if study.scoring.needs_scorer:  # A function of the user's own may not bear threads.
         for block in checked_blocks(study, outputs):
             work(*block)
-        return
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        for started in [pool.submit(work, *block) for block in checked_blocks(study, outputs)]:
-            started.result()
+    else:
+        in_blocks(checked, len(outputs), _block_rows(outputs))
+
+
+def _block_rows(outputs: Floats) -> int:
+    return max(_BLOCK_VALUES // outputs.shape[1], 1)
 
 
 def checked_outputs(study: Study, outputs: Any) -> Floats:
