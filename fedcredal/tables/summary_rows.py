@@ -78,7 +78,12 @@ def _kind(row: Floats, total: Floats, rows: int, others: Floats) -> str | None:
         return None
     if np.isclose(row, total, rtol=1e-4 if varying > 1 else 1e-5, atol=0).all():
         return "totals"
-    # Probabilities add up to 1, so they have one free column fewer.
-    free = varying - bool(np.isclose(row.sum(), 1, atol=0.02))
-    allowed = (1e-3 if free > 1 else 1e-6) * spread + 1e-12 * np.abs(row)
+    allowed = (1e-3 if _free_columns(others, spread) > 1 else 1e-6) * spread + 1e-12 * np.abs(row)
     return "means" if varying and (abs(row - total / rows) <= allowed).all() else None
+
+
+def _free_columns(rows: Floats, spread: Floats) -> int:
+    """Columns that follow from another, as probabilities or a scale may, match or miss together."""
+    scaled = np.nan_to_num((rows - np.median(rows, axis=0)) / spread).clip(-5, 5)
+    sizes = np.linalg.svd((scaled - scaled.mean(axis=0))[:, spread > 0], compute_uv=False)
+    return int(np.count_nonzero(sizes > 0.03 * sizes.max(initial=0)))

@@ -147,6 +147,14 @@ def test_rows_of_totals_or_means_are_refused(desk, summaries):
         assert "line 202 holds the" in desk.refused(command)
 
 
+def test_a_row_near_the_mean_is_no_summary_if_its_columns_move_together(desk):
+    """One row in a few thousand is this near the mean of one column."""
+    desk.study(score="normalized")
+    x = np.random.default_rng(0).uniform(1, 10, 200)
+    write("prediction,scale,label", (f"{p},{p / 2},{3 * p}" for p in [*x, x.mean() + 0.001]))
+    desk.run(RELEASE)
+
+
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
