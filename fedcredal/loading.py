@@ -34,11 +34,11 @@ def load(path: PathLike, *, scorer: Scorer | None = None) -> Predictor | Release
     """
     kind, content = unsealed(read_text(path, MOST_BYTES), str(path), *KINDS)
     if kind != "predictor":
-        return _DOCUMENTS[kind].from_content(content, str(path))
+        return DOCUMENTS[kind].from_content(content, str(path))
     predictor = Predictor.from_file(PredictorFile.from_content(content, str(path)))
     return predictor.using(scorer) if scorer else predictor
 
 
-_DOCUMENTS: dict[str, type[Release | Survey | Recheck]] = {
+DOCUMENTS: dict[str, type[Release | Survey | Recheck]] = {
     kind.kind: kind for kind in (Release, Survey, Recheck)
 }

@@ -2,14 +2,14 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedcredal.cli import options
 from fedcredal.cli.exits import LOW_COVERAGE
 from fedcredal.cli.printing import say, say_json, say_table, warn_if_simulated
-from fedcredal.cli.spending import DRY_RUN, Spending, spends, wrote
+from fedcredal.cli.spending import Spending, spends
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.overwriting import check_output
 
@@ -53,15 +53,8 @@ def recheck(
     )
     paid = answer.recheck.epsilon if answer.recheck else epsilon
     statement = privacy_statement(rule.study, site, answer.rows, (paid, 0.0), CONTENT)
-    facts: dict[str, Any] = {
-        "output": target and str(target),
-        "stored": answer.stored,
-        "rows": answer.rows,
-    }
-    facts |= {"epsilon": paid, "cohort": answer.cohort}
-    spending.report(
-        rule.study, statement, facts, wrote(target, stored=answer.stored) if target else DRY_RUN
-    )
+    facts = {"rows": answer.rows, "epsilon": paid, "cohort": answer.cohort}
+    spending.report(rule.study, statement, target, facts, stored=answer.stored)
 
 
 def monitor(

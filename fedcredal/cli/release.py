@@ -7,7 +7,7 @@ import typer
 
 from fedcredal.cli import options
 from fedcredal.cli.printing import warn
-from fedcredal.cli.spending import DRY_RUN, Spending, spends, wrote
+from fedcredal.cli.spending import Spending, spends
 from fedcredal.files import write_text
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.overwriting import check_not_used, check_output
@@ -76,19 +76,12 @@ def release(
     statement = privacy_statement(settings, site, answer.rows, cost, content)
     statement["Coverage"] = coverage_statement(settings, site)
     held = 0 if answer.held is None else int(answer.held.sum())
-    last = DRY_RUN
-    if target:
-        last = wrote(target, stored=answer.stored)
-        last += f"\nHeld back {held:,} rows. They stay at this site." * bool(held)
+    more = f"\nHeld back {held:,} rows. They stay at this site." * bool(target and held)
     if page:
         from fedcredal.pages.statement_page import statement_page
 
         write_text(page, statement_page(settings, site, statement | spending.standing()))
-        last += f"\nWrote the statement to {page}."
-    facts: dict[str, Any] = {
-        "output": target and str(target),
-        "stored": answer.stored,
-        "rows": answer.rows,
-    }
-    facts |= {"held_back_rows": held, "epsilon": answer.epsilon, "delta": answer.delta}
-    spending.report(settings, statement, facts, last)
+        more += f"\nWrote the statement to {page}."
+    facts: dict[str, Any] = {"rows": answer.rows, "held_back_rows": held}
+    facts |= {"epsilon": answer.epsilon, "delta": answer.delta}
+    spending.report(settings, statement, target, facts, stored=answer.stored, more=more)

@@ -7,7 +7,7 @@ import typer
 
 from fedcredal.cli import options
 from fedcredal.cli.printing import say
-from fedcredal.cli.spending import DRY_RUN, Spending, spends, wrote
+from fedcredal.cli.spending import Spending, spends
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.overwriting import check_output
 
@@ -52,13 +52,8 @@ def survey(
             settings, spending.site, made.rows, (made.epsilon, 0.0), CONTENT
         )
         statement["Rows"] = f"{made.rows:,} of {rows.size:,}, which will never calibrate"
-    facts = {
-        "output": target and str(target),
-        "stored": stored,
-        "rows": made.rows,
-        "epsilon": made.epsilon,
-    }
-    spending.report(settings, statement, facts, wrote(target, stored=stored) if target else DRY_RUN)
+    facts = {"rows": made.rows, "epsilon": made.epsilon}
+    spending.report(settings, statement, target, facts, stored=stored)
 
 
 @options.reads_a_table

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fedcredal.study.study import Study
     from fedcredal.tables.reading import TableRows
 
-DRY_RUN = "Dry run: nothing was spent, and there is no file to send."
+_DRY_RUN = "Dry run: nothing was spent, and there is no file to send."
 
 
 @dataclass(frozen=True)
@@ -52,28 +52,32 @@ class Spending:
 
     def standing(self) -> dict[str, str]:
         """The ledger before a release, for the officer who signs it off."""
-        from fedcredal.site.spending import most_paid
+        from fedcredal.site.spending import paid_in
 
-        total = most_paid(
-            entry for entry in self.ledger.entries(self.site) if entry.is_in(self.cohort)
-        )
+        total = paid_in(self.ledger.entries(self.site), self.cohort)
         lines = {"Cohort": self.cohort or "not named", "Spent before": f"{total}"}
         lines["Spent before"] += ", by a ledger that is new" * self.new_ledger
         return lines | {"Budget": str(self.ledger.budget or "one release")}
 
     def report(
-        self, study: "Study", statement: dict[str, str], facts: dict[str, Any], last: str
+        self,
+        study: "Study",
+        statement: dict[str, str],
+        target: Path | None,
+        facts: dict[str, Any],
+        *,
+        stored: bool,
+        more: str = "",
     ) -> None:
-        """Print the statement, and how the ledger stands."""
-        from fedcredal.site.spending import most_paid
+        """Print the statement, how the ledger stands and what was written, and then `more`."""
+        from fedcredal.site.spending import paid_in
 
         entries = self.ledger.entries(self.site)
-        total = most_paid(
-            entry for entry in entries if entry.is_in(facts.get("cohort", self.cohort))
-        )
+        total = paid_in(entries, facts.get("cohort", self.cohort))
         if study.private and any(entry.cost is None for entry in entries):
             warn("this site has also made a release that was not private, which no budget covers")
         if self.as_json:
+            facts = {"output": target and str(target), "stored": stored, **facts}
             facts |= {"site": self.site, "study": study.fingerprint, "statement": statement}
             facts |= {"ledger": str(self.ledger.path), "new_ledger": self.new_ledger}
             say_json(facts | {"spent": dict(zip(total._fields, total.spelled(), strict=True))})
@@ -81,12 +85,14 @@ class Spending:
         lines = {"Study": f"{study.name or ''} {study.fingerprint[:12]}".strip(), **statement}
         lines["Ledger"] = f"{self.ledger.path}" + f". Spent so far: {total}" * study.private
         say_table([[f"{heading}:", text] for heading, text in lines.items()], "<<")
-        if self.new_ledger and (entries or not facts["output"]):
+        if self.new_ledger and (entries or not target):
             say(
                 "\nThis is a NEW ledger. If the site has released anything before, use the ledger "
                 "that records it."
             )
-        say(f"\n{last}")
+        again = " It was made before, and cost nothing more." * stored
+        last = f"Wrote {target}, the only file to send.{again}" if target else _DRY_RUN
+        say(f"\n{last}{more}")
 
 
 def _spending(
@@ -108,8 +114,3 @@ def _spending(
 
 
 spends = options.expanding("spending", _spending)
-
-
-def wrote(output: Path, *, stored: bool) -> str:
-    again = " It was made before, and cost nothing more." * stored
-    return f"Wrote {output}, the only file to send.{again}"

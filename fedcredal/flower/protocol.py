@@ -12,6 +12,7 @@ from pydantic import Field
 
 from fedcredal.errors import InputError
 from fedcredal.inputs.values import Name, RowCount, Value, explained
+from fedcredal.loading import DOCUMENTS
 from fedcredal.monitoring.rechecking import Recheck, RecheckQuestion
 from fedcredal.server.bounds import promised_levels
 from fedcredal.server.rule import Rule
@@ -45,9 +46,6 @@ class Offer(Value):
 
 
 Reply: TypeAlias = Release | Survey | Recheck | Offer | Code
-_DOCUMENTS: dict[str, type[Release | Survey | Recheck]] = {
-    d.kind: d for d in (Release, Survey, Recheck)
-}
 
 
 class _Recheck(Value):
@@ -89,7 +87,7 @@ class Request:
             match _fields(content, extra=arrays is not None):
                 case {"task": str(task), "question": bool(question), "study": str(keys), **rest}:
                     expected = {"recheck"} if task == "recheck" else set()
-                    if task in _DOCUMENTS and rest.keys() == expected and len(keys) <= MOST_BYTES:
+                    if task in DOCUMENTS and rest.keys() == expected and len(keys) <= MOST_BYTES:
                         study = Study.received(json.loads(keys))
                         if arrays is not None and study.model != model_name(arrays):
                             raise ValueError("the study's `model` is not the digest of the weights")
@@ -125,8 +123,8 @@ def read_reply(content: RecordDict) -> Reply:
         case [("offer", str(text))]:
             with explained("the offer is not valid"):
                 return Offer.model_validate_json(text)
-        case [(kind, str(text))] if kind in _DOCUMENTS:
-            return _DOCUMENTS[kind].from_json(text, "the reply")
+        case [(kind, str(text))] if kind in DOCUMENTS:
+            return DOCUMENTS[kind].from_json(text, "the reply")
     raise InputError("the reply is neither an answer nor a known code")
 
 

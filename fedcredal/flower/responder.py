@@ -65,11 +65,7 @@ class Responder:
             return self.ledger.stored(request.study, self.site, self.cohort)
         subject = request.recheck.rule.fingerprint if request.recheck else request.study.fingerprint
         for entry in self.ledger.entries():
-            if (entry.kind, entry.site, entry.study) == (
-                request.task,
-                self.site,
-                subject,
-            ) and entry.is_in(self.cohort):
+            if entry.study == subject and entry.is_of(request.task, self.site, self.cohort):
                 return (Recheck if request.recheck else Survey).from_json(entry.release_json)
         return None
 

@@ -15,7 +15,7 @@ from fedcredal.site.ledger import Ledger
 from fedcredal.site.policy import Policy, Refusal, reading
 from fedcredal.site.releasing import answer_study
 from fedcredal.site.rows import SiteRows
-from fedcredal.site.spending import most_paid
+from fedcredal.site.spending import paid_in
 from fedcredal.study.study import Study
 from fedcredal.tables.reading import TableRows, read_rows
 
@@ -33,14 +33,9 @@ class DeployedSite:
     def check(self) -> list[str]:
         """Check the ledger and the table, and say how things stand."""
         self.ledger.start()  # A ledger that cannot be written is found now, not when a study comes.
-        entries = [
-            entry for entry in self.ledger.entries(self.file.name) if entry.is_in(self.file.cohort)
-        ]
+        spent = paid_in(self.ledger.entries(self.file.name), self.file.cohort)
         cohort = f" in cohort {self.file.cohort}" * bool(self.file.cohort)
-        lines = [
-            f"Site {self.file.name} has spent {most_paid(entries)}{cohort}, of "
-            f"{self.ledger.budget}."
-        ]
+        lines = [f"Site {self.file.name} has spent {spent}{cohort}, of {self.ledger.budget}."]
         for path, study in zip(self.file.studies, self.policy.studies, strict=True):
             rows = self.rows(study)
             lines.append(

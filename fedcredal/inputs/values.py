@@ -29,6 +29,7 @@ Name = Annotated[RawName, AfterValidator(composed)]
 Fingerprint = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Level = Annotated[float, Field(gt=0, lt=1)]
 RowCount = Annotated[int, Field(ge=1, le=MOST_ROWS)]
+NoisyCount = Annotated[int, Field(gt=-(10**9), lt=10**9)]
 
 
 class Value(BaseModel):

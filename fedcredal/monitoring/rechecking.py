@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, TypeAdapter
 
 from fedcredal.errors import BudgetError, InputError, TooFewRowsError
-from fedcredal.inputs.values import Fingerprint, Name, RowCount, explained
+from fedcredal.inputs.values import Fingerprint, Name, NoisyCount, RowCount, explained
 from fedcredal.privacy.histogram import Histogram, noise_variance
 from fedcredal.privacy.noise import Noise, OpenDPNoise
 from fedcredal.schemes.scheme import spendable
@@ -19,14 +19,13 @@ from fedcredal.site.admission import site_name
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.ledger_file import LedgerEntry
 from fedcredal.site.parts import Part
-from fedcredal.site.rows import Sample, SiteRows, check_model, checked_rows
+from fedcredal.site.rows import SiteRows, check_model, checked_rows
 from fedcredal.site.step import today
 from fedcredal.study.documents import Document
 from fedcredal.study.key_types import Epsilon
 from fedcredal.study.study import Study
 
 CONTENT = "a noisy count of the rows that the predictor misses"
-_Count = Annotated[int, Field(gt=-(10**9), lt=10**9)]
 
 
 class Recheck(Document):
@@ -65,8 +64,8 @@ class Recheck(Document):
     simulated: bool = False
     made: date | None = None
     cohort: Name | None = None
-    missed: tuple[_Count, ...]
-    covered: tuple[_Count, ...] | None = None
+    missed: tuple[NoisyCount, ...]
+    covered: tuple[NoisyCount, ...] | None = None
 
 
 def recheck(
@@ -168,10 +167,8 @@ def recheck_step(
         if strata is None
         else np.where(strata < 0, -1, 2 * strata + covered)
     )
-    picked = Sample(cells.astype(float), rows.people).one_row_each(noise).astype(np.int64)
-    counts = Histogram(1 if strata is None else 2 * len(question.rule.thresholds), epsilon)(
-        picked, noise
-    )
+    histogram = Histogram(1 if strata is None else 2 * len(question.rule.thresholds), epsilon)
+    counts = rows.counted(cells, histogram, noise)
     return Recheck(
         site=site,
         predictor=question.rule.fingerprint,

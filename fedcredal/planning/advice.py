@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fedcredal.inputs.names import listed
 from fedcredal.planning.guarantees import Outlook
 from fedcredal.planning.pooling import Pooling, Trade
+from fedcredal.study.roster import ONE_POOL
 from fedcredal.study.study import Study
 
 _MOST_EPSILON = 4
@@ -68,7 +69,7 @@ def _dearer(outlooks: Sequence[Outlook]) -> dict[str, object]:
         return {}
     best = min(possible, key=lambda each: (each.guarantee == "pooled", each.useful_epsilon))
     keys: dict[str, object] = {"guarantee": best.guarantee, "epsilon": best.useful_epsilon}
-    return keys | {"levels": None, "pools": None} if best.guarantee == "pooled" else keys
+    return {**keys, **ONE_POOL} if best.guarantee == "pooled" else keys
 
 
 def _rows_needed(study: Study, outlook: Outlook) -> str:

@@ -10,8 +10,9 @@ from math import inf, sqrt
 from fedcredal.errors import InputError
 from fedcredal.planning.guarantees import rough_forecast
 from fedcredal.planning.hull_width import relative_width, shared_miss_rate
-from fedcredal.schemes.scheme import USEFUL, Forecast, Scheme, Size, pooled_epsilon
+from fedcredal.schemes.scheme import Forecast, Scheme, Size, pooled_epsilon, useful_part
 from fedcredal.site.feasibility import forecast_for
+from fedcredal.study.roster import ONE_POOL
 from fedcredal.study.study import Study
 
 _ROUND_SIZES = [int(step * 10**power) for power in range(1, 9) for step in (1, 1.5, 2, 3, 4, 5, 7)]
@@ -50,9 +51,8 @@ class Pooling:
 
     @cached_property
     def pool_scheme(self) -> Scheme | None:
-        keys = {"guarantee": "pooled", "levels": None, "pools": None}
         try:
-            return self.study.replace(**keys, sites=None, site_epsilon=None).scheme
+            return self.study.replace(**ONE_POOL, sites=None, site_epsilon=None).scheme
         except InputError:
             return None
 
@@ -85,7 +85,7 @@ class Pooling:
 
     def changes(self, trade: Trade) -> dict[str, object]:
         if not trade.alone:
-            return {"guarantee": "pooled", "levels": None, "pools": None}
+            return dict(ONE_POOL)
         name = next(
             n
             for n in ("small sites", *(f"pool {k}" for k in range(len(self.sizes) + 1)))
@@ -96,7 +96,7 @@ class Pooling:
 
     @property
     def _allowed(self) -> float:
-        return USEFUL * (2 if self.study.strata or self.study.confidence else 1)
+        return useful_part(lenient=bool(self.study.strata or self.study.confidence))
 
     @cached_property
     def _forecasts(self) -> list[Forecast | None]:

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from fedcredal.conformal.contour import Contour, StepContour
 from fedcredal.conformal.knots import Span
-from fedcredal.inputs.values import Level, Value
+from fedcredal.inputs.values import Level, NoisyCount, Value
 from fedcredal.privacy.histogram import rate_of
 from fedcredal.privacy.pool_noise import PoolNoise
 from fedcredal.privacy.pool_rule import pool_rule
@@ -29,7 +29,7 @@ class Cells(Value):
 
     span: Span
     alpha: Level | None = None
-    counts: tuple[Annotated[int, Field(gt=-(10**9), lt=10**9)], ...]
+    counts: tuple[NoisyCount, ...]
 
     @model_validator(mode="after")
     def _has_a_known_length(self) -> Self:

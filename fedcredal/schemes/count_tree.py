@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from fedcredal.conformal.contour import Contour, StepContour
 from fedcredal.conformal.grid import Domain, Grid
-from fedcredal.inputs.values import Value
+from fedcredal.inputs.values import NoisyCount, Value
 from fedcredal.schemes.scheme import Size
 from fedcredal.types import Floats, Ints
 
@@ -23,7 +23,7 @@ class TreeCounts(Value):
 
     kind: Literal["counts"] = "counts"
     domain: Domain
-    tree: tuple[tuple[Annotated[int, Field(gt=-(10**9), lt=10**9)], ...], ...]
+    tree: tuple[tuple[NoisyCount, ...], ...]
 
     @model_validator(mode="after")
     def _is_a_tree(self) -> Self:

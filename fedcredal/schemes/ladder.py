@@ -16,7 +16,6 @@ from fedcredal.privacy.lower_levels import TwoLadders, divided
 from fedcredal.privacy.noise import Noise
 from fedcredal.privacy.tuning import tuned_ladder
 from fedcredal.schemes.scheme import (
-    USEFUL,
     Forecast,
     Method,
     Scheme,
@@ -24,6 +23,7 @@ from fedcredal.schemes.scheme import (
     Thresholds,
     overshoot_at,
     stated,
+    useful_part,
 )
 from fedcredal.schemes.steps import MOST_PRIVATE_LEVELS, Steps, exact_steps
 from fedcredal.types import Floats
@@ -60,7 +60,6 @@ class LadderScheme(Scheme):
         if member.epsilon is None:
             return exact_forecast(self.alpha, member.rows, self.confidence)
         tuned = self._first_rungs(member)
-        # Confidence has a price of its own, which is not privacy's.
         return tuned and ladder_forecast(*tuned, self.alpha, member.rows, bool(self.confidence))
 
     def thresholds(self, size: Size, levels: Sequence[float]) -> Thresholds:
@@ -107,6 +106,6 @@ def ladder_forecast(
     ladder: Ladder, overshoots: Overshoots, alpha: float, rows: int, lenient: bool = False
 ) -> Forecast:
     overshoot = overshoot_at(overshoots, alpha, rows)
-    useful = overshoot <= USEFUL * (1 + lenient) * alpha * (rows + 1)
+    useful = overshoot <= useful_part(lenient=lenient) * alpha * (rows + 1)
     short = partial(ladder.chance_short, alpha, rows)
     return Forecast(alpha, rows, overshoot, overshoots.spread, useful, short)

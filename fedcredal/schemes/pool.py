@@ -26,16 +26,16 @@ from fedcredal.schemes.cell_counts import (
 )
 from fedcredal.schemes.count_tree import TreeCounts, tree_contour
 from fedcredal.schemes.scheme import (
-    USEFUL,
     Forecast,
     Method,
     Scheme,
     Size,
     Stratum,
     spendable,
+    useful_part,
     worst,
 )
-from fedcredal.schemes.strata import USEFUL_FOR_STRATA, expected_rows
+from fedcredal.schemes.strata import expected_rows
 from fedcredal.types import Floats
 
 MOST_STRATA = 100
@@ -91,10 +91,9 @@ class PoolScheme(Scheme):
     def fits(self, body: Any) -> bool:
         if isinstance(body, TreeCounts):
             return body.domain == self.score.domain and not (self.strata or self.confidence)
-        alphas: list[float | None] = [stratum.alpha for stratum in self.strata] or [None]
         return (
             isinstance(body, CellCounts)
-            and [cells.alpha for cells in body.strata] == alphas
+            and [cells.alpha for cells in body.strata] == self._alphas
             and all((len(c.counts) in PRIVATE_CELLS) == self.private for c in body.strata)
         )
 
@@ -115,6 +114,10 @@ class PoolScheme(Scheme):
             contours.append(envelope([*own, tree_contour(trees)] if trees else own))
         return tuple(contours)
 
+    @property
+    def _alphas(self) -> list[float | None]:
+        return [stratum.alpha for stratum in self.strata] or [None]
+
     def _draw(self, cells: int, epsilon: float | None, rows: Floats, noise: Noise) -> CellCounts:
         spans = [span or Span.anywhere(self.score.domain) for span in self.spans]
         scores, strata = rows.T if self.strata else (rows, np.zeros(len(rows)))
@@ -123,8 +126,7 @@ class PoolScheme(Scheme):
             own = strata == k
             places[own] = k * cells + np.searchsorted(-span.knots(cells), -scores[own], "right")
         counts = Histogram(cells * len(spans), epsilon)(places, noise).reshape(-1, cells).tolist()
-        alphas: list[float | None] = [stratum.alpha for stratum in self.strata] or [None]
-        each = zip(spans, alphas, counts, strict=True)
+        each = zip(spans, self._alphas, counts, strict=True)
         return CellCounts(strata=tuple(Cells(span=s, alpha=a, counts=c) for s, a, c in each))
 
     def _span(self, stratum: Stratum | None) -> Span | None:
@@ -189,7 +191,7 @@ class PoolScheme(Scheme):
             or total > _MOST_DEVIATION
         ):
             return None
-        allowed = USEFUL_FOR_STRATA if stratum or self.confidence else USEFUL
+        allowed = useful_part(lenient=bool(stratum or self.confidence))
         short = float(ndtr(-margin / hypot(spread, sampling)))
         note = None if span else "a `threshold_range` would make the pool's region tighter"
         useful = overshoot <= allowed * misses

@@ -21,8 +21,15 @@ PROMISES = {
     "superset": "at every site, whatever noise is drawn",
     "coverage": "at every site, on average over the noise",
 }
-# A release is useful if privacy takes at most this part of alpha: 92.5% coverage for 90%.
-USEFUL = 0.25
+
+
+def useful_part(*, lenient: bool) -> float:
+    """The part of alpha that a useful release may lose: 92.5% coverage for 90%, or else 95%.
+
+    Strata and confidence are judged leniently. Rare strata are what such studies are for, and
+    confidence has a price of its own, which is not privacy's.
+    """
+    return 0.5 if lenient else 0.25
 
 
 class Size(NamedTuple):

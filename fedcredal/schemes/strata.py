@@ -14,7 +14,6 @@ from fedcredal.privacy.strata_ladders import StrataLadders, by_stratum
 from fedcredal.privacy.strata_tuning import tuned_strata
 from fedcredal.schemes.ladder import exact_forecast
 from fedcredal.schemes.scheme import (
-    USEFUL,
     Forecast,
     Method,
     Scheme,
@@ -22,13 +21,12 @@ from fedcredal.schemes.scheme import (
     Stratum,
     overshoot_at,
     stated,
+    useful_part,
     worst,
 )
 from fedcredal.schemes.steps import MOST_PRIVATE_LEVELS, Steps, exact_steps
 from fedcredal.types import Floats
 
-# Rare strata are what such studies are for, so privacy may take more: 95% sensitivity for 90%.
-USEFUL_FOR_STRATA = 2 * USEFUL
 _MOST_LEVELS = 10
 
 
@@ -81,7 +79,7 @@ class StrataScheme(Scheme):
             each = zip(self.strata, expected, tuned[0].ladders, tuned[1], strict=True)
             for (name, alpha, _), rows, ladder, overshoots in each:
                 overshoot = overshoot_at(overshoots, alpha, rows)
-                useful = overshoot <= USEFUL_FOR_STRATA * alpha * (rows + 1)
+                useful = overshoot <= useful_part(lenient=True) * alpha * (rows + 1)
                 short = partial(ladder.chance_short, alpha, rows)
                 found.append(
                     Forecast(alpha, rows, overshoot, overshoots.spread, useful, short, name)

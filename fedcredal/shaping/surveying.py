@@ -10,7 +10,7 @@ from pydantic import Field
 from fedcredal.conformal.interval_scores import Absolute
 from fedcredal.errors import BudgetError, InputError, TooFewRowsError
 from fedcredal.inputs.arrays import MOST_ROWS
-from fedcredal.inputs.values import Fingerprint, Name
+from fedcredal.inputs.values import Fingerprint, Name, NoisyCount
 from fedcredal.privacy.histogram import Histogram
 from fedcredal.privacy.noise import Noise, OpenDPNoise
 from fedcredal.schemes.scheme import Size, spendable
@@ -19,7 +19,7 @@ from fedcredal.site.admission import admitted, site_name
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.parts import Part
 from fedcredal.site.releasing import check_private
-from fedcredal.site.rows import Sample, SiteRows, check_model, checked_rows
+from fedcredal.site.rows import SiteRows, check_model, checked_rows
 from fedcredal.site.step import today
 from fedcredal.study.documents import Document
 from fedcredal.study.study import Study
@@ -31,7 +31,7 @@ SHARE = 0.3
 _FEWEST, _MOST = 150, 6000
 
 _Counts = Annotated[
-    tuple[Annotated[int, Field(gt=-(10**9), lt=10**9)], ...],
+    tuple[NoisyCount, ...],
     Field(min_length=RESIDUAL_BINS, max_length=RESIDUAL_BINS),
 ]
 
@@ -171,9 +171,8 @@ def survey_step(
     """The survey of all these rows."""
     assert rows.labels is not None
     cells = check_surveyable(study).cells(rows.outputs[:, 0], rows.labels.astype(float))
-    picked = Sample(cells.astype(float), rows.people).one_row_each(noise).astype(np.int64)
     epsilon = _epsilon(study, site)
-    counts = Histogram(PREDICTION_BINS * RESIDUAL_BINS, epsilon)(picked, noise)
+    counts = rows.counted(cells, Histogram(PREDICTION_BINS * RESIDUAL_BINS, epsilon), noise)
     return Survey(
         site=site,
         study=study.fingerprint,
@@ -233,5 +232,5 @@ def answer_survey(
 
 
 def _epsilon(study: Study, site: str) -> float | None:
-    epsilon = study.roster.size(site, 0).epsilon
+    epsilon = study.roster.epsilon_at(site)
     return epsilon and spendable(epsilon)

@@ -64,8 +64,8 @@ class Account:
     def own(self, kind: Kind, subjects: Collection[str] | None = None) -> Iterator[LedgerEntry]:
         """The site's entries of a kind in this cohort; only those for `subjects`, if given."""
         for entry in self.entries:
-            same = (entry.site, entry.kind) == (self.site, kind) and entry.is_in(self.cohort)
-            if same and (subjects is None or entry.study in subjects):
+            wanted = subjects is None or entry.study in subjects
+            if wanted and entry.is_of(kind, self.site, self.cohort):
                 yield entry
 
     def places(self, order: str | None) -> Ints | None:

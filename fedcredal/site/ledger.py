@@ -136,7 +136,7 @@ def answer_among(
 ) -> LedgerEntry | None:
     """A site that moves into or out of a pool must answer again, in the other form."""
     for entry in entries:
-        same = (entry.kind, entry.site) == ("release", site) and entry.study in study.fingerprints
-        if same and entry.is_in(cohort) and study.scheme_at(site).fits(entry.release.body):
+        same = entry.is_of("release", site, cohort) and entry.study in study.fingerprints
+        if same and study.scheme_at(site).fits(entry.release.body):
             return entry
     return None

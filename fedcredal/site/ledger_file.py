@@ -83,6 +83,9 @@ class LedgerEntry:
     def digests(self) -> set[str]:
         return {self.rows_digest, self.table_digest, self.content_digest or self.rows_digest}
 
+    def is_of(self, kind: Kind, site: str, cohort: str | None) -> bool:
+        return (self.kind, self.site) == (kind, site) and self.is_in(cohort)
+
     def is_in(self, cohort: str | None) -> bool:
         return (self.cohort or "").casefold() == (cohort or "").casefold()
 

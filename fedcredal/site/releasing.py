@@ -7,7 +7,6 @@ from typing import Any
 
 from fedcredal.errors import BudgetError, FedcredalWarning, InputError, TooFewRowsError
 from fedcredal.privacy.noise import OpenDPNoise
-from fedcredal.schemes.scheme import Size
 from fedcredal.site.account import Account
 from fedcredal.site.admission import admitted, missing_guess, site_name
 from fedcredal.site.feasibility import forecast_for, least_rows
@@ -78,12 +77,12 @@ def release(
     check_private(study, allowed or allow_non_private)
     if ledger:
         answer = answer_study(study, rows, site, ledger, cohort=cohort, scorer=scorer).unchanged()
-        made, size = answer.release, answer.size
+        made, size = answer.release, answer.rows
     else:
         _survey_of(study, site, [])
         made = site_step(study, rows.sample(study, scorer), site, OpenDPNoise(), cohort)
-        size = made.size
-    for caution in cautions(study, site, size.rows):
+        size = made.rows
+    for caution in cautions(study, site, size):
         warnings.warn(caution, FedcredalWarning, stacklevel=2)
     assert made
     return made
@@ -103,10 +102,6 @@ class Answer:
     held: Bools | None = None
     stored: bool = False
     changed: bool = False
-
-    @property
-    def size(self) -> Size:
-        return Size(self.rows, self.epsilon)
 
     def unchanged(self) -> "Answer":
         if self.changed and self.release:

@@ -10,6 +10,7 @@ import numpy as np
 from fedcredal.errors import InputError, RowError
 from fedcredal.inputs import arrays
 from fedcredal.inputs.names import MISSING, listed, name_of, names_people
+from fedcredal.privacy.histogram import Histogram
 from fedcredal.privacy.noise import Noise
 from fedcredal.study import scoring
 from fedcredal.study.study import Study, check_study
@@ -73,6 +74,11 @@ class SiteRows:
         places = np.flatnonzero(rows) if rows.dtype == bool else rows
         columns = {k: v[places] for k, v in vars(self).items() if v is not None and k != "people"}
         return replace(self, **columns, people=_renumbered(self.people, places))
+
+    def counted(self, cells: Ints, histogram: Histogram, noise: Noise) -> Ints:
+        """The noisy count of each cell, given each row's. A person counts with one row."""
+        picked = Sample(cells.astype(float), self.people).one_row_each(noise)
+        return histogram(picked.astype(np.int64), noise)
 
     def strata(self, study: Study) -> Ints | None:
         """Each row's stratum, or -1."""

@@ -28,6 +28,11 @@ def most_paid(entries: Iterable[LedgerEntry]) -> Budget:
     )
 
 
+def paid_in(entries: Iterable[LedgerEntry], cohort: str | None) -> Budget:
+    """`most_paid`, among entries of any cohorts."""
+    return most_paid(entry for entry in entries if entry.is_in(cohort))
+
+
 def most_uses(entries: Iterable[LedgerEntry]) -> int:
     """The most private releases that one row of a cohort can be in."""
     return sum(max(map(len, overlaps)) for overlaps in _overlaps(entries))
@@ -38,7 +43,7 @@ def by_cohort(entries: Iterable[LedgerEntry]) -> dict[str | None, Budget]:
     entries, names = list(entries), dict[str, str | None]()
     for entry in entries:
         names.setdefault((entry.cohort or "").casefold(), entry.cohort)
-    return {name: most_paid(e for e in entries if e.is_in(name)) for name in names.values()}
+    return {name: paid_in(entries, name) for name in names.values()}
 
 
 def highest(costs: Iterable[Budget]) -> Budget:

@@ -12,6 +12,8 @@ from fedcredal.schemes.scheme import Size, pooled_epsilon
 
 EVERYONE = "all sites"
 """The name of the one pool under `guarantee = "pooled"`."""
+ONE_POOL: Mapping[str, object] = {"guarantee": "pooled", "levels": None, "pools": None}
+"""The changes that put a study's sites in that pool."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,11 @@ class Roster:
     def pool_names(self) -> tuple[str, ...]:
         return (EVERYONE,) if self.all_pooled else tuple(self.pools)
 
+    def epsilon_at(self, site: str) -> float | None:
+        return self.epsilon and self.site_epsilon.get(site, self.epsilon)
+
     def size(self, site: str, rows: int) -> Size:
-        return Size(rows, self.epsilon and self.site_epsilon.get(site, self.epsilon))
+        return Size(rows, self.epsilon_at(site))
 
     @cached_property
     def alone(self) -> dict[str, Size]:

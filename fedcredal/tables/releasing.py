@@ -15,7 +15,7 @@ from fedcredal.site.ledger import Ledger
 from fedcredal.site.releasing import Answer, answer_study
 from fedcredal.study.documents import Document
 from fedcredal.tables.cells import LINE
-from fedcredal.tables.columns import Columns
+from fedcredal.tables.columns import ROLES, Columns
 from fedcredal.tables.reading import TableRows, read_rows
 from fedcredal.tables.writing import write_table
 from fedcredal.types import Bools
@@ -35,31 +35,27 @@ def release_table(
 ) -> Answer:
     """With no `output` it is a dry run, which writes nothing."""
 
-    def answer(*, dry_run: bool) -> Answer:
-        def keep(held: Bools) -> None:
-            if held_out and not _already_holds(held_out, table, held):
-                _write_rows(held_out, table, held)
+    study = table.source.study
 
-        study, rows = table.source.study, table.rows
+    def keep(held: Bools) -> None:
+        if held_out and not _already_holds(held_out, table, held):
+            _write_rows(held_out, table, held)
+
+    def pay() -> Answer:
         return answer_study(
             study,
-            rows,
+            table.rows,
             site,
             ledger,
             cohort=cohort,
             hold_back=hold_back,
-            dry_run=dry_run,
+            dry_run=not output,
             keep=keep,
         ).unchanged()
 
-    if (
-        not output
-        and held_out
-        and held_out.exists()
-        and not ledger.stored(table.source.study, site, cohort)
-    ):
+    if not output and held_out and held_out.exists() and not ledger.stored(study, site, cohort):
         raise _taken(held_out)
-    return paid_and_written(output, lambda: answer(dry_run=not output), lambda found: found.release)
+    return paid_and_written(output, pay, lambda found: found.release)
 
 
 def paid_and_written(
@@ -86,14 +82,8 @@ def _already_holds(path: Path, table: TableRows, held: Bools) -> bool:
     """False if there is no such file. Any file but one of these very rows is refused."""
     if not path.exists():
         return False
-    study, given = table.source.study, vars(table.source.columns)
-    columns = Columns(
-        **{
-            k: v
-            for k, v in given.items()
-            if k in ("label", "site", "person", "group", "model", "outputs")
-        }
-    )
+    study, given = table.source.study, table.source.columns
+    columns = Columns(**{role: getattr(given, role) for role in ROLES}, outputs=given.outputs)
     with suppress(InputError):
         hasher, earlier = Hasher(b""), read_rows(study, path, columns).rows
         digests = (

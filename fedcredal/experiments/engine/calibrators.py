@@ -25,6 +25,7 @@ from fedcredal.site.admission import admitted, check_roster
 from fedcredal.site.feasibility import least_rows
 from fedcredal.site.rows import Sample
 from fedcredal.site.step import site_step
+from fedcredal.study.roster import ONE_POOL
 from fedcredal.study.study import Study
 from fedcredal.types import Bools, Floats, Ints
 
@@ -66,7 +67,7 @@ class Cell:
         if self.epsilon is None:
             return base.replace(**keys, private=False, guarantee="superset")
         if self.method == "pooled":
-            keys |= {"levels": None, "pools": None}
+            keys.update(ONE_POOL)
         guarantee = self.method if self.method in GUARANTEES else "coverage"
         keys |= {"private": True, "epsilon": self.epsilon, "guarantee": guarantee}
         return base.replace(**keys, delta=base.delta if self.delta is None else self.delta)

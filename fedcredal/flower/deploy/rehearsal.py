@@ -54,7 +54,7 @@ def rehearsal(study: Study, sites: Mapping[str, Mapping[str, Any]]) -> Iterator[
         }
         folders = {site: root / f"site-{number}" for number, site in enumerate(sites)}
         for site, folder in folders.items():
-            budget = {"epsilon": study.roster.size(site, 0).epsilon, "delta": study.delta}
+            budget = {"epsilon": study.roster.epsilon_at(site), "delta": study.delta}
             site_file.create(
                 folder,
                 study,
