@@ -39,14 +39,13 @@ def advice(
     start = "Regions would be wide" if feasible else "The smallest site cannot answer"
     if not feasible and (study.roster.all_pooled or study.pools):
         start = "Some site or pool has too few rows"
-    options = [(trade, pooling) for pooling in poolings if (trade := pooling.advised())]
     for pooling in poolings:
         if pooling.trades[0].useful:
             return _described(study, start, pooling.changes(pooling.trades[0]))
     options = [
         (trade, pooling)
-        for trade, pooling in options
-        if named or not (trade.alone and trade.pooled)
+        for pooling in poolings
+        if (trade := pooling.advised()) and (named or not (trade.alone and trade.pooled))
     ]
     options.sort(key=lambda option: (not option[0].useful, option[0].pooled))
     dearer = _dearer(outlooks)

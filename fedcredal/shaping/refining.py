@@ -153,12 +153,12 @@ def _refined(study: Study, members: list[MemberCounts]) -> Refinement:
     estimate = Estimate(check_surveyable(study), members, study.alpha, side=study.side)
     if study.label_range:
         estimate = replace(estimate, label_range=study.label_range)
+    if not estimate.is_resolved:
+        return Refinement(study.replace(shape=None), 0.0, resolved=False)
     total = _summed(members)
     # A fit to few rows, or to much noise, finds some gain where there is none.
     worth = total.rows**2 / (total.rows + 40 * total.variance)
     clear = estimate.gain > 0.005 + 28 / worth + 0.3 * estimate.abruptness
-    if not estimate.is_resolved:
-        return Refinement(study.replace(shape=None), 0.0, resolved=False)
     shaped = study.replace(shape=estimate.shape() if clear else None)
     if shaped.scheme.poolable:
         threshold = np.array([1.0 if clear else estimate.plain.above[0]])

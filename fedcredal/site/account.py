@@ -135,9 +135,11 @@ class Account:
         return Debit(entry, used)
 
     def record(self, debit: Debit, document: str) -> None:
-        keys = self.row_keys if debit.used is None else self.row_keys[debit.used]
-        entry = replace(debit.entry, release_json=document)
-        self.file.add(entry, sketch(keys), self.hasher.people(self.rows.take(debit.used)))
+        if debit.used is None:
+            rows, people = self.row_keys, self._person_keys
+        else:
+            rows, people = self.row_keys[debit.used], self.hasher.people(self.rows.take(debit.used))
+        self.file.add(replace(debit.entry, release_json=document), sketch(rows), people)
 
     @cached_property
     def _person_keys(self) -> Keys:

@@ -129,32 +129,40 @@ def answer_study(
     """One transaction. `keep` is given the held-back rows first, so that they cannot be lost."""
     sample = rows.sample(study, scorer)
     if not dry_run and not ledger.path.exists():  # A refusal should not start a ledger.
-        answer_study(study, rows, site, ledger, scorer=scorer, hold_back=hold_back, dry_run=True)
+        with ledger.account(study, rows, sample, site, write=False) as account:
+            _answer(account, hold_back, keep, dry_run=True)
     with ledger.account(study, rows, sample, site, cohort, write=not dry_run) as account:
-        entry = answer_among(account.entries, study, account.site, account.cohort)
-        part = _calibration_part(account, entry, hold_back)
-        places = account.places(part.order)
-        used = part.holds(places)
-        held = Part(part.order, 0, part.start).holds(places) if part.start else None
-        if entry:
-            old = entry.release
-            changed = entry.rows_digest != account.scores_digest(used)
-            if held is not None and not (changed or dry_run):
-                keep(held)
-            return Answer(old, old.rows, old.epsilon, old.delta, held, True, changed)
-        try:
-            method = admitted(study, part.size, account.site)
-        except TooFewRowsError as error:
-            spared = f" (that is after holding back or surveying some of {rows.size:,})"
-            raise TooFewRowsError(f"{error}{spared * (part.size < rows.size)}") from None
-        cost = method.epsilon, method.delta
-        debit = account.debit("release", study.fingerprint, cost, part, used, held)
-        if dry_run:
-            return Answer(None, part.size, *cost, held)
-        if held is not None:
+        return _answer(account, hold_back, keep, dry_run=dry_run)
+
+
+def _answer(
+    account: Account, hold_back: float | None, keep: Callable[[Bools], None], *, dry_run: bool
+) -> Answer:
+    study, size = account.study, account.rows.size
+    entry = answer_among(account.entries, study, account.site, account.cohort)
+    part = _calibration_part(account, entry, hold_back)
+    places = account.places(part.order)
+    used = part.holds(places)
+    held = Part(part.order, 0, part.start).holds(places) if part.start else None
+    if entry:
+        old = entry.release
+        changed = entry.rows_digest != account.scores_digest(used)
+        if held is not None and not (changed or dry_run):
             keep(held)
-        made = site_step(study, sample.take(used), account.site, OpenDPNoise(), account.cohort)
-        account.record(debit, made.to_json())
+        return Answer(old, old.rows, old.epsilon, old.delta, held, True, changed)
+    try:
+        method = admitted(study, part.size, account.site)
+    except TooFewRowsError as error:
+        spared = f" (that is after holding back or surveying some of {size:,})"
+        raise TooFewRowsError(f"{error}{spared * (part.size < size)}") from None
+    cost = method.epsilon, method.delta
+    debit = account.debit("release", study.fingerprint, cost, part, used, held)
+    if dry_run:
+        return Answer(None, part.size, *cost, held)
+    if held is not None:
+        keep(held)
+    made = site_step(study, account.sample.take(used), account.site, OpenDPNoise(), account.cohort)
+    account.record(debit, made.to_json())
     return Answer(made, part.size, *cost, held)
 
 
