@@ -16,7 +16,7 @@ from tests.site.watching import watched
 
 STORED = Path(__file__).parent / "stored"
 ROWS = [[0.7, 0.25, 0.05], [0.3, 0.3, 0.4], [0.98, 0.015, 0.005]]
-versions = pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
+versions = pytest.mark.parametrize("folder", [STORED / "1", STORED / "2"], ids=["1", "2"])
 
 
 def ledger_from(dump, folder):
