@@ -22,7 +22,6 @@ from fedcredal.site.admission import site_name
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.policy import Code, Policy, Refusal
 from fedcredal.site.rows import SiteRows, checked_rows
-from fedcredal.site.unsound_outputs import tolerant_scorer
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study
 
@@ -132,7 +131,7 @@ def register(
                 outputs,
                 labels,
                 **dict(*more),
-                tolerant=not own_weights,
+                tolerant=True,
                 labelled=not study.is_alert,
             )
 
@@ -144,7 +143,7 @@ def register(
             Policy(of_node(studies), of_node(variants), of_node(model)),
             of_node(ledger) or Ledger(),
             own_cohort,
-            scorer if own_weights or scorer is None else tolerant_scorer(scorer),
+            scorer,
             of_node(own_noise),
         )
         reply = respond(responder, request, context)

@@ -17,8 +17,9 @@ from fedcredal.errors import (
 from fedcredal.inputs.values import digest, explained
 from fedcredal.monitoring.foresight import Foresight
 from fedcredal.monitoring.recheck import Form, Recheck, blocks_of
+from fedcredal.monitoring.recheck_cells import recheck_sample
 from fedcredal.privacy.histogram import Histogram
-from fedcredal.privacy.noise import Noise, OpenDPNoise, uniform
+from fedcredal.privacy.noise import Noise
 from fedcredal.schemes.scheme import spendable
 from fedcredal.server.predictor import Predictor
 from fedcredal.server.rule import Rule
@@ -31,9 +32,9 @@ from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.older_ledgers import UNRECORDED
 from fedcredal.site.parts import Part, Selection
 from fedcredal.site.query import Cost, Query
-from fedcredal.site.rows import Sample, SiteRows, check_model, checked_rows
+from fedcredal.site.rows import SiteRows, check_model, checked_rows
+from fedcredal.site.sample import Sample
 from fedcredal.site.table_keys import TableKeys
-from fedcredal.site.unsound_outputs import tolerant_scorer
 from fedcredal.study.key_types import Epsilon
 from fedcredal.study.study import Study
 
@@ -167,33 +168,13 @@ class RecheckQuery(Query[Recheck]):
         return "a noisy count of the rows that the predictor misses"
 
     def sample(self, rows: SiteRows) -> Sample:
-        """Each row's cell, or -1. A row whose outputs are broken is missed, and not flagged."""
         if self.attended and (remark := self.study.task.remark(rows.labels)):
             warnings.warn(remark, FedcredalWarning, stacklevel=4)
-        scorer = self.scorer
-        if not self.labelled:  # Whether a row is flagged does not depend on its label.
-            rows = replace(rows, labels=np.zeros(len(rows), dtype=np.int64))
-        elif scorer:  # It must pass on the rows' own labels, as for a release, and only on those.
-            rows.sample(self.study, scorer)
-        with np.errstate(all="ignore"):
-            outcomes = replace(self.rule, scorer=scorer and tolerant_scorer(scorer)).outcomes(rows)
-        covered: Any = outcomes.covered
-        if self.study.task.drawn:  # A row is covered with a chance of 1 less its loss.
-            covered = covered > uniform(OpenDPNoise(), len(covered))
-        sound = np.ones(len(rows), dtype=bool) if rows.broken is None else ~rows.broken
-        if not self.study.strata.divided:
-            return Sample(np.where(covered & sound, -1.0, 0.0), rows.people)
-        strata = rows.strata(self.study) if self.labelled else np.full(len(rows), -1)
-        cells = np.where(strata < 0, -1.0, 2 * strata + (covered & sound))
-        if outcomes.flagged is not None:
-            groups = np.zeros(len(rows)) if rows.groups is None else rows.groups
-            beside = 2 * (blocks_of(self.study, self.form)[0] + groups) + (outcomes.flagged & sound)
-            cells = np.where((strata < 0) & (groups >= 0), beside, cells)
-        return Sample(cells, rows.people)
+        return recheck_sample(self.rule, rows, self.form, self.scorer)
 
     def placed(self, account: Account, table: TableKeys) -> Self:
         """The query in a release's cohort, if that release held these rows back."""
-        calibrations = [] if table.steered else self._calibrations(account)
+        calibrations = self._calibrations(account)
         for entry in reversed(calibrations):
             cohort = [other for other in calibrations if other.is_in(entry.cohort)]
             apart = all(e.split == entry.split and e.start >= entry.start for e in cohort)
@@ -211,7 +192,7 @@ class RecheckQuery(Query[Recheck]):
         calibrations = self._calibrations(account)
         if self.cohort is None or any(entry.is_in(self.cohort) for entry in calibrations):
             # Whether these are the held-back rows depends on what they hold.
-            some_held = not table.steered and any(e.start or e.held_digest for e in calibrations)
+            some_held = any(e.start or e.held_digest for e in calibrations)
             raise (TableConflictError if some_held else BudgetError)(
                 "a recheck never runs on calibration rows, and the ledger cannot tell that these "
                 "are not. Nothing was spent. Give the rows that the release held back, as they "

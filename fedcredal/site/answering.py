@@ -17,7 +17,8 @@ from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.ledger_file import LedgerFile
 from fedcredal.site.parts import Selection
 from fedcredal.site.query import Cost, D, Query
-from fedcredal.site.rows import Sample, SiteRows
+from fedcredal.site.rows import SiteRows
+from fedcredal.site.sample import Sample
 from fedcredal.site.table_keys import TableKeys, smallest
 from fedcredal.study.study import Study
 from fedcredal.types import Bools, Keys
@@ -177,9 +178,7 @@ def _anew(
         )
     if document and account.file and selection.size:
         keys = table.row_keys if used is None else table.row_keys[used]
-        sketch = (
-            keys[:0] if table.steered else keys[table.sketch if used is None else smallest(keys)]
-        )
+        sketch = keys[table.sketch if used is None else smallest(keys)]
         account.file.add(
             replace(entry, release_json=document.to_json()), {"rows": sketch, "people": people}
         )

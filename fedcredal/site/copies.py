@@ -15,8 +15,6 @@ def copied(table: TableKeys, marks: set[str], rows: Keys, people: Keys = NO_KEYS
 
     The rows of the sorted `people` are left out: their identifiers account for them.
     """
-    if table.steered:
-        return None
     own, units = table.row_keys[table.sketch], table.rows.people
     if not (table.marks & marks or among(own, rows).any()):
         return None

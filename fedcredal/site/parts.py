@@ -129,10 +129,7 @@ class Split:
 
     def lost_share(self, table: TableKeys, selection: Selection) -> float:
         """The share of a selection that is blank; or where outputs may not count, about that."""
-        if not (selection.blanks and table.steered):
-            return selection.blanks / max(selection.size, 1)
-        found = len(_paired(self.contents[3], table.contents[3])[0])
-        return 1 - found / min(table.size, len(self.places))
+        return selection.blanks / max(selection.size, 1)
 
     def _by_identifier(self, table: TableKeys) -> tuple[Ints, Ints, Bools]:
         """Match people by identifier, giving their old and new places.

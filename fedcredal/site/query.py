@@ -12,7 +12,8 @@ from fedcredal.site.account import Account
 from fedcredal.site.admission import site_name
 from fedcredal.site.ledger_entry import Kind, LedgerEntry
 from fedcredal.site.parts import Selection
-from fedcredal.site.rows import Sample, SiteRows
+from fedcredal.site.rows import SiteRows
+from fedcredal.site.sample import Sample
 from fedcredal.site.table_keys import TableKeys
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.site_document import SiteDocument

@@ -38,11 +38,6 @@ class TableKeys:
     def size(self) -> int:
         return self.rows.size
 
-    @property
-    def steered(self) -> bool:
-        """Whether a server's weights gave the outputs, which then must not decide any refusal."""
-        return self.rows.broken is not None
-
     @cached_property
     def people(self) -> Keys:
         """Each unit's person, or 0 if it has no identifier."""
@@ -81,7 +76,7 @@ class TableKeys:
     @cached_property
     def marks(self) -> set[str]:
         """What shows for certain that another table is this one; nothing if chance could."""
-        if self.steered or len(np.unique(self.row_keys[self.sketch])) < _TELLING_ROWS:
+        if len(np.unique(self.row_keys[self.sketch])) < _TELLING_ROWS:
             return set()
         return {self.digests[0]}
 

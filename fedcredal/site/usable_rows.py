@@ -28,8 +28,6 @@ def check_usable(
     study: Study, site: str, rows: SiteRows, scorer: Scorer | None = None, *, attended: bool = True
 ) -> None:
     """Checks that one row could tip, such as of a stratum's size, are only for an operator."""
-    if rows.broken is not None:
-        return
     strata, task = study.strata, study.task_with(scorer)
     task.check_function(rows.outputs, rows.labels)
     if attended and (caution := task.check_useful(rows.outputs, rows.labels)):

@@ -140,14 +140,10 @@ def enough_alone(study: Study) -> list[int]:
     return [k for k, name in enumerate(study.scoring.columns or ()) if name == study.side]
 
 
-def completed(study: Study, values: Floats, only: int | None, *, tolerant: bool = False) -> Floats:
-    """All the study's outputs, from those that were read. `only` is as in a Layout.
-
-    If `tolerant`, a server's weights gave them, and so their values must not decide any error.
-    """
+def completed(study: Study, values: Floats, only: int | None) -> Floats:
+    """All the study's outputs, from those that were read. `only` is as in a Layout."""
     if study.scoring.logits and values.size:
-        if not tolerant:
-            check_are_logits(values.min(), values.max(), values.size)
+        check_are_logits(values.min(), values.max(), values.size)
         values = from_logits(values, exclusive=study.scoring.probabilities)
     if not study.scoring.probabilities:
         return values if only is None else values.repeat(2, axis=1)

@@ -20,7 +20,7 @@ Scorer: TypeAlias = ScoreFunction | LossFunction | Embedding
 """The function behind a custom score, a loss, or a prototype's embedding."""
 
 
-def output_matrix(study: Study, outputs: Any, *, tolerant: bool = False) -> Floats:
+def output_matrix(study: Study, outputs: Any) -> Floats:
     """(rows, columns), in the study's order. The values are not yet checked."""
     names, header = study.scoring.columns, arrays.header_of(outputs)
     arrays.check_not_ragged(outputs, len(names or ()))
@@ -28,15 +28,13 @@ def output_matrix(study: Study, outputs: Any, *, tolerant: bool = False) -> Floa
         bare = all(find_columns(header, names)) and not Layout(study, header).is_complete
         layout = Layout(study, header, renamed={"*": "*"} if bare else None)
         values = arrays.stacked(outputs, [layout.key(name) for name in layout.output_names])
-        return completed(study, values, layout.only, tolerant=tolerant)
+        return completed(study, values, layout.only)
     values = (
         arrays.numbers(outputs, "outputs") if header is None else arrays.stacked(outputs, header)
     )
     if enough_alone(study) and values.ndim and values.shape[1:] in ((), (1,)):
-        return completed(
-            study, values.reshape(-1, 1), _lone_output(study, outputs), tolerant=tolerant
-        )
-    return completed(study, arrays.matrix(values, names), None, tolerant=tolerant)
+        return completed(study, values.reshape(-1, 1), _lone_output(study, outputs))
+    return completed(study, arrays.matrix(values, names), None)
 
 
 def _has_names(study: Study, header: Any) -> bool:

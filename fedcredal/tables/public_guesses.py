@@ -10,7 +10,7 @@ from fedcredal.conformal.interval_scores import Absolute
 from fedcredal.errors import InputError
 from fedcredal.inputs.identifiers import spelled
 from fedcredal.server.predictor import Predictor
-from fedcredal.site.rows import scores_in
+from fedcredal.site.sample import scores_in
 from fedcredal.study.study import Study
 from fedcredal.study.threshold_guess import prediction_range_of, range_key
 from fedcredal.tables.cells import as_text, cell_name, find_columns

@@ -11,6 +11,8 @@ from fedcredal.errors import RowError
 from fedcredal.inputs import arrays
 from fedcredal.types import Bools, Floats
 
+# More invalid rows than this share are a fault in the code that made them, and no accident.
+MOST_INVALID = 0.01
 # Work on this many values at a time stays in the processor's cache.
 _BLOCK_VALUES = 2**18
 
@@ -36,12 +38,17 @@ def checked(score: Score, outputs: Floats) -> Floats:
     return outputs
 
 
-def mended(score: Score, outputs: Floats) -> tuple[Floats, Bools]:
-    """The outputs with a placeholder in each row that is not valid, and which rows those are."""
+def mended(score: Score, outputs: Floats) -> tuple[Floats, Bools | None]:
+    """The outputs with a placeholder in each row that is not valid, and which rows those are.
+
+    If there are more than a few, the outputs are returned as they are, for `checked` to refuse.
+    """
     with np.errstate(all="ignore"):
         sound: Any = np.isfinite(outputs).all(axis=1) & score.accepts(outputs)
         if score.probabilities:
             sound &= arrays.are_probabilities(outputs)
+    if not 0 < np.count_nonzero(~sound) <= MOST_INVALID * len(outputs):
+        return outputs, None
     return np.where(sound[:, None], outputs, 1 / outputs.shape[1]), ~sound
 
 

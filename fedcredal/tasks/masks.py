@@ -54,7 +54,7 @@ class Masks(Tags):
     promised = "of a case's true pixels (on average, over the cases that have any)"
     tabular = False
 
-    def summarised(self, outputs: Any, labels: Any, *, tolerant: bool) -> tuple[Floats, Floats]:
+    def summarised(self, outputs: Any, labels: Any) -> tuple[Floats, Floats]:
         """The rows of cases that are read one at a time. A row shows if its case is not valid."""
         if labels is None and cases.is_array(outputs):
             raise InputError("the score 'recall' needs each case's true mask")
@@ -70,7 +70,7 @@ class Masks(Tags):
             least, most = scan.min(), scan.max()
             rows.append(self._row(scan.reshape(-1), truth.reshape(-1), least, most))
             low, high = min(low, least), max(high, most)
-        if self.score.logits and not tolerant:
+        if self.score.logits:
             check_are_logits(low, high, len(rows) * _SAMPLED)
         table = np.reshape(rows, (-1, _SAMPLED + QUANTILES + 1))
         return table[:, :_SAMPLED], table[:, _SAMPLED:]

@@ -13,7 +13,8 @@ from fedcredal.monitoring.rechecking import RecheckQuery
 from fedcredal.monitoring.verdicts import monitoring_of
 from fedcredal.server.aggregation import predictor_of
 from fedcredal.site.releasing import ReleaseQuery
-from fedcredal.site.rows import Sample, checked_rows
+from fedcredal.site.rows import checked_rows
+from fedcredal.site.sample import Sample
 
 
 def calibrated(study, tables, generator):

@@ -15,7 +15,7 @@ from sklearn.linear_model import LinearRegression
 
 import fedcredal as fc
 from fedcredal.monitoring.verdicts import monitoring_of
-from fedcredal.site.rows import Sample
+from fedcredal.site.sample import Sample
 
 STUDY = fc.Study(score="absolute", epsilon=1, guarantee="coverage")
 POOL = STUDY.replace(guarantee="pooled", threshold_range=(0.6, 1))

@@ -11,7 +11,7 @@ from printing import table
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.site.releasing import ReleaseQuery
-from fedcredal.site.rows import Sample
+from fedcredal.site.sample import Sample
 
 STUDY = fc.Study(score="absolute", epsilon=1, threshold_range=(1, 5))
 GENERATOR = np.random.default_rng(0)

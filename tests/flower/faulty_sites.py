@@ -14,7 +14,7 @@ from fedcredal.flower import protocol
 from fedcredal.flower.deploy.site_file import SiteFile
 from fedcredal.flower.internal import node
 from fedcredal.site.releasing import ReleaseQuery
-from fedcredal.site.rows import Sample
+from fedcredal.site.sample import Sample
 
 FAULTS = ["garbled", "impostor", "stale", "seeded", "unreadable", "halfway"]
 

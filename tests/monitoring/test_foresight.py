@@ -7,7 +7,7 @@ import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.monitoring.foresight import Foresight
 from fedcredal.monitoring.rechecking import RecheckQuery
-from fedcredal.site.rows import Sample
+from fedcredal.site.sample import Sample
 from tests.steps import seeded_release
 
 PLAIN = fc.Study(score="absolute", epsilon=1, guarantee="coverage")

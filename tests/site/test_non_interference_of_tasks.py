@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from fedcredal.site.unsound_outputs import tolerant_scorer
 from flwr.app import ArrayRecord
 from scipy.special import expit, softmax
 
@@ -13,7 +14,6 @@ from fedcredal.flower.responder import Responder
 from fedcredal.server.rule import Rule
 from fedcredal.site.policy import Policy
 from fedcredal.site.rows import checked_rows
-from fedcredal.site.unsound_outputs import tolerant_scorer
 
 SIZE, NOISY = 600, {"body", "counts", "missed", "covered"}
 TASKS = {

@@ -5,7 +5,7 @@ import numpy as np
 from fedcredal.monitoring.rechecking import RecheckQuery
 from fedcredal.shaping.surveying import SurveyQuery
 from fedcredal.site.releasing import ReleaseQuery
-from fedcredal.site.rows import Sample
+from fedcredal.site.sample import Sample
 
 
 def watched(monkeypatch):

@@ -29,7 +29,7 @@ from fedcredal.shaping.surveying import SurveyQuery, as_refined, survey_size
 from fedcredal.site.admission import check_roster
 from fedcredal.site.feasibility import least_rows
 from fedcredal.site.releasing import ReleaseQuery
-from fedcredal.site.rows import Sample
+from fedcredal.site.sample import Sample
 from fedcredal.study.roster import ONE_POOL
 from fedcredal.study.study import Study
 from fedcredal.types import Bools, Floats, Ints

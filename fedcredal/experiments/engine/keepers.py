@@ -8,7 +8,7 @@ from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.keeping.batches import Batch
 from fedcredal.privacy.sharing import LeftToKeepers, Sharing
 from fedcredal.site.query import D, Query
-from fedcredal.site.rows import Sample
+from fedcredal.site.sample import Sample
 from fedcredal.study.site_document import Sealed
 
 

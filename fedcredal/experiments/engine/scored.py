@@ -8,7 +8,8 @@ import numpy as np
 
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.server.rule import Rule
-from fedcredal.site.rows import SiteRows, scores_in
+from fedcredal.site.rows import SiteRows
+from fedcredal.site.sample import scores_in
 from fedcredal.study import scoring
 from fedcredal.study.study import Study
 from fedcredal.tasks.task import Cut
