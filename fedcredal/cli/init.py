@@ -2,6 +2,7 @@
 
 import csv
 import sys
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ import typer
 from fedcredal.cli import options
 from fedcredal.cli.printing import say, warn
 from fedcredal.errors import InputError
+from fedcredal.files import write_text
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.overwriting import check_output
 
@@ -96,7 +98,7 @@ def init(
         "horizon": horizon,
         "alpha": alpha,
     }
-    keys, why_people = guessed_keys(table, columns, stated)
+    keys, on_people = guessed_keys(table, columns, stated)
     sites = (sizes_from(sites_from) if sites_from else {}) | options.pairs(
         site, "--site", "NAME=ROWS"
     )
@@ -122,7 +124,9 @@ def init(
         warn(f"`release` could not read this table as it is: {error}")
     if model is None and sys.stdin and sys.stdin.isatty():
         model = typer.prompt("The model's name, with its version", "", show_default=False)
-    study.replace(model=model or None).save(output)
+    draft = study.replace(model=model or None).to_toml()
+    remark = "".join(f"# {line}\n" for line in textwrap.wrap(on_people or "", 96))
+    write_text(output, draft.replace("\nunit = ", f"\n{remark}unit = ", 1))
     noun = "targets" if study.targets else "tags" if study.strata.labelled else "classes"
     named = ", ".join(list(study.classes or study.targets or ())[:20])
     found = f" and the {noun} {named}" if named else ""
@@ -146,8 +150,8 @@ def init(
         )
     if study.cutoff_range:
         say("It expects the cut-off at a risk of {:g} to {:g}.".format(*study.cutoff_range))
-    if why_people:
-        say(f'It has unit = "person", because {why_people}.')
+    if on_people:
+        say(on_people)
     if guess := missing_guess(study):
         say(f"It still needs {guess}.")
     if not model:

@@ -56,10 +56,11 @@ def _whole_numbers(text: pl.Series) -> pl.Series | None:
     return None if numbers.has_nulls() else numbers
 
 
-def count_distinct(identifiers: pl.Series) -> int:
-    numbers = _whole_numbers(identifiers)
-    keys = np.sort((_unpadded(identifiers).hash() if numbers is None else numbers).to_numpy())
-    return int(np.count_nonzero(keys[1:] != keys[:-1])) + min(len(keys), 1)
+def any_repeats(identifiers: pl.Series) -> bool:
+    """Whether two rows have the same person. Those with no identifier do not count."""
+    known = identifiers.filter(identifiers != "")
+    numbers = _whole_numbers(known)
+    return (_unpadded(known) if numbers is None else numbers).n_unique() < len(known)
 
 
 def numbered(identifiers: pl.Series) -> Ints:

@@ -1,6 +1,7 @@
 """A site's rows, checked and then scored. Neither form ever leaves the site."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -74,13 +75,15 @@ def checked_rows(
     matrix: Floats | None = None,
     tolerant: bool = False,
     labelled: bool = True,
+    remembered: PersonColumn | None = None,
 ) -> SiteRows:
     """Arrays or frames as a site's rows. Every error about the data is raised here.
 
     If nothing `private` is to be made of them, people with several rows need no protection. A
     recheck's rows need not be `labelled`. A `matrix` stands in for the values of the `outputs`.
 
-    If `tolerant`, a few rows of outputs may be invalid, and get the worst score.
+    If `tolerant`, a few rows of outputs may be invalid, and get the worst score. The site's
+    `remembered` answer says which column names people, unless `person` or the frame does.
     """
     check_study(study)
     arrays.check_aligned(outputs, labels, person, group, censored)
@@ -107,8 +110,18 @@ def checked_rows(
     groups = scoring.checked_groups(study, outputs, group, len(matrix))
     if study.unit == "row" and not private:
         return SiteRows(matrix, truth, None, groups)
-    people, identifiers = people_in(study, outputs, person, len(matrix), labels, group)
-    return SiteRows(matrix, truth, people, groups, identifiers, invalid)
+    taken = [*_names_of(labels, group, censored), *scoring.output_names(study, outputs)]
+    people = people_in(study, outputs, person, len(matrix), remembered, taken)
+    return SiteRows(
+        matrix, truth, people.numbers, groups, people.identifiers, invalid, people.column
+    )
+
+
+def _names_of(*columns: Any) -> list[Any]:
+    """The headers that these columns, or frames of them, had in their table."""
+    names = [getattr(column, "name", None) for column in columns]
+    headers = [header for header in map(arrays.header_of, columns) if header is not None]
+    return [*(name for name in names if isinstance(name, str) and name), *chain(*headers)]
 
 
 def check_model(study: Study, *names: str | None, outputs: Any = None) -> None:

@@ -32,7 +32,7 @@ class Layout:
         advice: str = "",
     ) -> None:
         self.study, self.header = study, list(header)
-        self._roles = {role: role for role in ROLES} | dict(roles or {})
+        self.roles = {role: role for role in ROLES} | dict(roles or {})
         self._source, self._advice = source, advice
         self._outputs = outputs = output_headers(study, renamed or {})
         self._places = dict(zip(outputs, find_columns(self.header, outputs), strict=True))
@@ -69,7 +69,7 @@ class Layout:
 
     def role(self, usual: str) -> str | None:
         """The name of a role's column, if there is one that is not an output."""
-        name = self._roles[usual]
+        name = self.roles[usual]
         taken = [self._places[output] for output in self.output_names]
         if name == NO_COLUMN or (
             name == usual and (not self.has(name) or self._places[name] in taken)
@@ -80,7 +80,7 @@ class Layout:
 
     def labels(self) -> list[str]:
         """The names of the columns that hold a row's labels, with any `censored` last."""
-        names = self.study.task.label_headers(self._roles["label"])
+        names = self.study.task.label_headers(self.roles["label"])
         censored = self.role("censored") if names else None
         if censored and not self.study.horizon:
             raise InputError(
@@ -88,7 +88,7 @@ class Layout:
                 "that are only lower bounds would be taken for true ones. Set `horizon`; or if the "
                 f"column means something else, leave it out (--column censored={NO_COLUMN})"
             )
-        unstated = self.study.horizon and not censored and self._roles["censored"] != NO_COLUMN
+        unstated = self.study.horizon and not censored and self.roles["censored"] != NO_COLUMN
         if unstated and (other := next(filter(self.has, ("event", "status")), None)):
             raise InputError(
                 f"{self._source} has a column {other!r}, and none named 'censored'. Add one that "
@@ -96,10 +96,12 @@ class Layout:
             )
         return [*names, censored] if censored else names
 
-    def spare(self) -> list[Any]:
-        """The headers that could name people, since they have no other part."""
-        labels = self.study.task.label_headers(self._roles["label"])
-        return spare_headers(self.header, [*self.output_names, *labels], self._roles)
+    def unused(self, taken: Sequence[Any] = ()) -> list[int]:
+        """The places of the columns that could name people, since they have no other part."""
+        labels = self.study.task.label_headers(self.roles["label"])
+        idle = ("person",) if self.study.groups else ("person", "group")
+        roles = [name for role, name in self.roles.items() if role not in idle]
+        return places_without(self.header, [*self.output_names, *labels, *roles, *taken])
 
     def _one_hot(self, name: str) -> str:
         parts = [f"{name}{mark}{label}" for mark in "_." for label in self.study.classes or ()]
@@ -109,12 +111,10 @@ class Layout:
         )
 
 
-def spare_headers(
-    header: Sequence[Any], outputs: Sequence[str], roles: Mapping[str, str]
-) -> list[Any]:
-    names = [*outputs, *(name for role, name in roles.items() if role != "person")]
+def places_without(header: Sequence[Any], names: Sequence[Any]) -> list[int]:
+    """The places of the columns that have none of these names."""
     taken = {k for found in find_columns(header, names) for k in found}
-    return [name for k, name in enumerate(header) if k not in taken]
+    return [k for k in range(len(header)) if k not in taken]
 
 
 def output_headers(study: Study, renamed: Mapping[str, str]) -> list[str]:

@@ -37,6 +37,14 @@ def output_matrix(study: Study, outputs: Any) -> Floats:
     return completed(study, arrays.matrix(values, names), None)
 
 
+def output_names(study: Study, outputs: Any) -> list[Any]:
+    """The headers that a frame's outputs may have. If they are read by position, that is all."""
+    names, header = study.scoring.columns, arrays.header_of(outputs)
+    if header is None:
+        return []
+    return list(names if names and _has_names(study, header) else header)
+
+
 def _has_names(study: Study, header: Any) -> bool:
     """Whether a frame's columns are found by name. Those numbered 0, 1, ... may be positions."""
     names = [name_of(name) for name in study.scoring.columns or ()]

@@ -14,15 +14,13 @@ import polars as pl
 from fedcredal.errors import InputError
 from fedcredal.files import PathLike
 from fedcredal.inputs import arrays
-from fedcredal.inputs.identifiers import holds_names, identifiers_in
+from fedcredal.inputs.identifiers import any_repeats, holds_names, identifiers_in
 from fedcredal.inputs.names import listed, name_of
-from fedcredal.inputs.person_headers import Hint, hint_of
-from fedcredal.site.people import Candidate, grouping_columns
-from fedcredal.study.layout import headers_of
+from fedcredal.inputs.person_like import PersonLike
+from fedcredal.study.layout import headers_of, places_without
 from fedcredal.tables.cells import cell_name, find_columns, names_in
 from fedcredal.tables.columns import NO_COLUMN, Columns
 from fedcredal.tables.numbers import Numbers
-from fedcredal.tables.people import ADVICE, person_hints
 from fedcredal.tables.table import Table, open_table
 from fedcredal.tasks.catalogue import SCORES
 from fedcredal.tasks.targets import WorstTarget
@@ -41,7 +39,7 @@ _NAME_THEM = "Name them, as in --classes flu,cold; or for regression give --scor
 def guessed_keys(
     path: PathLike, columns: Columns, stated: Mapping[str, Any]
 ) -> tuple[dict[str, Any], str | None]:
-    """The `stated` keys with those that a table implies, and the reason if the unit is a person.
+    """The `stated` keys with those that a table implies, and any remark on who a row is.
 
     It asks where the score, the classes or the horizon are unclear.
     """
@@ -63,8 +61,8 @@ def guessed_keys(
         *headers_for(columns.label, classes if keys["score"] == "recall" else targets),
         *columns.outputs.values(),
     ]
-    reason = top.sign_of_people(person_hints(top.names, columns, taken))
-    return keys | {"unit": "person" if reason else "row"}, reason
+    unit, remark = top.unit(columns, taken)
+    return keys | {"unit": unit}, remark
 
 
 def _several_labels(top: "_Top", columns: Columns, stated: Mapping[str, Any]) -> dict[str, Any]:
@@ -169,31 +167,46 @@ class _Top:
             name = None if header.casefold() in roles else _part(pattern, header)
             if k in renamed:
                 possible[renamed[k]] = k
-            elif name and name not in stated and (name in self._labels or not hint_of(header)):
+            elif (
+                name
+                and name not in stated
+                and (name in self._labels or not self._could_name_people(k))
+            ):
                 possible[name] = k
         if set(stated) <= {"0", "1"} and stated and self._labels == {"false", "true"}:
             self._labels = {"0", "1"}
         return possible
 
-    def sign_of_people(self, hints: dict[str, Hint]) -> str | None:
-        """A sentence on the column that shows that rows belong to people, if one does."""
-        for name, found in zip(hints, find_columns(self.names, list(hints)), strict=True):
-            if not found:
-                continue
-            cells = self._batch[str(found[0])] if len(self._batch) else pl.Series(dtype=pl.String)
-            if not holds_names(cells):
-                continue
-            column = Candidate(name, hints[name], identifiers_in(cells.alias(name), cell_name))
-            if column.repeats_people():
-                reason = f"{name!r} has the same person in several rows"
-            elif column.identifies_people() or (cells.is_empty() and column.hint > Hint.NOUN):
-                reason = f"{name!r} names people"
-            else:
-                continue
-            if grouping_columns(hints) != [name]:
-                reason += f". To `release`, {ADVICE.state(name)}"
-            return f"{reason}. If it does not name people, {ADVICE.deny}"
-        return None
+    def _could_name_people(self, place: int) -> bool:
+        return bool(len(self._batch) and PersonLike().add(self._batch[str(place)]))
+
+    def _repeats(self, place: int) -> bool:
+        cells = self._batch[str(place)]
+        return holds_names(cells) and any_repeats(identifiers_in(cells, cell_name))
+
+    def unit(self, columns: Columns, taken: Sequence[str]) -> tuple[str, str | None]:
+        """The likely unit, and a remark on it. The columns that are `taken` are not people."""
+        if columns.person == NO_COLUMN:
+            return "row", None
+        roles = [name for role, name in columns.roles.items() if role not in ("person", "group")]
+        unused = places_without(self.names, [*taken, *roles])
+        for k in set(find_columns(self.names, [columns.person])[0]).intersection(unused):
+            if not len(self._batch) or self._repeats(k):
+                return "person", f"The unit is a person, because {self.names[k]!r} names people."
+            return "row", (
+                f"The unit is a row, because nobody in {self.names[k]!r} has two of the first rows. "
+                'If anyone has several rows, at any site, set unit = "person".'
+            )
+        if not (asked := list(filter(self._could_name_people, unused))):
+            return "row", None
+        remark = (
+            "`release` will ask whether a column names people, as "
+            f"{listed(self.names[k] for k in asked)} could. Answer with --column person=HEADER, or "
+            f"with --column person={NO_COLUMN} if none does."
+        )
+        if repeating := listed(self.names[k] for k in asked if self._repeats(k)):
+            remark += f' Values repeat in {repeating}: if those are people, set unit = "person".'
+        return "row", remark
 
     def check_is_regression(self) -> None:
         if self._labels and len(self._labels) <= 2 and len(self._frame) > 2:

@@ -13,13 +13,14 @@ from fedcredal.errors import InputError, RowError
 from fedcredal.files import PathLike
 from fedcredal.inputs import arrays
 from fedcredal.inputs.names import MISSING, NO_COLUMN, listed, name_of
+from fedcredal.site.people import People, PersonFinder
+from fedcredal.site.person_column import PersonColumn
 from fedcredal.site.rows import SiteRows
 from fedcredal.study import scoring
 from fedcredal.study.scoring import labels_from
 from fedcredal.study.study import Study
-from fedcredal.tables.cells import LINE, as_text, missing_cell, names_in
+from fedcredal.tables.cells import LINE, as_text, cell_name, missing_cell, names_in
 from fedcredal.tables.columns import Columns
-from fedcredal.tables.people import People
 from fedcredal.tables.study_table import Batch, StudyTable
 from fedcredal.tables.table import Parquet, Progress
 from fedcredal.tasks.blocks import checked
@@ -63,11 +64,13 @@ def read_rows(
     private: bool = True,
     needs_labels: bool = True,
     progress: Progress | None = None,
+    remembered: PersonColumn | None = None,
 ) -> TableRows:
     """A table's rows; only those of `site`, if it is given and the table has a site column.
 
     If nothing `private` is to be made of them, people with several rows need no protection.
     Unless it `needs_labels`, an alert's table may have no column of them, or an empty one.
+    The site's `remembered` answer says which column names people, unless the `columns` do.
     """
     optional = study.is_alert and not needs_labels
     source = StudyTable(study, path, columns or Columns(), labelled=None if optional else True)
@@ -76,11 +79,10 @@ def read_rows(
         raise too_many
     for name in by:
         source.require(name)
-    people, left_out, site_column = (
-        People(source, private=private),
-        Counter[str](),
-        source.role("site"),
-    )
+    finder = PersonFinder(source.layout, remembered) if private or study.unit == "person" else None
+    if finder and finder.place is not None:
+        source.table.check_calculated(finder.place)
+    left_out, site_column = Counter[str](), source.role("site")
     kept = {name: name for name in by} | (
         {"site": site_column} if site_column and not private else {}
     )
@@ -92,7 +94,8 @@ def read_rows(
             parts["outputs"].append(checked(study.scoring, source.outputs(batch)))
             parts["labels"].append(_labels(source, batch, optional=optional))
             parts["groups"].append(source.groups(batch.cells))
-            people.add(batch.cells)
+            if finder:
+                finder.add(batch.column_at, cell_name)
         for key, name in kept.items():
             parts["by", key].append(as_text(source.cells(batch.cells, name)))
         parts["lines"].append(batch.cells[LINE].to_numpy())
@@ -112,11 +115,12 @@ def read_rows(
         )
     if optional and labels is not None:
         labels = _all_or_none(source, labels, lines)
-    numbered, identifiers = people.result()
-    coded = {key: names_in(pl.concat(parts["by", key])) for key in kept}
-    return TableRows(
-        source, SiteRows(outputs, labels, numbered, groups, identifiers), lines, coded, left_out
+    people = finder.result() if finder else People()
+    rows = SiteRows(
+        outputs, labels, people.numbers, groups, people.identifiers, person_column=people.column
     )
+    coded = {key: names_in(pl.concat(parts["by", key])) for key in kept}
+    return TableRows(source, rows, lines, coded, left_out)
 
 
 def site_names(

@@ -32,6 +32,9 @@ class Batch:
     cells: pl.DataFrame
     numbers: Floats
 
+    def column_at(self, place: int) -> pl.Series:
+        return self.cells.get_column(str(place))
+
 
 class StudyTable:
     """A table whose header has the columns that a study needs, and `label` if it is `labelled`.

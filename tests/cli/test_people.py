@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from fedcredal.inputs.person_headers import hint_of
 
 import fedcredal as fc
-from fedcredal.inputs.person_headers import hint_of
 from fedcredal.site.rows import checked_rows
 from fedcredal.tables.reading import read_rows
 

@@ -15,10 +15,9 @@ from fedcredal.experiments.splits import Split
 from fedcredal.inputs import arrays
 from fedcredal.inputs.names import as_spelled_in
 from fedcredal.site.admission import check_guesses, site_name
-from fedcredal.site.people import hints_in
 from fedcredal.site.rows import SiteRows, check_model, checked_rows
 from fedcredal.study import scoring
-from fedcredal.study.layout import Layout, completed, spare_headers
+from fedcredal.study.layout import Layout, completed, places_without
 from fedcredal.study.study import Study
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.reading import read_rows
@@ -58,7 +57,7 @@ class Population:
         check_guesses(study)
         along = [split.along] if split and split.along else []
         if isinstance(table, str | os.PathLike):
-            read = read_rows(study, table, columns, by=along)
+            read = read_rows(study, table, columns, by=along, private=False)
             rows, by = read.rows, read.by
         else:
             rows, by = _frame_rows(study, table, columns or Columns(), along)
@@ -131,14 +130,11 @@ def _frame_rows(
     elif study.scoring.columns:
         values = arrays.stacked(frame, [layout.key(name) for name in layout.output_names])
     else:  # A custom score takes every column that has no other part.
-        taken = [layout.key(name) for name in (*along, layout.role("person")) if name]
-        values = arrays.stacked(
-            frame,
-            [key for key in spare_headers(layout.header, (), columns.roles) if key not in taken],
-        )
-    searched = layout.spare() if columns.person == "person" else []
-    if values is not None:
-        others = {key: frame[key] for key in hints_in(searched, ())}
+        places = places_without(layout.header, [*along, *columns.roles.values()])
+        values = arrays.stacked(frame, [layout.header[k] for k in places])
+    if values is not None:  # If the person column is lacking, the error lists those that could be.
+        others = {layout.header[k]: frame[layout.header[k]] for k in layout.unused()}
+        others = others if study.unit == "person" and not layout.role("person") else None
     rows = checked_rows(
         study,
         others,
@@ -146,6 +142,7 @@ def _frame_rows(
         person=column(layout.role("person")),
         group=column(columns.group) if study.groups else None,
         censored=censored,
+        private=False,
         matrix=None if values is None else completed(study, values, layout.only),
     )
     if study.model and (model := layout.role("model")):
