@@ -30,7 +30,7 @@ class PersonLike:
 
     def add(self, column: Any) -> "PersonLike":
         """Look at more of the column's rows, but at no more than it takes to settle it."""
-        for value in () if self.is_settled else _values(column):
+        for value in () if self.is_settled or isinstance(column, str) else _values(column):
             if _MISSING.match(name := name_of(value)):
                 continue
             if can_name := _is_name_or_whole(value):
@@ -54,10 +54,9 @@ def _is_name_or_whole(value: Any) -> bool:
 
 def _values(column: Any) -> Iterator[Any]:
     """A column's values in the order of their first rows. Lists and the like give none."""
-    if np.iterable(column) and not isinstance(column, str | dict | set):
-        with suppress(TypeError):
-            yield from dict.fromkeys(getattr(column, "iloc", column)[:_TOP_ROWS])
-            yield from _distinct(column)
+    with suppress(TypeError, LookupError):  # A mapping may also hold things that are no columns.
+        yield from dict.fromkeys(getattr(column, "iloc", column)[:_TOP_ROWS])
+        yield from _distinct(column)
 
 
 def _distinct(column: Any) -> Iterable[Any]:

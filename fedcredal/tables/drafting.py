@@ -194,7 +194,7 @@ class _Top:
             if not len(self._batch) or self._repeats(k):
                 return "person", f"The unit is a person, because {self.names[k]!r} names people."
             return "row", (
-                f"The unit is a row, because nobody in {self.names[k]!r} has two of the first rows. "
+                f"The unit is a row, because {self.names[k]!r} does not repeat in the first rows. "
                 'If anyone has several rows, at any site, set unit = "person".'
             )
         if not (asked := list(filter(self._could_name_people, unused))):
