@@ -136,7 +136,7 @@ def test_a_version_2_ledger_shows_the_people_who_were_in_both_parts(tmp_path):
     ledger = ledger_from(STORED / "2" / "shaped" / "ledger.sql", tmp_path)
     assert ledger.totals("north").cohorts["Q1"].epsilon == 4
     changed(ledger, "UPDATE entries SET person_keys = x'0100000000000000' WHERE cohort = 'Q1'")
-    assert ledger.totals("north").most.epsilon == 8
+    assert ledger.totals("north").cohorts["Q1"].epsilon == 8
 
 
 def test_rows_that_version_1_held_back_can_be_rechecked_on_the_operators_word(tmp_path):
@@ -148,7 +148,7 @@ def test_rows_that_version_1_held_back_can_be_rechecked_on_the_operators_word(tm
         fc.recheck(predictor, np.resize(ROWS, (3900, 3)), ["a"] * 3900, **keys)
     assert fc.recheck(predictor, np.resize(ROWS, (900, 3)), ["a"] * 900, **keys).rows == 900
     totals = ledger.totals("north")
-    assert (totals.most.epsilon, totals.in_every_cohort.epsilon) == (4, 5)
+    assert (totals.on_operators_word.epsilon, totals.most.epsilon) == (4, 5)
 
 
 @pytest.mark.filterwarnings("ignore:some releases are not from")

@@ -32,7 +32,7 @@ def reuse(
             with ledger.opened(write=False) as file:
                 account, table = looked_up(file, study, release.site, own)
                 shared = copied(table, set(made[0].marks.split()), account.sketch(made[0]))
-                if sure and (count := among(table.people_among(), account.people(made[0])).sum()):
+                if sure and (count := among(table.named, account.people_used(made[0])).sum()):
                     shared = shared or f"{count:,} of the same people"
             if shared:
                 return f"This table has {shared} as site {release.site!r} calibrated on. {_EFFECT}."

@@ -10,6 +10,7 @@ from fedcredal.cli import options
 from fedcredal.cli.printing import say, say_json, say_table
 from fedcredal.errors import InputError
 from fedcredal.files import write_text
+from fedcredal.tables.columns import NO_COLUMN
 from fedcredal.tables.overwriting import check_output
 
 if TYPE_CHECKING:
@@ -24,6 +25,14 @@ def ledger(
     export: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Write the stored releases there.")
     ] = None,
+    same_identifiers: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HEADER",
+            help="With --site: record that this column holds the same identifiers as all the "
+            "site's earlier tables.",
+        ),
+    ] = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """List what was released, and what people and rows have paid at each site."""
@@ -32,13 +41,20 @@ def ledger(
     book = Ledger(ledger)
     if ledger and not book.path.exists():
         raise InputError(f"there is no ledger at {book.path}")
+    if same_identifiers is not None:
+        if site is None:
+            raise typer.BadParameter("needs --site", param_hint="--same-identifiers")
+        book.same_identifiers(site, same_identifiers)
     entries = book.entries(site)
-    totals = {name: book.totals(name) for name in dict.fromkeys(e.site for e in entries)}
+    columns = {name: book.person_column(name) for name in dict.fromkeys(e.site for e in entries)}
+    headers = {name: column and column.header for name, column in columns.items()}
+    totals = {name: book.totals(name) for name in columns}
     exact = {name: sum(e.cost is None for e in book.entries(name)) for name in totals}
     files = [_export(entry, n, export) for n, entry in enumerate(entries, 1)] if export else []
     if as_json:
         spent = {
-            name: _spent(own) | {"non_private_releases": exact[name]}
+            name: _spent(own)
+            | {"non_private_releases": exact[name], "person_column": headers[name]}
             for name, own in totals.items()
         }
         listed = [_facts(entry) for entry in entries]
@@ -52,12 +68,15 @@ def ledger(
     say_table([header, *map(_line, entries)], "<<<<<>><")
     say()
     for name, own in totals.items():
-        more = f", and made {exact[name]} release(s) that were NOT private" if exact[name] else ""
-        say(f"{name} has spent {own.most}{more}.")
+        first, *more = own.lines()
+        if exact[name]:
+            first += f" But {exact[name]} of its releases were NOT private."
+        if person := headers[name]:
+            named = "No column" if person == NO_COLUMN else f"The column {person!r}"
+            more.append(f"{named} names its people.")
         for cost, count in own.people.items():
-            say(f"  {count:,} {'person has' if count == 1 else 'people have'} paid {cost}.")
-        for text in own.on_word_note():
-            say(f"  {text}")
+            more.append(f"{count:,} {'person is' if count == 1 else 'people are'} charged {cost}.")
+        say("\n  ".join([f"{name}: {first}", *more]))
     for file in files:
         say(f"Wrote {file}.")
 
@@ -83,6 +102,7 @@ def _amounts(cost: "Budget | None") -> dict[str, Any]:
 
 def _spent(totals: "Totals") -> dict[str, Any]:
     return _amounts(totals.most) | {
+        "on_operators_word": _amounts(totals.on_operators_word),
         "in_every_cohort": _amounts(totals.in_every_cohort),
         "people": [{"people": count} | _amounts(cost) for cost, count in totals.people.items()],
         "cohorts": [

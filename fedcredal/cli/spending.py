@@ -72,16 +72,15 @@ class Spending:
         result = answer_table(query, rows, self.ledger, target, held_out)
         for text in result.notes():
             note(f"{text}.")
-        identified = rows.rows.identifiers is not None
-        return result, privacy_statement(query, result, identified=identified)
+        return result, privacy_statement(query, result, rows.rows.person_column)
 
     def standing(self) -> dict[str, str]:
         """The ledger before a release, for the officer who signs it off."""
         totals = self.ledger.totals(self.site)
-        new = ", by a ledger that is new" if self.new_ledger else ""
+        new = ["The ledger is new."] if self.new_ledger else []
         return {
             "Cohort": self.cohort or "not named",
-            "Spent before": " ".join([f"{totals.most}{new}.", *totals.on_word_note()]),
+            "Spent before": " ".join([*totals.lines(), *new]),
             "Budget": str(self.ledger.budget or "one release"),
         }
 
@@ -108,7 +107,7 @@ class Spending:
             say_json(facts | {"spent": dict(zip(total._fields, total.spelled(), strict=True))})
             return
         lines = {"Study": f"{study.name or ''} {study.fingerprint[:12]}".strip(), **statement}
-        spent = [f"Spent so far: {total}.", *totals.on_word_note()] if study.private else []
+        spent = totals.lines() if study.private else []
         lines["Ledger"] = " ".join([f"{self.ledger.path}.", *spent])
         say_table([[f"{heading}:", text] for heading, text in lines.items()], "<<")
         if self.new_ledger and (entries or not target):

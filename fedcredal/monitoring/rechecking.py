@@ -258,9 +258,10 @@ def _held_back(release: LedgerEntry, account: Account, table: TableKeys) -> Sele
     part = Part(release.split, 0, release.start)
     if release.held_digest:
         same = release.held_digest == table.digests[0]
-        return Selection(part, table.size, traced=False) if same else None
+        return Selection(part, table.size) if same else None
     if not (release.start and (split := account.split(release.split))):
         return None
     found = split.only(part).select(table, part)
-    same = not found.unknown and table.size == (found.size if found.traced else release.start)
-    return Selection(part, table.size, traced=found.traced) if same else None
+    # Coarse rows can equal held-back ones by chance, so with no identifiers all must be there.
+    whole = table.size == release.start or (split.people.all() and table.people.all())
+    return Selection(part, table.size) if found and not found.unknown and whole else None

@@ -1,5 +1,6 @@
 """One site's entries in an open ledger, and what its budget allows. It never sees a row."""
 
+import shlex
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -7,15 +8,16 @@ from functools import cached_property
 
 import numpy as np
 
-from fedcredal.errors import BudgetError
-from fedcredal.inputs.names import listed
+from fedcredal.errors import BudgetError, TableConflictError
+from fedcredal.inputs.names import NO_COLUMN, listed
 from fedcredal.site import spending
 from fedcredal.site.budget import FIRST_RELEASE, Budget
 from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.ledger_file import LedgerFile
 from fedcredal.site.parts import Split
+from fedcredal.site.person_column import PersonColumn
 from fedcredal.site.spending import Paid, Totals
-from fedcredal.site.table_keys import NO_KEYS, among
+from fedcredal.site.table_keys import NO_KEYS
 from fedcredal.types import Keys
 
 
@@ -36,7 +38,7 @@ class Account:
         return spending.linked(self.file.entries(), self.site, self.marks) if self.file else []
 
     def people(self, entry: LedgerEntry) -> Keys:
-        """The identified people who paid for an entry, sorted."""
+        """The identified people of an entry's table, sorted."""
         if entry.number not in self._people:
             self._people[entry.number] = self.array(entry.number, "people")
         return self._people[entry.number]
@@ -50,63 +52,123 @@ class Account:
         arrays = self.file.arrays(name) if self.file and name else None
         return Split.of(arrays) if arrays else None
 
+    def people_used(self, entry: LedgerEntry) -> Keys:
+        """The identified people of a release's table who were not held back, sorted."""
+        split = self.split(entry.split)
+        held = split.people[split.places < entry.start] if split else NO_KEYS
+        return np.setdiff1d(self.people(entry), held, assume_unique=True)
+
     def totals(self) -> Totals:
         cohorts = spending.by_cohort(self.entries)
+        on_word = {
+            name: entries
+            for name, entries in cohorts.items()
+            if not all(entry.identified for entry in entries) or self._is_unconfirmed(entries)
+        }
         everyone = spending.everyone_in((e for e in self.entries if e.cost), self.people)
         people = Counter[Budget]()
-        for paid, count in sorted(spending.paid_by(everyone, self.entries, self.people).items()):
+        for paid, count in sorted(
+            spending.paid_by(everyone, cohorts.values(), self.people).items()
+        ):
             people[paid.cost] += count
-        return Totals(
-            dict(people),
-            {name: spending.most_paid(own).cost for name, own in cohorts.items()},
-            [name for name, own in cohorts.items() if not all(e.identified for e in own)],
-        )
+        most = Paid.highest(self._paid(everyone, cohorts, on_word)).cost
+        bounds = {name: spending.most_paid(entries).cost for name, entries in cohorts.items()}
+        return Totals(most, bounds, dict(+people), list(on_word))
 
-    def in_doubt(self, cohort: str | None, split: str | None, used: Keys, present: Keys) -> bool:
-        """Whether new people are `used` while earlier ones of the cohort are not `present`.
+    @cached_property
+    def person_columns(self) -> list[tuple[PersonColumn, bool]]:
+        sites = {self.site, *(entry.site for entry in self.entries)}
+        return self.file.person_columns(sites) if self.file else []
 
-        The new ones may then be those, under other identifiers.
-        """
-        earlier = spending.everyone_in((e for e in self.entries if e.is_in(cohort)), self.people)
-        if among(earlier, present).all():
-            return False
-        in_split = np.sort(self.array(split, "people")) if split else NO_KEYS
-        return not (among(used, earlier) | among(used, in_split)).all()
+    def check_person_column(self, stated: PersonColumn | None) -> None:
+        """Refuse a table whose people are not named as they were, unless it says that none are."""
+        headers = [column.header for column, _ in self.person_columns]
+        named = [header for header in headers if header != NO_COLUMN]
+        if not named or (stated.header if stated else headers[-1]) == NO_COLUMN:
+            return
+        known = f"the ledger knows the people of site {self.site!r} by the column {named[-1]!r}"
+        if stated is None:
+            raise TableConflictError(
+                f"{known}, which these rows lack. Nothing was spent. Give that column, so that "
+                "people who return are charged. If these rows have no identifiers, give --column "
+                'person=- (in Python, person="-")'
+            )
+        if stated.header.casefold() not in map(str.casefold, named):
+            raise TableConflictError(
+                f"{known}, and these rows name them by {stated.header!r}, so people who return "
+                f"could pass for new ones. Nothing was spent. Use {named[-1]!r} again. Or, "
+                f"{self._confirming(stated.header)}"
+            )
 
-    def check_budget(self, entry: LedgerEntry, people: Keys, budget: Budget | None) -> None:
-        """Refuse an entry of these people, unless everyone who would pay for it can."""
+    def check_budget(
+        self, entry: LedgerEntry, people: Keys, column: PersonColumn | None, budget: Budget | None
+    ) -> None:
+        """Refuse an entry unless all the `people` of its table, and of its cohort, can pay."""
         if not entry.cost:
             return
         self._people[entry.number] = people
-        earlier = [other for other in self.entries if other.cost and other.is_in(entry.cohort)]
-        if not spending.is_traced(cohort := [*earlier, entry]):
-            people = spending.everyone_in(cohort, self.people)
-
-        def paid(entries: list[LedgerEntry]) -> dict[Paid, int]:
-            amounts = spending.paid_by(people, entries, self.people)
-            if all(other.identified for other in cohort):
-                return amounts
-            return {spending.most_paid(e for e in entries if e.is_in(entry.cohort)): 0} | amounts
-
-        limit, after = budget or FIRST_RELEASE, paid([*self.entries, entry])
+        cohorts = spending.by_cohort([*self.entries, entry])
+        name = next(name for name, entries in cohorts.items() if entry in entries)
+        people = spending.everyone_in(cohorts[name], self.people)
+        unconfirmed = [
+            other
+            for other, entries in cohorts.items()
+            if len(people) and other != name and self._is_unconfirmed(entries)
+        ]
+        limit, after = budget or FIRST_RELEASE, self._paid(people, cohorts, [name, *unconfirmed])
         over = [a for a in after if not a.cost.within(limit) or (a.answers > 1 and not budget)]
         if not over:
             return
+
+        before = self._paid(people, spending.by_cohort(self.entries), [name, *unconfirmed])
         others = sorted({other.site for other in self.entries} - {self.site})
         alias = f" (counting {listed(others)}: the same rows or name)" if others else ""
-        where = f" in cohort {entry.cohort!r}" if entry.cohort and not len(people) else ""
-        if count := sum(after[amount] for amount in over):
-            where = f" on one person ({count:,} would pay too much)"
+        where = f" in cohort {entry.cohort!r}" if entry.cohort else ""
+        if len(people):
+            where = f" on one person ({sum(after[amount] for amount in over):,} would pay too much)"
         rule = "Its budget is" if budget else "With no budget it may make one release, up to"
         needed = Paid.highest(after).cost
-        may_be_new = earlier and entry.kind != "recheck"  # A recheck has named its cohort.
         typed = ",".join(needed.spelled()[: 1 if needed.delta <= FIRST_RELEASE.delta else 2])
+        advice = [f"It needs a total budget (--budget) of at least {typed}"]
+        if len(cohorts[name]) > 1 and entry.kind != "recheck":  # A recheck has named its cohort.
+            advice.append("If these rows are all new, name their cohort (--cohort)")
+        if unconfirmed and column and column.header != NO_COLUMN:
+            advice.append(
+                "An older fedcredal did not record which column named people, so these are taken "
+                f"to be in all its cohorts. But {self._confirming(column.header)}"
+            )
         raise BudgetError(
-            f"site {self.site!r} has spent {Paid.highest(paid(self.entries)).cost}{where}{alias}, "
-            f"and this {entry.kind} costs {entry.cost}. {rule} {limit}. Nothing was spent. It "
-            f"needs a total budget (--budget) of at least {typed}"
-            + (". If these rows are all new, name their cohort (--cohort)" if may_be_new else ""),
+            f"site {self.site!r} has spent {Paid.highest(before).cost}{where}{alias}, and this "
+            f"{entry.kind} costs {entry.cost}. {rule} {limit}. Nothing was spent. "
+            + ". ".join(advice),
             needed,
+        )
+
+    def _paid(
+        self,
+        people: Keys,
+        cohorts: dict[str | None, list[LedgerEntry]],
+        shared: Collection[str | None],
+    ) -> dict[Paid, int]:
+        """How many of the `people` have paid each amount, if all are in the `shared` cohorts.
+
+        With no people, it has the amount that those cohorts add up to.
+        """
+        base = Paid.total([spending.most_paid(cohorts[name]) for name in shared if name in cohorts])
+        others = [entries for name, entries in cohorts.items() if name not in shared]
+        amounts = spending.paid_by(people, others, self.people)
+        return {Paid.total([base, paid]): count for paid, count in amounts.items()} or {base: 0}
+
+    def _is_unconfirmed(self, cohort: list[LedgerEntry]) -> bool:
+        """Whether it has identifiers that may be from another column than today's."""
+        confirmed = any(same for _, same in self.person_columns)
+        return not confirmed and any(e.is_guessed and len(self.people(e)) for e in cohort)
+
+    def _confirming(self, header: str) -> str:
+        return (
+            f"if {header!r} holds the same identifiers as all the site's earlier tables, say so: "
+            f"fedcredal ledger --site {shlex.quote(self.site)} --same-identifiers "
+            f"{shlex.quote(header)}"
         )
 
     def array(self, owner: int | str, name: str) -> Keys:

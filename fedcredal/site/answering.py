@@ -84,6 +84,20 @@ def answer(
         return attempt(file, dry_run=False)
 
 
+def check_unchanged(query: Query[D], rows: SiteRows, ledger: Ledger) -> None:
+    """Refuse rows that are not those from which the query's stored answer was made."""
+    with ledger.opened(write=False) as file:
+        account, table = looked_up(file, query.study, query.site, rows)
+        entry = query.stored_in(account.entries)
+        if entry and query.is_changed(entry, account, table):
+            raise TableConflictError(
+                f"site {query.site!r} has already made this {query.kind}, from other outputs or "
+                "labels, and it would not hold for these. Nothing was spent. If the model has "
+                "changed, the study needs another `model` or `name`. If the rows are all new, name "
+                "their `cohort`"
+            )
+
+
 def looked_up(
     file: LedgerFile | None, study: Study, site: str, rows: SiteRows
 ) -> tuple[Account, TableKeys]:
@@ -124,8 +138,8 @@ def _again(
 ) -> Answer[D]:
     if query.attended and query.is_changed(entry, account, table):
         raise BudgetError(
-            f"site {query.site!r} has already made this {query.kind}, from other rows: the table, "
-            "or the share held back, has changed. Nothing was spent. Send the stored one "
+            f"site {query.site!r} has already made this {query.kind}, from other rows: the table "
+            "has changed. Nothing was spent. Send the stored one "
             "(`fedcredal ledger --export FOLDER`), or if the rows are all new, name their cohort "
             "(--cohort). Asking the same rows again takes a study with another `name`"
         )
@@ -137,12 +151,9 @@ def _again(
             "the sealed one, or do not send it. Asking the same rows again takes a study with "
             "another `name`"
         )
-    held = None
-    if entry.kind == "release" and entry.start and (split := account.split(entry.split)):
-        units: Any = split.select(table, entry.part).held
-        held = table.rows_of(units)
-        if keep:
-            keep(held)
+    held = query.held_again(entry, account, table) if query.attended else None
+    if keep and held is not None:
+        keep(held)
     cost = document.epsilon, None if entry.delta is None else float(entry.delta)
     return Answer(document, document.rows, cost, entry.cohort, True, held)
 
@@ -156,6 +167,8 @@ def _anew(
     keep: Callable[[Bools], None] | None,
 ) -> Answer[D]:
     """Make a new answer. With no `keep` it is a dry run."""
+    column = table.rows.person_column
+    account.check_person_column(column)
     check_cohort(account, table, query.cohort)
     selection, document = query.select(account, table), None
     try:
@@ -168,8 +181,8 @@ def _anew(
     used = None if selection.used is None else table.rows_of(selection.used)
     held = table.rows_of(selection.held) if selection.held is not None else None
     if ledger and selection.size:
-        entry, people = _entry(query, selection, cost, account, table, ledger)
-        account.check_budget(entry, people, ledger.budget)
+        entry = _entry(query, selection, cost, account, table, ledger)
+        account.check_budget(entry, table.named, column, ledger.budget)
     if keep and held is not None:
         keep(held)
     if keep or not selection.size:
@@ -180,8 +193,10 @@ def _anew(
         keys = table.row_keys if used is None else table.row_keys[used]
         sketch = keys[table.sketch if used is None else smallest(keys)]
         account.file.add(
-            replace(entry, release_json=document.to_json()), {"rows": sketch, "people": people}
+            replace(entry, release_json=document.to_json()), {"rows": sketch, "people": table.named}
         )
+        if column and [column] != [said for said, _ in account.person_columns[-1:]]:
+            account.file.add_person_column(query.site, column)
         if selection.drawn and selection.part.split:
             account.file.keep(selection.part.split, selection.drawn.arrays())
     return Answer(document, selection.size, cost, query.cohort, False, held, selection.unknown)
@@ -194,13 +209,10 @@ def _entry(
     account: Account,
     table: TableKeys,
     ledger: Ledger,
-) -> tuple[LedgerEntry, Keys]:
-    """An entry with no document yet, and the people who pay for it."""
-    paying = selection.used if selection.traced else None
-    people = table.people_among(paying)
-    present = people if paying is None else table.people_among()
+) -> LedgerEntry:
+    """An entry with no document yet."""
     epsilon, delta = (None if amount is None else Decimal(str(amount)) for amount in cost)
-    entry = LedgerEntry(
+    return LedgerEntry(
         time=datetime.now(UTC).isoformat(timespec="seconds"),
         site=query.site,
         study=query.subject,
@@ -213,11 +225,8 @@ def _entry(
         cohort=query.cohort,
         model=query.study.model,
         **selection.part._asdict(),
-        identified=len(people) == (table.size if paying is None else selection.size),
-        doubtful=not selection.traced
-        or account.in_doubt(query.cohort, selection.part.split, people, present),
+        identified=len(table.named) == table.size,
         digest=table.digests[1] if account.file else None,
         marks=" ".join(account.marks),
         version=ledger_file.VERSION,
     )
-    return entry, people

@@ -9,14 +9,16 @@ from typing import Any
 
 from platformdirs import user_state_path
 
-from fedcredal.errors import BudgetError
+from fedcredal.errors import BudgetError, InputError
 from fedcredal.files import PathLike
+from fedcredal.inputs.names import NO_COLUMN, name_of
 from fedcredal.site import ledger_file
 from fedcredal.site.account import Account
 from fedcredal.site.admission import site_name
 from fedcredal.site.budget import Budget
 from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.ledger_file import LedgerFile
+from fedcredal.site.person_column import PersonColumn
 from fedcredal.site.spending import Totals, linked
 from fedcredal.study.release import Release
 from fedcredal.study.study import Study
@@ -87,6 +89,26 @@ class Ledger:
         """What a site's people and rows have paid."""
         with self.opened(write=False) as file:
             return Account(file, site_name(site)).totals()
+
+    def person_column(self, site: str) -> PersonColumn | None:
+        """The site's latest answer to the question which column names people."""
+        with self.opened(write=False) as file:
+            said = file.person_columns([site_name(site)]) if file else []
+        return said[-1][0] if said else None
+
+    def same_identifiers(self, site: str, header: str) -> None:
+        """Record that this column holds the same identifiers as all the site's earlier tables.
+
+        It is for a column that was renamed, or for a ledger from before fedcredal 0.4. If it is not
+        true, people who return are taken for new ones, and can pay more than the ledger shows.
+        """
+        if name_of(header) in ("", NO_COLUMN) or not self.totals(site).people:
+            raise InputError(
+                f"{header!r} is no header, or site {site!r} has no identified people in {self.path}"
+            )
+        with self.opened(write=True) as file:
+            assert file
+            file.add_person_column(site_name(site), PersonColumn(name_of(header)), same=True)
 
     def start(self) -> bool:
         """Make the file if this ledger has never had one, and say whether it did."""

@@ -16,10 +16,9 @@ Kind = Literal["release", "survey", "recheck"]
 class LedgerEntry:
     """A release, survey or recheck that was made, and its cost (None if it was not private).
 
-    `study` is a fingerprint: for a recheck, the predictor's. `identified` says that every unit had
-    an identifier, and `doubtful` that some may be the cohort's earlier people under new ones.
-    `digest` and `marks` are the table's. Only older formats have a `held_digest`, of the rows that
-    they held back.
+    `study` is a fingerprint: for a recheck, the predictor's. `identified` says that every unit of
+    the table had an identifier. `digest` and `marks` are the table's. Only older formats have a
+    `held_digest`, of the rows that they held back.
     """
 
     time: str
@@ -37,7 +36,6 @@ class LedgerEntry:
     start: int = field(default=0, repr=False)
     stop: int = field(default=1, repr=False)
     identified: bool = False
-    doubtful: bool = field(default=True, repr=False)
     digest: str | None = field(default=None, repr=False)
     marks: str = field(default="", repr=False)
     held_digest: str | None = field(default=None, repr=False)
@@ -51,6 +49,11 @@ class LedgerEntry:
     @property
     def cost(self) -> Budget | None:
         return None if self.epsilon is None else Budget(self.epsilon, self.delta or Decimal(0))
+
+    @property
+    def is_guessed(self) -> bool:
+        """Whether its identifiers are from a column that an older fedcredal may have guessed."""
+        return self.version < 4
 
     @property
     def part(self) -> Part:

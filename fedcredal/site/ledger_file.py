@@ -1,9 +1,10 @@
 """The ledger's SQLite file. Each use is one transaction, which excludes all other writers."""
 
 import hashlib
+import json
 import secrets
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, fields
 from decimal import Decimal
@@ -18,10 +19,11 @@ from fedcredal.errors import InputError
 from fedcredal.inputs.values import composed
 from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.older_ledgers import taken_from
+from fedcredal.site.person_column import PersonColumn
 from fedcredal.site.table_keys import NO_KEYS
 from fedcredal.types import Keys
 
-VERSION = 3
+VERSION = 4
 _APPLICATION = int.from_bytes(b"fcrl")
 _MISSING = "it is missing, and a new one would forget what was spent. Put it back"
 _COLUMNS = [column.name for column in fields(LedgerEntry)][:-1]
@@ -29,7 +31,10 @@ _COLUMNS = [column.name for column in fields(LedgerEntry)][:-1]
 
 @dataclass(frozen=True)
 class LedgerFile:
-    """An open ledger. It has entries, and arrays of keys that an entry or a split owns."""
+    """An open ledger.
+
+    It has entries, arrays of keys that an entry or a split owns, and each site's person columns.
+    """
 
     database: sqlite3.Connection
 
@@ -60,13 +65,31 @@ class LedgerFile:
     def add(self, entry: LedgerEntry, arrays: Mapping[str, Keys]) -> None:
         values = [getattr(entry, column) for column in _COLUMNS]
         values = [str(value) if isinstance(value, Decimal) else value for value in values]
-        query = f"INSERT INTO entries VALUES ({', '.join('?' * len(values))})"
+        marks = ", ".join("?" * len(values))
+        query = f"INSERT INTO entries ({', '.join(_COLUMNS)}) VALUES ({marks})"
         self.keep(self.database.execute(query, values).lastrowid or 0, arrays)
 
     def keep(self, owner: int | str, arrays: Mapping[str, Keys]) -> None:
         for name, keys in arrays.items():
             values = [str(owner), name, keys.astype("<u8", copy=False).tobytes()]
             self.database.execute("INSERT INTO arrays VALUES (?, ?, ?)", values)
+
+    def person_columns(self, sites: Collection[str]) -> list[tuple[PersonColumn, bool]]:
+        """What was said at these sites, oldest first.
+
+        The flag is the operator's word that a column holds all the site's earlier identifiers.
+        """
+        names = {site.casefold() for site in sites}
+        query = "SELECT site, header, others, same FROM person_columns ORDER BY rowid"
+        return [
+            (PersonColumn(header, frozenset(json.loads(others))), bool(same))
+            for site, header, others, same in self.database.execute(query)
+            if site.casefold() in names
+        ]
+
+    def add_person_column(self, site: str, column: PersonColumn, *, same: bool = False) -> None:
+        values = [site, column.header, json.dumps(sorted(column.others)), same]
+        self.database.execute("INSERT INTO person_columns VALUES (datetime(), ?, ?, ?, ?)", values)
 
 
 def create(path: Path) -> None:
@@ -77,6 +100,7 @@ def create(path: Path) -> None:
         database.execute("INSERT INTO secret VALUES (?)", [secrets.token_bytes(32)])
         database.execute(f"PRAGMA application_id = {_APPLICATION}")
         _add_tables(database)
+        _migrated(database, 3)
 
     with _reporting(path):
         if not path.exists():
@@ -106,23 +130,25 @@ def _reporting(path: Path) -> AbstractContextManager[None]:
 def _add_tables(database: sqlite3.Connection) -> None:
     database.execute(f"CREATE TABLE entries ({', '.join(_COLUMNS)})")
     database.execute("CREATE TABLE arrays (owner, name, value, PRIMARY KEY (owner, name))")
-    database.execute(f"PRAGMA user_version = {VERSION}")
 
 
 def _entry(values: dict[str, Any]) -> LedgerEntry:
     values |= {key: values[key] and Decimal(values[key]) for key in ("epsilon", "delta")}
-    values |= {key: bool(values[key]) for key in ("identified", "doubtful") if key in values}
+    values["identified"] = bool(values["identified"])
     values["site"] = composed(values["site"])
     return LedgerEntry(**values)
 
 
 def _migrated(database: sqlite3.Connection, version: int) -> LedgerFile:
     file = LedgerFile(database)
-    if version < VERSION:
+    if version < 3:
         older = taken_from(database, version)
         _add_tables(database)
         for values, arrays in older:
             file.add(_entry(dict(values)), arrays)
+    if version < 4:
+        database.execute("CREATE TABLE person_columns (time, site, header, others, same)")
+        database.execute(f"PRAGMA user_version = {VERSION}")
     return file
 
 

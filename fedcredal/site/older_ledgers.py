@@ -34,8 +34,7 @@ def _converted(entries: list[dict[str, Any]]) -> Iterator[tuple[dict[str, Any], 
             np.frombuffer(entry.pop(name, None) or b"", "<u8")
             for name in ("row_keys", "person_keys")
         )
-        steered = (entry.get("model") or "").startswith("weights ")  # A server chose the outputs.
-        arrays = {"people": people} if steered else {"people": people, "rows": rows}
+        arrays = {"people": people, "rows": rows}
         if entry.get("kind") == "survey":
             arrays["surveyed"] = rows
         if content is None and used != table:
@@ -44,7 +43,7 @@ def _converted(entries: list[dict[str, Any]]) -> Iterator[tuple[dict[str, Any], 
             "version": 2 if content else 1,
             "split": order and f"{order} {entry['site']} {content}",
             "digest": None if order and entry["kind"] == "recheck" else content,
-            "marks": "" if steered else " ".join(filter(None, [used, table, content])),
+            "marks": " ".join(filter(None, [used, table, content])),
             "identified": len(people) == json.loads(entry["release_json"])["rows"],
         }
         # Identifiers of another type gave another order, so parts that should be apart may not be.

@@ -18,6 +18,7 @@ from fedcredal.site.table_keys import TableKeys
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.site_document import SiteDocument
 from fedcredal.study.study import Study
+from fedcredal.types import Bools
 
 D = TypeVar("D", bound=SiteDocument)
 Cost: TypeAlias = tuple[float | None, float | None]
@@ -102,6 +103,10 @@ class Query(ABC, Generic[D]):
         if entry.digest:
             return entry.digest not in table.digests
         return not entry.held_digest and self.read(entry).rows != table.size
+
+    def held_again(self, entry: LedgerEntry, account: Account, table: TableKeys) -> Bools | None:
+        """The rows that the stored answer held back, if it did, and the ledger recorded them."""
+        return None
 
     def read(self, entry: LedgerEntry) -> D:
         return self.document.from_json(entry.release_json, f"the {self.kind} in the ledger")

@@ -12,7 +12,6 @@ from fedcredal.errors import (
     FedcredalWarning,
     InputError,
     TableConflictError,
-    TooFewRowsError,
 )
 from fedcredal.privacy.noise import Noise
 from fedcredal.site.account import Account
@@ -21,7 +20,7 @@ from fedcredal.site.answering import answer
 from fedcredal.site.feasibility import forecast_for, least_rows
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.ledger_entry import LedgerEntry
-from fedcredal.site.parts import Part, Selection, Split, held_count
+from fedcredal.site.parts import MOST_LOST, Part, Selection, Split, held_count
 from fedcredal.site.query import Cost, Query
 from fedcredal.site.rows import SiteRows, check_model, checked_rows
 from fedcredal.site.sample import Sample
@@ -31,6 +30,7 @@ from fedcredal.site.usable_rows import check_usable
 from fedcredal.study.release import Release
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study
+from fedcredal.types import Bools
 
 
 def release(
@@ -151,8 +151,6 @@ class ReleaseQuery(Query[Release]):
         return replace(chosen, held=back.holds(split.places), drawn=split.only(back))
 
     def cost(self, size: int) -> Cost:
-        if not size:
-            raise TooFewRowsError(f"no {self.study.units} are left. Use the table as it was")
         method = admitted(self.study, size, self.site)
         return method.epsilon, method.delta
 
@@ -175,9 +173,18 @@ class ReleaseQuery(Query[Release]):
         scheme = self.study.scheme_at(self.site)
         return next((entry for entry in earlier if scheme.fits(entry.release.body)), None)
 
-    def is_changed(self, entry: LedgerEntry, account: Account, table: TableKeys) -> bool:
+    def held_again(self, entry: LedgerEntry, account: Account, table: TableKeys) -> Bools | None:
+        back = Part(entry.split, 0, entry.start)
+        split = account.split(entry.split) if entry.start else None
+        found = split and split.only(back).select(table, back)
         other_share = entry.version > 1 and entry.start != self._held(table.size)
-        return other_share or super().is_changed(entry, account, table)
+        if other_share or (found and found.blanks > MOST_LOST * found.size):
+            raise BudgetError(
+                f"site {self.site!r} has already made this release, and the rows that it held back "
+                "have changed, or their share has. Nothing was spent. Give the table and "
+                "--hold-back as they were, or send the stored one (`fedcredal ledger --export DIR`)"
+            )
+        return table.rows_of(found.used) if found and found.used is not None else None
 
     def _held(self, size: int) -> int:
         held = held_count(size, self.hold_back or 0.0)

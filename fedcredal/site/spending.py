@@ -14,7 +14,7 @@ from fedcredal.site.table_keys import NO_KEYS, among
 from fedcredal.types import Keys
 
 PeopleOf: TypeAlias = Callable[[LedgerEntry], Keys]
-"""The identified people of an entry, sorted."""
+"""The identified people of an entry's table, sorted."""
 
 
 class Paid(NamedTuple):
@@ -38,33 +38,42 @@ class Paid(NamedTuple):
 class Totals:
     """What was paid at a site.
 
-    `people` counts the identified people who have paid each amount. `cohorts` has the most that
-    one unit can have paid within each. Those `on_word` have rows with no identifier, so only the
-    operator says that they share no person with another.
+    `most` is the most that anyone can have paid, and `cohorts` has that for each cohort alone.
+    `people` counts the people by what the cohorts that name them add up to. Identifiers cannot
+    follow people into the cohorts that are `on_word`, so `most` takes everyone to be in those.
     """
 
-    people: dict[Budget, int]
+    most: Budget
     cohorts: dict[str | None, Budget]
+    people: dict[Budget, int]
     on_word: list[str | None]
 
     @property
-    def most(self) -> Budget:
-        """The most that one person, or one row with no identifier, has paid."""
-        costs = [*self.people, *(self.cohorts[name] for name in self.on_word)]
+    def on_operators_word(self) -> Budget:
+        """The most that anyone has paid, if no person is in two cohorts unnoticed."""
+        costs = [*self.people, *self.cohorts.values()]
         return Paid.highest(Paid(cost, 0) for cost in costs).cost
 
     @property
     def in_every_cohort(self) -> Budget:
-        """What a row that is in every cohort has paid. It rests on nobody's word."""
+        """What a person who is in every cohort has paid. It does not even rest on identifiers."""
         return Budget.total(self.cohorts.values())
 
-    def on_word_note(self) -> list[str]:
-        """A note on what `most` assumes, where that matters."""
-        note = (
-            "Some rows have no identifier, so it is the operator's word that no person is in two "
-            f"cohorts. A row in every cohort has paid {self.in_every_cohort}."
-        )
-        return [note] if self.on_word and len(self.cohorts) > 1 else []
+    def lines(self) -> list[str]:
+        """The figure that holds, in a sentence, and then what a reader needs to weigh it."""
+        lines = [f"Nobody has paid more than {self.most}."]
+        if self.on_operators_word != self.most:
+            lines.append(
+                "That adds up the cohorts whose people have no identifiers, or none that the "
+                "operator has confirmed. On the operator's word that nobody returned unnoticed, "
+                f"it is {self.on_operators_word}."
+            )
+        if self.in_every_cohort != self.most:
+            lines.append(
+                "That needs people to keep their identifiers. If they did not, it is at most "
+                f"{self.in_every_cohort}."
+            )
+        return lines
 
 
 def linked(entries: list[LedgerEntry], site: str, marks: Iterable[str] = ()) -> list[LedgerEntry]:
@@ -108,31 +117,26 @@ def most_paid(entries: Iterable[LedgerEntry]) -> Paid:
     )
 
 
-def is_traced(cohort: Iterable[LedgerEntry]) -> bool:
-    """Whether identifiers show, for each of a cohort's entries, who was in it."""
-    return all(entry.identified and not entry.doubtful for entry in cohort)
-
-
 def everyone_in(entries: Iterable[LedgerEntry], people_of: PeopleOf) -> Keys:
     keys = np.sort(np.concatenate([NO_KEYS, *map(people_of, entries)]))
     return keys[np.append(True, keys[1:] != keys[:-1])] if len(keys) else keys
 
 
-def paid_by(people: Keys, entries: Iterable[LedgerEntry], people_of: PeopleOf) -> dict[Paid, int]:
+def paid_by(
+    people: Keys, cohorts: Iterable[list[LedgerEntry]], people_of: PeopleOf
+) -> dict[Paid, int]:
     """How many of the `people` have paid each amount.
 
-    Each pays for the entries that name them. In a cohort that is not traced, anyone may have been
-    in any entry, so each of its people pays the most that one unit can have.
+    A person whom any of a cohort's entries names pays the most that one unit of it can have.
     """
     amounts, amount_of = [Paid.total([])], np.zeros(len(people), dtype=np.int64)
-    for cohort in by_cohort(entries).values() if len(people) else ():
-        for charged in [[entry] for entry in cohort] if is_traced(cohort) else [cohort]:
-            pays = np.any([among(people, people_of(entry)) for entry in charged], axis=0)
-            charge, cases = most_paid(charged), 2 * amount_of + pays
-            places, after = dict[Paid, int](), np.zeros(2 * len(amounts), dtype=np.int64)
-            for case in np.flatnonzero(np.bincount(cases)).tolist():
-                before, is_charged = divmod(case, 2)
-                amount = Paid.total([amounts[before], charge] if is_charged else [amounts[before]])
-                after[case] = places.setdefault(amount, len(places))
-            amounts, amount_of = list(places), after[cases]
+    for cohort in cohorts:
+        charge = most_paid(cohort)
+        cases = 2 * amount_of + among(people, everyone_in(cohort, people_of))
+        places, after = dict[Paid, int](), np.zeros(2 * len(amounts), dtype=np.int64)
+        for case in np.flatnonzero(np.bincount(cases)).tolist():
+            before, is_charged = divmod(case, 2)
+            amount = Paid.total([amounts[before], charge] if is_charged else [amounts[before]])
+            after[case] = places.setdefault(amount, len(places))
+        amounts, amount_of = list(places), after[cases]
     return dict(zip(amounts, np.bincount(amount_of).tolist(), strict=False))

@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from fedcredal.inputs.names import listed
+from fedcredal.inputs.names import NO_COLUMN, listed
 from fedcredal.schemes.scheme import PROMISES
 from fedcredal.site.answering import Answer
+from fedcredal.site.person_column import PersonColumn
 from fedcredal.site.query import Query
 from fedcredal.study.study import Study
 from fedcredal.study.wording import promised
 
 
 def privacy_statement(
-    query: Query[Any], answer: Answer[Any], *, identified: bool
+    query: Query[Any], answer: Answer[Any], column: PersonColumn | None
 ) -> dict[str, str]:
     """Headings and their text. A stored answer is described as it was made."""
     study, site, content = query.study, query.site, query.content
@@ -41,11 +42,18 @@ def privacy_statement(
         f"study's settings, and {content}",
         **_about_keepers(study, site, sealed=sealed),
         "Not protected": "; ".join(exposed),
-        "Accounting": "by identifier: a person pays the sum over all cohorts"
-        if identified
-        else "these rows have no identifiers, so it is the operator's word that none of their "
-        "people is in another cohort",
+        "People": _about_people(column),
+        "Refusals": "a refusal for lack of budget shows that someone in the table has paid before",
     }
+
+
+def _about_people(column: PersonColumn | None) -> str:
+    if column and column.header != NO_COLUMN:
+        return f"named by the column {column.header!r}. A person pays the sum over all cohorts"
+    said = "The operator says that no column names people" if column else "No column names people"
+    return (
+        f"{said}, so the ledger cannot see who has several rows, or who returns in another cohort"
+    )
 
 
 def _about_keepers(study: Study, site: str, *, sealed: bool) -> dict[str, str]:

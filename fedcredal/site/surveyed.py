@@ -31,16 +31,17 @@ def part_of(
     if split:
         first = len(split.places) - size
         part = Part(name, first, len(split.places)) if held is None else Part(name, held, first)
-        selection = split.select(table, part, newcomers=held is not None)
+        selection = split.select(table, part)
         # Each lost unit takes the worst score. A server must not move the limit, through alpha.
         limit = min(MOST_LOST, query.study.alpha / 5) if query.attended else MOST_LOST
-        if split.lost_share(table, selection) <= limit:
+        if selection and selection.blanks <= limit * selection.size:
             ends = (survey.start, survey.stop) if held is None else (held, survey.start)
             back = selection.held if held else None
             return replace(selection, part=Part(name, *ends), held=back, drawn=drawn)
     raise TableConflictError(
-        f"too much of the table has changed since site {query.site!r} was surveyed, so the "
-        "surveyed rows cannot be told from the rest. Nothing was spent. Use the table as it was. "
+        f"the table has changed since site {query.site!r} was surveyed, so the surveyed rows "
+        "cannot be told from the rest. Nothing was spent. Use the table as it was, in any order: "
+        "a row is found by its identifier, its label and its outputs, to the last digit. "
         "Or release for a study whose shape, if any, was refined without this site's survey: all "
         "the rows then calibrate, and pay for both (--budget)"
     )

@@ -55,15 +55,15 @@ class TableKeys:
             keys = np.where(np.isin(as_spelled, known), as_spelled, keys)
         return np.where(keys == self._hashed([""]), np.uint64(0), keys)
 
-    def people_among(self, units: Bools | None = None) -> Keys:
-        """The identified people of these units, sorted."""
-        keys = self.people if units is None else self.people[units]
-        return np.sort(keys[keys != 0])
+    @cached_property
+    def named(self) -> Keys:
+        """The people who have an identifier, sorted."""
+        return np.sort(self.people[self.people != 0])
 
     @cached_property
     def row_keys(self) -> Keys:
         """Each row's outputs and label, to seven digits, which no file format rounds away."""
-        return self._keys(_single, _single)
+        return self._keys(_single)
 
     @cached_property
     def digests(self) -> tuple[str, str]:
@@ -86,29 +86,27 @@ class TableKeys:
         return smallest(self.row_keys)
 
     @cached_property
-    def contents(self) -> list[Keys]:
-        """Each unit's outputs, label and group: exactly, to seven digits, to three; its label."""
-        by_row = [self._keys(_double, _double), self.row_keys, self._keys(_rough, _single)]
-        by_row.append(self._keys(lambda outputs: _single(0 * outputs), _single))
-        return [self._of_units(self._grouped(keys)) for keys in by_row]
+    def contents(self) -> Keys:
+        """Each unit's exact outputs, labels and groups."""
+        return self._of_units(self._grouped(self._keys(_double)))
 
     def rows_of(self, units: Bools) -> Bools:
         return units if self.rows.people is None else units[self.rows.people]
 
-    def _keys(self, outputs: Callable[[Floats], Keys], label: Callable[[Floats], Keys]) -> Keys:
+    def _keys(self, key_of: Callable[[Floats], Keys]) -> Keys:
         """A key for each row, whatever the score and the order of the classes."""
         names = self.study.scoring.columns or range(self.rows.outputs.shape[1])
         weights = self._hashed(map(name_of, names)) | np.uint64(1)
         keys, task = np.empty(len(self.rows), dtype=np.uint64), self.study.task
         for start in range(0, len(keys), _BLOCK_ROWS):
             block = slice(start, start + _BLOCK_ROWS)
-            own = outputs(self.rows.outputs[block]) @ weights
+            row = key_of(self.rows.outputs[block]) @ weights
             if self.rows.labels is not None:
                 labels: Any = self.rows.labels[block]
-                own += _mix(
-                    weights[labels] if task.classes else self._folded(label(task.known_by(labels)))
+                row += _mix(
+                    weights[labels] if task.classes else self._folded(key_of(task.known_by(labels)))
                 )
-            keys[block] = _mix(own)
+            keys[block] = _mix(row)
         return keys
 
     def _folded(self, keys: Keys) -> Keys:
@@ -160,11 +158,6 @@ def _double(values: Floats) -> Keys:
 def _single(values: Floats) -> Keys:
     with np.errstate(over="ignore"):
         return (values.astype(np.float32) + 0).view(np.uint32).astype(np.uint64)
-
-
-def _rough(values: Floats) -> Keys:
-    """Keys for values that are rounded to ten bits, so that a round number is far from any edge."""
-    return (_single(values) + np.uint64(2**12)) >> np.uint64(13)
 
 
 def _mix(keys: Keys) -> Keys:

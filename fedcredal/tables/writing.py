@@ -135,7 +135,9 @@ def _workbook(
             sheet, day = book.add_worksheet(), book.add_format({"num_format": "yyyy-mm-dd"})
             for row, line in enumerate(chain([header], *(frame.iter_rows() for frame in frames))):
                 for column, cell in enumerate(line):
-                    if not _as_text(cell):
+                    if isinstance(cell, float) and math.isfinite(cell):
+                        sheet.write_number(row, column, _EveryDigit(cell))
+                    elif not _as_text(cell):
                         sheet.write(row, column, cell, day if type(cell) is date else None)
                     elif sheet.write_string(row, column, str(cell)):
                         raise too_large
@@ -144,11 +146,16 @@ def _workbook(
     path.write_bytes(zipped.getbuffer())
 
 
+class _EveryDigit(float):
+    """XlsxWriter writes 16 digits, but the ledger finds a held-back row again only by all 17."""
+
+    def __format__(self, _: str) -> str:
+        return float.__repr__(self)
+
+
 def _as_text(cell: Any) -> bool:
     """Whether to write a cell as text.
 
     Text is never written as a formula. Excel has no infinity, and keeps only 15 digits.
     """
-    if isinstance(cell, float):
-        return not math.isfinite(cell)
-    return isinstance(cell, str) or (isinstance(cell, int) and abs(cell) >= 10**15)
+    return isinstance(cell, str | float) or (isinstance(cell, int) and abs(cell) >= 10**15)

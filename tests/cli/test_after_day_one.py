@@ -30,7 +30,7 @@ def test_survey_release_and_recheck_of_one_table_cost_one_epsilon(desk):
     )
     desk.run("recheck p.json new.csv --site north --epsilon 1 -o r.json")
     assert fc.load("r.json").rows == 800
-    assert "north has spent epsilon = 1," in desk.run("ledger").out
+    assert "north: Nobody has paid more than epsilon = 1," in desk.run("ledger").out
 
 
 def test_a_shape_can_come_from_a_table_that_may_be_published(desk):

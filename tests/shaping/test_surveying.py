@@ -1,5 +1,7 @@
 """A survey and the calibration after it use disjoint rows, and cost one epsilon together."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -39,8 +41,6 @@ EDITS = {
     "none": lambda x, y: (x, y),
     "a label is fixed": lambda x, y: (x, np.append(y[:-1], 77)),
     "ten labels are fixed": lambda x, y: (x, y + (np.arange(3000) % 300 == 0)),
-    "last bits": lambda x, y: (x * (1 + 3e-7 * np.sin(np.arange(3000))), y),
-    "single precision": lambda x, y: (x.astype("f4"), y.astype("f4")),
 }
 
 
@@ -55,48 +55,42 @@ def test_no_surveyed_row_calibrates_after_an_edit_and_both_cost_one_epsilon(seen
     assert not set(seen["survey"]) & set(order[seen["release"]])
 
 
-def test_outputs_at_half_precision_are_followed_by_their_order(seen):
-    release(fc.refine(STUDY, [survey()]), (X * (1 + 2e-3 * np.sin(np.arange(3000))), Y))
-    assert sorted([*seen["survey"], *seen["release"]]) == list(range(3000))
+def test_no_row_is_matched_by_rounding():
+    shaped = fc.refine(STUDY, [survey()])
+    with pytest.raises(fc.BudgetError, match="to the last digit"):
+        release(shaped, (X.astype("f4"), Y))
 
 
+@pytest.mark.filterwarnings("ignore:.*changed since the survey")
 @pytest.mark.parametrize("unit", ["row", "person"])
 @pytest.mark.parametrize(
-    "renamed",
-    [
-        NAMES.tolist(),
-        np.arange(3000),
-        np.append(NAMES[:-1], "corrected"),
-        np.array([f"new {k}" for k in SHUFFLED]),
-        NAMES[SHUFFLED],
-    ],
-    ids=["a list", "no leading zeros", "one corrected", "new pseudonyms", "dealt out again"],
+    "spelled",
+    [NAMES.tolist(), np.arange(3000), np.append(NAMES[:-1], "corrected")],
+    ids=["a list", "no leading zeros", "one corrected"],
 )
-def test_no_surveyed_person_calibrates_under_another_identifier(seen, unit, renamed):
+def test_people_are_found_again_in_any_order_and_spelling(seen, unit, spelled):
     study = STUDY.replace(unit=unit)
-    shaped = fc.refine(study, [survey(study, ({"prediction": X, "patient_id": NAMES}, Y))])
-    release(shaped, ({"prediction": X[::-1], "patient_id": renamed[::-1]}, Y[::-1]))
+    shaped = fc.refine(study, [survey(study, person=NAMES)])
+    release(shaped, (X[::-1], Y[::-1]), person=spelled[::-1])
     assert len(seen["release"]) >= 2099
     assert not set(seen["survey"]) & set(2999 - seen["release"])
     assert spent() == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*changed since the survey")
-@pytest.mark.parametrize("digits", [None, 4])
-@pytest.mark.parametrize(
-    "order", [SHUFFLED, np.arange(1, 3000), np.delete(np.arange(3000), 2980)], ids=range(3)
-)
-def test_identifiers_that_only_number_the_lines_let_no_surveyed_row_calibrate(seen, order, digits):
-    study, x = STUDY.replace(unit="person"), X.round(digits) if digits else X
-    shaped = fc.refine(study, [survey(study, person=np.arange(3000))])
-    release(shaped, (x[order], Y[order]), person=np.arange(len(order)))
-    assert not set(seen["survey"]) & set(order[seen["release"]])
-    assert len(seen["release"]) > 2050
+@pytest.mark.parametrize("withdrawn", [0, 1500, 2990])
+def test_row_numbers_in_a_sorted_table_let_no_surveyed_person_calibrate(seen, withdrawn):
+    study, order = STUDY.replace(unit="person"), np.argsort(Y)
+    x, y, left = X[order], Y[order].round(), np.delete(np.arange(3000), withdrawn)
+    shaped = fc.refine(study, [survey(study, (x, y), person=np.arange(3000))])
+    with nullcontext() if withdrawn == 2990 else pytest.raises(fc.BudgetError):
+        release(shaped, (x[left], y[left]), person=np.arange(2999))
+    assert not set(seen["survey"]) & set(left[seen.get("release", [])])
 
 
 def test_rows_with_a_blank_identifier_are_found_by_what_they_hold(seen):
-    frame = {"prediction": X, "patient_id": np.where(np.arange(3000) % 5 < 2, "", NAMES)}
-    release(fc.refine(STUDY, [survey(rows=(frame, Y))]), (frame, Y))
+    names = np.where(np.arange(3000) % 5 < 2, "", NAMES)
+    release(fc.refine(STUDY, [survey(person=names)]), person=names)
     assert sorted([*seen["survey"], *seen["release"]]) == list(range(3000))
     assert spent() == 1
 
@@ -116,12 +110,18 @@ def test_a_server_cannot_count_the_edited_rows_by_varying_alpha():
     assert list(replies(0)) == list(replies(30))
 
 
-def test_with_identifiers_any_row_may_change_and_newcomers_calibrate(seen):
-    study, people = STUDY.replace(unit="person"), np.arange(3000) // 2
-    shaped = fc.refine(study, [survey(study, (X[:2400], Y[:2400]), person=people[:2400])])
-    assert release(shaped, (X + 1, 2 * Y), person=people).rows == 1500 - 360
-    assert sorted([*seen["survey"], *seen["release"]]) == list(range(3000))
-    assert (sum(fc.Ledger().totals("a").people.values()), spent()) == (1500, 1)
+def test_newcomers_are_left_out_and_a_lost_row_takes_the_worst_score(seen):
+    study = STUDY.replace(private=False, epsilon=None, levels=[0.1])
+    ledger = fc.Ledger(allow_non_private=True)
+    shaped = fc.refine(study, [survey(study, (X[:2400], Y[:2400]), ledger)])
+    lost = np.setdiff1d(np.arange(2400), seen["survey"])[:20]
+    left = np.delete(np.arange(3000), lost)
+    with pytest.warns(fc.FedcredalWarning, match="600 rows"):
+        made = fc.release(shaped, X[left], Y[left], site="a", ledger=ledger)
+    used = left[seen["release"]]
+    assert sorted([*seen["survey"], *used, *lost]) == list(range(2400))
+    padded = np.append(X[used], X[lost]), np.append(Y[used], np.full(20, 1e9))
+    assert made.body == fc.release(shaped.replace(surveyed=None), *padded, site="a").body
 
 
 def test_a_table_that_is_lost_can_still_answer_as_the_refusal_says(seen):

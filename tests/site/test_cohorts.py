@@ -74,12 +74,13 @@ def test_new_pseudonyms_get_no_new_budget():
         release(rows(1), "Q1", PEOPLE.replace(name="more"), person=range(1000, 2000))
 
 
-def test_with_no_identifiers_the_totals_say_whose_word_they_rest_on():
+def test_with_no_identifiers_the_first_figure_is_the_sum_over_all_cohorts():
     for k in (1, 2):
         release(rows(0, 2000)[:, : 1000 * k].round(), f"Q{k}")
     totals = fc.Ledger().totals("a")
-    assert (totals.most.epsilon, totals.in_every_cohort.epsilon) == (1, 2)
-    assert "operator's word" in totals.on_word_note()[0]
+    assert (totals.most.epsilon, totals.on_operators_word.epsilon) == (2, 1)
+    first, second = totals.lines()
+    assert ("epsilon = 2" in first, "epsilon = 1" in second) == (True, True)
 
 
 def test_a_few_coarse_rows_may_equal_those_of_another_cohort_or_site():

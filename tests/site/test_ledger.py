@@ -106,7 +106,7 @@ def test_a_senseless_budget_is_refused(budget):
 
 @pytest.mark.parametrize(
     ("statement", "cause"),
-    [("PRAGMA user_version = 4", "newer"), ("PRAGMA application_id = 1", "not a fedcredal ledger")],
+    [("PRAGMA user_version = 5", "newer"), ("PRAGMA application_id = 1", "not a fedcredal ledger")],
 )
 def test_a_newer_or_foreign_database_is_left_alone(path, statement, cause):
     release(study(), fc.Ledger(path))

@@ -30,13 +30,17 @@ def test_a_part_has_the_same_rows_in_any_order_of_the_table(labels, random):
     assert sorted(np.array(shuffled)[used]) == sorted(np.array(labels)[part.holds(split.places)])
 
 
-@given(st.lists(st.integers(0, 9), min_size=30, max_size=30), st.integers(1, 40), st.randoms())
-def test_the_size_of_a_part_follows_from_the_sizes_of_the_tables_alone(labels, size, random):
+@given(st.lists(st.integers(0, 40), min_size=30, max_size=30), st.sets(st.integers(0, 29)))
+def test_after_withdrawals_a_part_has_exactly_its_rows_that_are_left_or_is_not_found(labels, gone):
+    labels, left, part = np.array(labels), ~np.isin(range(30), list(gone)), Part("name", 0, 20)
     split = Split.draw(TableKeys(b"", STUDY, rows(labels)))
-    later = rows([random.randrange(12) for _ in range(size)])
-    selection = split.select(TableKeys(b"", STUDY, later), Part("name", 0, 20))
-    assert selection.size == min(max(size - 10, 0), 20)
-    assert selection.blanks >= 0
+    selection = split.select(TableKeys(b"", STUDY, rows(labels[left])), part)
+    within = part.holds(split.places)
+    if selection:
+        assert selection.size == 20
+        assert sorted(labels[left][selection.used]) == sorted(labels[left & within])
+    else:
+        assert set(labels[~left]) & set(labels[within]) & set(labels[~within])
 
 
 @pytest.mark.parametrize("person", [None, np.array([0, 1, 2, 3, 4, 4, 4, 4])])

@@ -1,11 +1,12 @@
 """Seeing which rows reach a mechanism, without the ledger's help."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fedcredal.monitoring.rechecking import RecheckQuery
 from fedcredal.shaping.surveying import SurveyQuery
 from fedcredal.site.releasing import ReleaseQuery
-from fedcredal.site.sample import Sample
 
 
 def watched(monkeypatch):
@@ -18,12 +19,12 @@ def watched(monkeypatch):
 
         def sample(query, rows, real=kind.sample):
             found = real(query, rows)
-            return Sample(np.column_stack([found.values, np.arange(len(rows))]), found.people)
+            return replace(found, values=np.column_stack([found.values, np.arange(len(rows))]))
 
         def draw(query, sample, noise, real=kind.draw):
             values, places = sample.values.T
             seen[query.kind] = places[places >= 0].astype(int)
-            return real(query, Sample(values, sample.people), noise)
+            return real(query, replace(sample, values=values), noise)
 
         monkeypatch.setattr(kind, "sample", sample)
         monkeypatch.setattr(kind, "draw", draw)
