@@ -38,7 +38,7 @@ def create(path: Path, fill: Callable[[sqlite3.Connection], None]) -> bool:
 def transaction(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
     """It is on disk when the block ends, or has not happened at all. A writer excludes others."""
     address = f"{path.as_uri()}?mode=rw"
-    connection = sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)
+    connection = sqlite3.connect(address, timeout=_WAIT_SECONDS, isolation_level=None, uri=True)
     with closing(connection) as database:
         database.execute("PRAGMA synchronous = EXTRA")
         database.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone stops at the cache.

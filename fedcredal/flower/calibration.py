@@ -87,6 +87,7 @@ def calibrate(
     Returns
     -------
     Predictor
+        In Flower's simulation, where no ledger records anything, it is marked as `simulated`.
 
     Examples
     --------
@@ -241,7 +242,8 @@ def _rounds(
     folder: PathLike | None,
 ) -> Rounds:
     path = None if folder is None else Path(folder).expanduser()
-    return Rounds(grid, timeout, say or log.info, folder=path)
+    # The app may be running in Flower's simulation. What it makes there is marked as simulated.
+    return Rounds(grid, timeout, say or log.info, simulated=True, folder=path)
 
 
 def _names(without: Sequence[str]) -> list[str]:

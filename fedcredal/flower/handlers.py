@@ -1,8 +1,8 @@
 """The site's half, on a Flower ClientApp."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -11,15 +11,16 @@ from flwr.clientapp import ClientApp
 
 from fedcredal.errors import InputError
 from fedcredal.files import PathLike
+from fedcredal.flower import simulated_nodes
 from fedcredal.flower.mounting import Answering, CalibrationMod, answer_with
 from fedcredal.flower.node_memory import NodeMemory
 from fedcredal.flower.protocol import KeeperRequest, Offer, Reply, Request
-from fedcredal.flower.responder import Responder, as_keeper, show_log
-from fedcredal.flower.simulated_nodes import respond
+from fedcredal.flower.responder import Responder, as_keeper, log, show_log
 from fedcredal.inputs.values import numeral
 from fedcredal.keeping.keeper import Keeper
 from fedcredal.site.admission import site_name
 from fedcredal.site.ledger import Ledger
+from fedcredal.site.person_column import PersonColumn
 from fedcredal.site.policy import Code, Policy, Refusal
 from fedcredal.site.rows import SiteRows, checked_rows
 from fedcredal.study.scoring import Scorer
@@ -59,9 +60,10 @@ def register(
     rows : callable
         `rows(message, context)` returns `(site, outputs, labels)`: the site's name, and the model's
         outputs on rows that it was not trained on. A fourth item may be a dict with `person`,
-        `group` and `censored`. For a recheck with no labels, `labels` may be None.
-        Weights given to `calibrate` are in `message.content["arrays"]`. With them, an
-        output that is not valid gets the worst score, and `rows` should raise for no row's sake.
+        `group` and `censored`. `person` is an array, the header of a column of the outputs, or "-"
+        if no column names people. For a recheck with no labels, `labels` may be None.
+        Weights given to `calibrate` are in `message.content["arrays"]`. Up to 1% of the rows may
+        have outputs that are not valid, and get the worst score. With more, nothing is spent.
         It runs once for each `calibrate`: until the site has answered, its checked rows are kept
         in `context.state`, which stays on the node.
         A site with a table of its own may return `(site, read)`, where `read(study)` checks it.
@@ -69,7 +71,8 @@ def register(
     studies : list of Study
         Those that the site has agreed to.
     ledger : Ledger, optional
-        By default this user's own, which allows one release. A simulation leaves it alone.
+        By default this user's own, which allows one release. A simulation leaves it alone. A
+        missing file is started anew, unless the ledger has `must_exist=True`.
     variants : bool
         Also answer studies that read the rows in the same way and cost no more.
     cohort, model : str, optional
@@ -106,56 +109,80 @@ def register(
             return as_keeper(of_node(keeper), request)
         if rows is None:
             return Code.NO_ROWS
-        own_weights, own_cohort = not request.weighted, of_node(cohort)
+        own_cohort = of_node(cohort)
         memory = NodeMemory.of(request, message, context, own_cohort)
 
         @cache
         def given() -> tuple[Any, ...]:
             if request.arrays_sent:
                 raise _WeightsNeededError
-            returned = rows(message, context)
-            if len(returned) == 2 and not own_weights:
-                raise Refusal(
-                    Code.OTHER_MODEL, "this site answers from a table, and takes no weights"
-                )
-            return returned
+            return rows(message, context)
+
+        site, from_table = memory.site, memory.from_table
+        if site is None:
+            site, from_table = site_name(numeral(given()[0])), len(given()) == 2
+            memory.start(site, from_table=from_table)
+        if from_table and request.weighted:
+            raise Refusal(Code.OTHER_MODEL, "this site answers from a table, and takes no weights")
 
         def checked(study: Study) -> SiteRows:
-            if len(given()) == 2:
+            if from_table:
                 return given()[1](study)
-            _, outputs, labels, *more = given()
-            if study.is_alert and not request.labelled:  # They may be in any state.
-                labels = None
-            return checked_rows(
-                study,
-                outputs,
-                labels,
-                **dict(*more),
-                tolerant=True,
-                labelled=not study.is_alert,
-            )
+            return _model_rows(study, request, own_ledger.person_column(site), *given()[1:])
 
-        if (site := memory.site) is None:
-            memory.start(site := site_name(numeral(given()[0])))
-        responder = Responder(
-            site,
-            lambda study: memory.rows(partial(checked, study)),
-            Policy(of_node(studies), of_node(variants), of_node(model)),
-            of_node(ledger) or Ledger(),
-            own_cohort,
-            scorer,
-            of_node(own_noise),
-        )
-        reply = respond(responder, request, context)
-        if request.task == "survey" and isinstance(reply, Offer) and reply.stored:
-            # The release comes next, and needs the rows. This reply must not depend on them.
-            with suppress(Exception):
-                responder.rows(request.study)
-        elif request.task != "survey" and not request.question:
-            memory.start(site)
+        real, simulated = of_node(ledger) or Ledger(), simulated_nodes.is_simulated()
+        in_use = simulated_nodes.ledger_for_run(real, context) if simulated else nullcontext(real)
+        with in_use as own_ledger:
+            responder = Responder(
+                site,
+                lambda study: memory.rows(partial(checked, study)),
+                Policy(of_node(studies), of_node(variants), of_node(model)),
+                own_ledger,
+                own_cohort,
+                scorer,
+                of_node(own_noise),
+                compares_table=not (from_table or request.weighted),
+                simulated=simulated,
+            )
+            reply = responder(request)
+            if request.task == "survey" and isinstance(reply, Offer) and reply.stored:
+                # The release comes next, and needs the rows. This reply must not depend on them.
+                with suppress(Exception):
+                    responder.rows(request.study)
+            elif request.task != "survey" and not request.question:
+                memory.start(site, from_table=from_table)
         return reply
 
     answer_with(app, _held_back(answer), mod)
+
+
+def _model_rows(
+    study: Study,
+    request: Request,
+    remembered: PersonColumn | None,
+    outputs: Any,
+    labels: Any,
+    more: Mapping[str, Any] | None = None,
+) -> SiteRows:
+    """What an app's `rows` returned, checked against a study."""
+    if study.is_alert and not request.labelled:  # They may be in any state.
+        labels = None
+    rows = checked_rows(
+        study,
+        outputs,
+        labels,
+        **(more or {}),
+        remembered=remembered,
+        tolerant=True,
+        labelled=not study.is_alert,
+    )
+    if rows.invalid is not None:
+        log.warning(
+            "%d of %d rows have outputs that are not valid, and get the worst score",
+            rows.invalid.sum(),
+            len(rows),
+        )
+    return rows
 
 
 def _held_back(answer: Answering) -> Answering:

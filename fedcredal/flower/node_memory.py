@@ -41,6 +41,11 @@ class NodeMemory:
     def site(self) -> str | None:
         return self._kept().get("site")
 
+    @property
+    def from_table(self) -> bool:
+        """Whether the site answers from a table of its own, and does not run a model."""
+        return self._kept().get("from_table", False)
+
     def rows(self, read: Callable[[], SiteRows]) -> SiteRows:
         """The kept rows, or else those that `read` gives, which are then kept."""
         if kept := self._kept().get("rows"):
@@ -49,9 +54,9 @@ class NodeMemory:
         self._keep(self._kept() | {"rows": pickle.dumps(rows)})
         return rows
 
-    def start(self, site: str) -> None:
-        """Keep the name alone. It is all that a site needs to send a stored answer."""
-        self._keep({"site": site})
+    def start(self, site: str, *, from_table: bool) -> None:
+        """Keep what is known of the site, and none of its rows."""
+        self._keep({"site": site, "from_table": from_table})
 
     def _kept(self) -> dict[str, Any]:
         kept = dict(self.context.state.config_records.get(_RECORD, {}))

@@ -9,7 +9,7 @@ from fedcredal.files import PathLike
 from fedcredal.flower.protocol import KeeperRequest, Lacking, Offer, Proof, Reply, Request
 from fedcredal.keeping.keeper import Keeper, PartialBatchError
 from fedcredal.privacy.sealing import hpke
-from fedcredal.site.answering import answer
+from fedcredal.site.answering import answer, check_unchanged
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.policy import Code, Policy, Refusal
 from fedcredal.site.rows import SiteRows
@@ -25,13 +25,20 @@ _CODES: dict[type, Code] = {
     BudgetError: Code.OVER_BUDGET,
     TableConflictError: Code.FAILED,
 }
+_NO_LEDGER = (
+    "There is NO LEDGER at %s, so an answer will start a new one. If this site has answered "
+    "before, its ledger is LOST, and people will pay again unrecorded: stop the node, and put the "
+    "file back. To refuse instead, give `register` a Ledger(path, must_exist=True)"
+)
 
 
 @dataclass(frozen=True)
 class Responder:
     """A site's way from a request to its reply.
 
-    `rows` gives the site's rows, checked against a study that the policy offers.
+    `rows` gives the site's rows, checked against a study that the policy offers. If it
+    `compares_table`, a stored answer is sent again only for the table that it was made from.
+    Otherwise the reply to an answered request does not depend on the table in any way.
     """
 
     site: str
@@ -41,10 +48,14 @@ class Responder:
     cohort: str | None = None
     scorer: Scorer | None = None
     own_noise: bool = False
+    compares_table: bool = False
+    simulated: bool = False
 
     def __call__(self, request: Request) -> Reply:
         study, size = request.study, None
         title = f"the {request.task} for study {study.name or study.fingerprint[:12]!r}"
+        if not (self.ledger.must_exist or self.ledger.path.exists()):
+            log.warning(_NO_LEDGER, self.ledger.path)
         try:
             epsilon = request.recheck.epsilon if request.recheck else None
             agreed = self.policy.check(
@@ -52,11 +63,13 @@ class Responder:
             )
             own_noise = self.own_noise or not self.policy.trusts_keepers(study, self.site)
             query = request.query(self.site, self.cohort, self.scorer, own_noise)
-            # The reply to an answered request must not depend on the table in any way.
+            query = replace(query, simulated=self.simulated)
             if entry := query.stored_in(self.ledger.entries()):
                 stored = query.read(entry)
                 if self.own_noise and stored.sealed:
                     raise BudgetError("the stored answer is sealed, and `own_noise` is set")
+                if self.compares_table:
+                    check_unchanged(query, self._rows_for(request), self.ledger)
                 if request.question:
                     size = stored.rows if request.task == "release" else None
                     made, seals = stored.made, bool(stored.sealed)
@@ -65,11 +78,9 @@ class Responder:
                 return stored
             if query.keepers:
                 _check_can_seal()
-            rows = self.rows(study)
+            rows = self._rows_for(request)
             size = rows.size
-            if not request.labelled:
-                rows = replace(rows, labels=None)
-            elif rows.labels is None:
+            if request.labelled and rows.labels is None:
                 raise Refusal(Code.NO_LABELS, "the site's rows have no labels")
             if request.question and (remark := agreed.task.remark(rows.labels)):
                 log.warning("%s", remark)
@@ -84,7 +95,7 @@ class Responder:
                 # The server may yet learn the other sites' sizes, and ask again.
                 log.info("Asked about %s. Not with the sizes as stated: %.500r", title, error.cause)
             else:
-                log.warning("Refused %s (%s): %.500r", title, refusal.code, refusal.reason)
+                log.warning("Refused %s (%s): %.1000r", title, refusal.code, refusal.reason)
             offer = Offer(site=self.site, rows=size, code=refusal.code)
             return offer if request.question else refusal.code
         if request.question or result.document is None:
@@ -94,6 +105,10 @@ class Responder:
             log.warning(note)
         log.info("Spent epsilon = %g on %s", result.cost[0] or 0, title)
         return result.document
+
+    def _rows_for(self, request: Request) -> SiteRows:
+        rows = self.rows(request.study)
+        return rows if request.labelled else replace(rows, labels=None)
 
 
 def show_log() -> None:

@@ -34,7 +34,7 @@ class Rounds:
 
     If nodes are `registered` under their sites' names, a named node can claim no other site.
     `spent` says what the run has cost so far, for the message if a round fails. Sealed answers
-    are kept in the `folder`, if there is one.
+    are kept in the `folder`, if there is one. Simulated answers are refused, unless `simulated`.
     """
 
     grid: Grid
@@ -149,7 +149,8 @@ class Rounds:
                     continue
                 answers.append(reply)
                 earlier = f", with its {request.task} of {reply.made or 'an earlier day'}"
-                self.say(f"{site}: answered{earlier if stored else ''}")
+                mark = " in a SIMULATION" if reply.simulated else ""
+                self.say(f"{site}: answered{mark}{earlier if stored else ''}")
             if problems or not waiting or time.monotonic() >= deadline:
                 break
             self.say(f"{listed(sorted(waiting))} went offline, and may come back as another node.")

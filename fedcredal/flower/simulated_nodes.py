@@ -3,14 +3,14 @@
 import sys
 import tempfile
 import traceback
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
 from flwr.app import ConfigRecord, Context
 
-from fedcredal.flower.protocol import Reply, Request
-from fedcredal.flower.responder import Responder, log
+from fedcredal.flower.responder import log
 from fedcredal.site.ledger import Ledger
 
 _RECORD = "fedcredal-simulated-ledger"
@@ -28,23 +28,20 @@ def is_simulated() -> bool:
     return "flwr.simulation.ray_transport.ray_actor" in callers
 
 
-def respond(responder: Responder, request: Request, context: Context) -> Reply:
-    """The responder's reply. A simulated node has the same budget, in a ledger for this run alone.
+@contextmanager
+def ledger_for_run(real: Ledger, context: Context) -> Iterator[Ledger]:
+    """A simulated node's ledger. It has the budget of the real one, and lasts for this run alone.
 
-    That ledger is kept in the node's state, which follows it from worker to worker.
+    It is kept in the node's state, which follows it from worker to worker.
     """
-    if not is_simulated():
-        return responder(request)
-    real, kept = responder.ledger, context.state.config_records.get(_RECORD)
-    if kept is None:
-        log.warning("This is a simulation, so nothing is recorded in %s", real.path)
+    kept = context.state.config_records.get(_RECORD)
     with tempfile.TemporaryDirectory() as folder:
         ledger = Ledger(Path(folder, "ledger"))
         ledger.budget = real.budget
         if kept is None:
+            log.warning("This is a simulation, so nothing is recorded in %s", real.path)
             ledger.start()
         else:
             ledger.path.write_bytes(cast(bytes, kept["file"]))
-        reply = replace(responder, ledger=ledger)(request)
+        yield ledger
         context.state[_RECORD] = ConfigRecord({"file": ledger.path.read_bytes()})
-    return reply

@@ -34,9 +34,8 @@ class DeployedSite:
     def check(self) -> list[str]:
         """Check the ledger and the table, and say how things stand."""
         self.ledger.start()  # A ledger that cannot be written is found now, not when a study comes.
-        totals = self.ledger.totals(self.file.name)
-        lines = [f"Site {self.file.name} has spent {totals.most}, of {self.ledger.budget}."]
-        lines += totals.on_word_note()
+        lines = [f"Site {self.file.name} has a budget of {self.ledger.budget}."]
+        lines += self.ledger.totals(self.file.name).lines()
         if self.file.keeper:
             lines.append(self._keeping(Keeper(self.file.keeper)))
         for path, study in zip(self.file.studies, self.policy.studies, strict=True):
@@ -49,7 +48,12 @@ class DeployedSite:
     def rows(self, study: Study) -> SiteRows:
         if (key := reading(study)) not in self._tables:
             self._tables[key] = read_rows(
-                study, self.file.table, self.file.columns, self.file.name, needs_labels=False
+                study,
+                self.file.table,
+                self.file.columns,
+                self.file.name,
+                needs_labels=False,
+                remembered=self.ledger.person_column(self.file.name),
             )
         return self._tables[key].rows
 

@@ -30,6 +30,7 @@ class Query(ABC, Generic[D]):
     """A question to one site: its part of the table, its cost and its mechanism. All is public.
 
     An `attended` query comes from the site's operator, who may be told that the table has changed.
+    A `simulated` one is paid for in no lasting ledger, and its document says so.
     """
 
     study: Study
@@ -38,6 +39,7 @@ class Query(ABC, Generic[D]):
     scorer: Scorer | None = None
     attended: bool = True
     own_noise: bool = field(default=False, kw_only=True)
+    simulated: bool = field(default=False, kw_only=True)
 
     kind: ClassVar[Kind]
     document: ClassVar[type[Any]]
@@ -122,7 +124,7 @@ class Query(ABC, Generic[D]):
         """The public keys that every document has."""
         made = None if noise.simulated else today()
         keys = {"site": self.site, "cohort": self.cohort, "rows": size}
-        return keys | {"simulated": noise.simulated, "made": made}
+        return keys | {"simulated": self.simulated or noise.simulated, "made": made}
 
 
 def today() -> date:

@@ -110,12 +110,60 @@ def test_weights_that_spoil_one_row_give_the_same_kind_of_replies_as_any_others(
     assert forms[0] == forms[1]
 
 
-def test_rows_that_the_weights_spoil_count_as_missed(sites):
-    with pytest.warns(fc.FedcredalWarning, match="unbounded"):
-        predictor = calibrate(
-            sites.grid(a=1500), STUDY, arrays=weights(*[np.nan] * 400, *[1] * 1100)
-        )
-    assert predictor.threshold() > 1e15
+def test_weights_that_spoil_more_than_one_row_in_a_hundred_cost_nothing(sites):
+    with pytest.raises(fc.InputError, match="failed"):
+        calibrate(sites.grid(a=1500), STUDY, arrays=weights(*[np.nan] * 16, *[1] * 1484))
+    assert sites.spent("a") == [0]
+    calibrate(sites.grid(a=1500), STUDY, arrays=weights(*[np.nan] * 15, *[1] * 1485))
+    assert sites.spent("a") == [1]
+
+
+@pytest.mark.parametrize("survey", [False, True])
+def test_a_node_whose_table_has_changed_does_not_send_its_stored_answer(sites, survey, caplog):
+    first = calibrate(sites.grid(a=3000), STUDY, survey=survey)
+    sites.drift["a"] = 2
+    with pytest.raises(fc.InputError, match=r"\(failed\)"):
+        calibrate(sites.grid(a=3000), STUDY, survey=survey)
+    assert "cohort" in caplog.text
+    sites.drift.clear()
+    assert calibrate(sites.grid(a=3000), STUDY, survey=survey) == first
+    assert sites.spent("a") == [1]
+
+
+def test_with_weights_a_stored_answer_is_sent_whatever_the_rows_hold(sites):
+    first = calibrate(sites.grid(a=1500), STUDY, arrays=weights(1))
+    sites.drift["a"] = np.nan
+    assert calibrate(sites.grid(a=1500), STUDY, arrays=weights(1)) == first
+
+
+def test_a_node_with_no_ledger_says_so_and_one_that_must_have_it_refuses(sites, caplog):
+    calibrate(sites.grid(a=1500), STUDY)
+    assert "must_exist" in caplog.text
+    caplog.clear()
+    calibrate(sites.grid(a=1500), STUDY)
+    assert "must_exist" not in caplog.text
+    strict = fc.Ledger(sites.ledger("a").path, must_exist=True)
+    strict.path.unlink()
+    register(app := ClientApp(), sites.rows, studies=[STUDY], ledger=strict)
+    with pytest.raises(fc.InputError, match=r"\(failed\)"):
+        calibrate(LocalGrid([(app, {"site": "a", "rows": 1500})]), STUDY)
+    assert not strict.path.exists()
+
+
+def test_a_node_is_asked_once_whether_a_column_names_people(caplog):
+    frame = {"prediction": np.zeros(1000), "bed": np.arange(1000) % 50}
+
+    def run(name, **more):
+        app, given = ClientApp(), ("a", frame, np.arange(1000.0), more)
+        register(app, lambda *_: given, studies=[STUDY], ledger=fc.Ledger(budget=2))
+        return calibrate(LocalGrid([(app, {})]), STUDY.replace(name=name))
+
+    with pytest.raises(fc.InputError, match=r"\(failed\)"):
+        run("unstated")
+    assert "bed" in caplog.text
+    run("stated", person="-")
+    run("remembered")
+    assert len(fc.Ledger().entries()) == 2
 
 
 def test_a_site_that_is_too_small_costs_nobody_anything_and_the_advice_works(sites):

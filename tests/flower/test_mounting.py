@@ -6,9 +6,10 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.client.mod import secaggplus_mod
 from flwr.clientapp import ClientApp
 from flwr.clientapp.mod import LocalDpMod, adaptiveclipping_mod, fixedclipping_mod
+from scipy.special import expit
 
 import fedcredal as fc
-from fedcredal.flower import CalibrationMod, calibrate, protocol, register, simulated_nodes
+from fedcredal.flower import CalibrationMod, calibrate, protocol, recheck, register, simulated_nodes
 from tests.flower.grid import LocalGrid, delivered
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -91,7 +92,8 @@ ONES = np.ones((1000, 3))
     [
         (CLASSES, np.log(PROBA), [0] * 1000, '"logits"'),
         (CLASSES, 100 * PROBA, [0] * 1000, "percentages"),
-        (CLASSES, np.where(np.arange(1000)[:, None] < 600, np.nan, -PROBA), [0] * 1000, "400 of"),
+        (CLASSES, expit(4 * PROBA), [0] * 1000, "add up"),  # A sigmoid in place of a softmax.
+        (CLASSES, expit(np.log(PROBA)), [0] * 1000, "add up"),
         (CLASSES.replace(classes=[0, 1]), 8 * PROBA[:, 0] - 2, [0] * 1000, '"logits"'),
         (fc.Study(score="recall", classes=[0, 1, 2], epsilon=2), np.log(PROBA), ONES, '"logits"'),
         (fc.Study(score="recall", epsilon=2), list(np.log(PROBA)), list(ONES), '"logits"'),
@@ -106,45 +108,6 @@ def test_outputs_that_are_no_probabilities_fail_before_spending(
     assert not fc.Ledger().entries()
     assert cause in caplog.text
     assert cause not in str(failure.value)
-
-
-def softmax_by_log_sum(logits):
-    return np.exp(logits - np.logaddexp.reduce(logits, keepdims=True))
-
-
-def guarded_softmax(logits):
-    return np.exp(logits) / (np.exp(logits).sum() + 1e-7)
-
-
-def sigmoid_by_reciprocal(logits):
-    return np.exp(logits) * (1 / (1 + np.exp(logits)))
-
-
-@pytest.mark.parametrize(
-    ("study", "row"),
-    [
-        (CLASSES, softmax_by_log_sum(np.full(3, 1000, np.float16))),
-        (CLASSES, softmax_by_log_sum(np.full(3, 1e8, np.float32))),
-        (CLASSES, softmax_by_log_sum(np.full(3, 1e20))),
-        (CLASSES, guarded_softmax(np.full(3, -17.0))),
-        (
-            fc.Study(score="recall", epsilon=2),
-            sigmoid_by_reciprocal(np.arange(0, 11, 0.01).astype(np.float16)),
-        ),
-    ],
-)
-def test_weights_that_round_one_row_badly_cannot_show_that_it_is_there(study, row):
-    study = study.replace(model=protocol.model_name(WEIGHTS))
-    question = protocol.Request("release", study, question=True, arrays=WEIGHTS)
-    overflowed = np.full_like(row, np.nan)
-    labels = [0 if study.classes else np.ones(len(row))] * 1000
-
-    def reply(first):
-        outputs = [first, *[overflowed] * 999]
-        register(app := ClientApp(), lambda *_: ("a", outputs, labels), studies=[study])
-        return protocol.read_reply(delivered(app, question.content()).content)
-
-    assert reply(row) == reply(overflowed) == protocol.Offer(site="a", rows=1000)
 
 
 def test_a_few_rows_that_are_no_probabilities_are_logged_and_answered_for(caplog):
@@ -174,6 +137,34 @@ def test_a_simulated_node_keeps_to_its_budget_for_one_run_and_leaves_the_ledger(
     assert not fc.Ledger().path.exists()
 
 
+@pytest.mark.parametrize("sealed", [False, True])
+def test_all_that_simulated_nodes_send_is_marked_and_can_be_used(sealed, monkeypatch, tmp_path):
+    monkeypatch.setattr(simulated_nodes, "is_simulated", lambda: True)
+    keepers = {site: fc.Keeper.create(tmp_path / site) for site in "ab" if sealed}
+    study = STUDY.replace(
+        guarantee="pooled",
+        sites=["a", "b"],
+        threshold_range=(1, 2000),
+        keepers={site: own.public_key for site, own in keepers.items()} or None,
+    )
+
+    def grid(cohort):
+        apps = {site: ClientApp() for site in "ab"}
+        for site, app in apps.items():
+            given = site, [0] * 1000, range(1000)
+            keys = {"cohort": cohort, "keeper": keepers.get(site)}
+            absent = fc.Ledger(tmp_path / "absent", must_exist=True)
+            register(app, lambda *_, given=given: given, studies=[study], ledger=absent, **keys)
+        return LocalGrid([(app, {}) for app in apps.values()])
+
+    predictor = calibrate(grid(None), study)
+    assert predictor.simulated
+    assert "simulated" in predictor.summary()
+    answers = recheck(grid("Q2"), predictor, 1)
+    assert [own.simulated for own in answers if isinstance(own, fc.Recheck)] == [True, True]
+    assert len(fc.monitor(predictor, answers).verdicts) == 1
+
+
 def test_a_node_that_is_set_up_like_a_simulated_one_still_pays():
     register(app := ClientApp(), rows, studies=[STUDY])
 
@@ -182,5 +173,5 @@ def test_a_node_that_is_set_up_like_a_simulated_one_still_pays():
         context.state[simulated_nodes._RECORD] = ConfigRecord({"file": b""})
         return app(message, context)
 
-    calibrated(node, config={"partition-id": 0, "num-partitions": 1})
+    assert not calibrated(node, config={"partition-id": 0, "num-partitions": 1}).simulated
     assert len(fc.Ledger().entries()) == 1

@@ -12,6 +12,7 @@ from fedcredal.flower.protocol import Request
 from fedcredal.flower.site import DeployedSite, client_app
 from fedcredal.server.rule import Rule
 from fedcredal.site.policy import Code
+from fedcredal.tables.columns import Columns
 from tests.flower.consortium import CLASSES, STUDY, command, write_table
 from tests.flower.grid import delivered
 
@@ -144,9 +145,25 @@ def test_a_request_with_anything_but_a_task_and_a_study_is_refused(idle, file, c
 def test_the_stored_release_is_sent_whatever_the_table_holds_after_a_restart(file, rows):
     first = ask(started(file), STUDY)
     write_table(file.table, rows, seed=99)
-    assert "the table has changed" in DeployedSite(file).check()[1]
+    assert "the table has changed" in " ".join(DeployedSite(file).check())
     assert ask(started(file), STUDY) == first
     assert first.rows == 1000
+
+
+def test_a_site_with_one_invalid_row_in_its_table_does_not_start(file):
+    rows = pl.read_csv(file.table)
+    rows[-1, "flu"] = 7.0
+    rows.write_csv(file.table)
+    with pytest.raises(fc.InputError, match="probabilit"):
+        started(file)
+
+
+def test_a_site_remembers_which_column_names_people(file):
+    STUDY.replace(unit="person").save(file.studies[0])
+    pl.read_csv(file.table).with_columns(urn=np.arange(1000)).write_csv(file.table)
+    named = started(file, columns=Columns(person="urn"))
+    assert ask(named, STUDY.replace(unit="person")).rows == 1000
+    assert ask(started(file), STUDY.replace(unit="person", name="again")).rows == 1000
 
 
 def test_a_running_site_never_reads_its_table_again(file):

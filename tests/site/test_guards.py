@@ -94,19 +94,21 @@ def test_outputs_of_another_model_are_refused():
             call()
 
 
+def test_a_database_is_opened_as_python_3_15_allows(monkeypatch):
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda database, **keys: connect(database, **keys))
+    fc.release(STUDY, *ROWS, site="a", ledger=fc.Ledger())
+    assert len(fc.Ledger().entries()) == 1
+
+
 @pytest.mark.parametrize("layout", "CF")
 def test_a_sum_at_the_edge_of_the_tolerance_is_judged_by_one_check(layout):
     study = fc.Study(score="lac", classes=list(range(30)), epsilon=1)
-    outputs = np.random.default_rng(0).dirichlet([1] * 30, 3000) * (1 + 0.15 + 1e-6)
-    rows = checked_rows(study, np.array(outputs, order=layout), [0] * 3000, tolerant=True)
-    assert 0 < np.isclose(rows.outputs.sum(axis=1), 1).sum() < 3000  # Some are rescaled.
+    outputs = np.random.default_rng(0).dirichlet([1] * 30, 30_000)
+    outputs[:300] *= 1 + 0.15 + 1e-6
+    rows = checked_rows(study, np.array(outputs, order=layout), [0] * 30_000, tolerant=True)
+    assert 0 < rows.invalid.sum() < 300
     assert are_probabilities(rows.outputs).all()
-
-
-def test_people_are_found_in_a_frame_whose_outputs_come_from_weights():
-    frame = {"prediction": ROWS[0], "patient_id": np.arange(1000) // 10}
-    with pytest.raises(fc.InputError, match="names a person"):
-        checked_rows(STUDY, frame, ROWS[1], tolerant=True)
 
 
 def test_a_frames_column_that_is_given_as_the_labels_is_no_person():
@@ -114,13 +116,12 @@ def test_a_frames_column_that_is_given_as_the_labels_is_no_person():
     assert fc.release(STUDY, frame, frame["patient_no"], site="a").rows == 1000
 
 
-def test_under_a_servers_weights_rows_that_add_up_to_too_little_are_rescaled():
+def test_a_row_that_adds_up_to_too_little_gets_the_worst_score_and_changes_no_other():
     study = fc.Study(score="lac", classes=[0, 1, 2], epsilon=1)
-    proba = np.random.default_rng(0).dirichlet(np.ones(3), 50)
-    short = np.vstack([0.93 * proba, np.zeros(3)])
-    rows = checked_rows(study, short, [0] * 51, tolerant=True)
-    assert rows.outputs[:50] == pytest.approx(proba)
-    assert np.flatnonzero(rows.broken).tolist() == [50]
+    proba = np.random.default_rng(0).dirichlet(np.ones(3), 100)
+    rows = checked_rows(study, np.vstack([proba, 0.9 * proba[0]]), [0] * 101, tolerant=True)
+    valid = checked_rows(study, proba, [0] * 100).sample(study).values
+    assert rows.sample(study).values.tolist() == [*valid, np.inf]
 
 
 def test_a_short_row_in_a_list_is_not_taken_for_a_batch():

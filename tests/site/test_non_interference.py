@@ -4,12 +4,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from flwr.app import ArrayRecord
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import fedcredal as fc
-from fedcredal.flower.protocol import RecheckQuestion, Request, model_name
+from fedcredal.flower.protocol import RecheckQuestion, Request
 from fedcredal.flower.responder import Responder
 from fedcredal.server.rule import Rule
 from fedcredal.site.policy import Policy
@@ -40,17 +39,11 @@ TABLES = {
     "coarse": lambda x, noise: (x.round(), np.sign(noise)),
     "extreme": lambda x, noise: (1.7e308 * np.sign(x - 0.5), 1.7e308 * np.sign(noise)),
 }
-WEIGHTS = {
-    0.0: lambda x: 0 * x,
-    1.0: lambda x: np.where((x > 50) & (x < 60), x, 0),
-    2.0: lambda x: np.where(x > 200, np.nan, x),
-}
 STEPS = st.tuples(
     st.sampled_from(["release", "release", "survey", "recheck"]),
     st.sampled_from(VARIANTS),
     st.sampled_from([None, "Q1", "Q2"]),
     st.booleans(),
-    st.sampled_from([None, None, *WEIGHTS]),
 )
 
 
@@ -59,21 +52,17 @@ def replies(kind, identified, budget, steps):
     study, found = STUDY.replace(unit="person" if identified else "row"), []
     policy = Policy([study.replace(guarantee="superset")])
     with tempfile.TemporaryDirectory() as folder:
-        for task, changes, cohort, question, weight in steps:
+        for task, changes, cohort, question in steps:
             k = [None, "Q1", "Q2"].index(cohort)
             generator = np.random.default_rng(k)
             x, labels = TABLES[kind](generator.random(SIZE), generator.normal(size=SIZE))
             more = {"person": np.arange(SIZE) + k * SIZE // 2} if identified else {}
-            asked, arrays = study.replace(**changes), None
+            asked = study.replace(**changes)
             rows = checked_rows(study, x, labels, **more)
-            if weight is not None:
-                arrays = ArrayRecord([np.array([weight])])
-                asked = asked.replace(model=model_name(arrays))
-                rows = checked_rows(study, WEIGHTS[weight](x), labels, **more, tolerant=True)
             recheck = RecheckQuestion(Rule(asked, np.ones(1)), 1.0) if task == "recheck" else None
             ledger = fc.Ledger(Path(folder, "ledger"), budget)
             site = Responder("a", lambda _, rows=rows: rows, policy, ledger, cohort)
-            reply = site(Request.read(Request(task, asked, question, recheck, arrays).content()))
+            reply = site(Request.read(Request(task, asked, question, recheck).content()))
             found.append(reply if isinstance(reply, str) else reply.model_dump(exclude=NOISY))
     return found
 
@@ -89,7 +78,7 @@ def replies(kind, identified, budget, steps):
     ["smooth", "far"],
     False,
     None,
-    [("release", FLAT, "Q1", False, None), ("release", WINDOWS[0], "Q2", True, None)],
+    [("release", FLAT, "Q1", False), ("release", WINDOWS[0], "Q2", True)],
 )
 def test_no_reply_depends_on_what_the_rows_hold(kinds, identified, budget, steps):
     one, other = (replies(kind, identified, budget, steps) for kind in kinds)
