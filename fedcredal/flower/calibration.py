@@ -97,7 +97,8 @@ def calibrate(
     ... def main(grid, context):
     ...     calibrate(grid, Study(score="absolute", epsilon=1)).save("predictor.json")
     """
-    rounds = _rounds(grid, timeout, say, folder)
+    # The app may be in Flower's simulation. A predictor that is made there says so.
+    rounds = replace(_rounds(grid, timeout, say, folder), simulated=True)
     return calibrate_in(rounds, study, arrays=arrays, survey=survey, without=without, scorer=scorer)
 
 
@@ -158,6 +159,7 @@ def recheck(
     ----------
     grid : flwr.serverapp.Grid
     predictor : Predictor
+        Nodes in Flower's simulation can recheck only one that is simulated too.
     epsilon : float
         What each site pays. It may be no more than that of the study that the site agreed to.
     labels : bool
@@ -177,7 +179,7 @@ def recheck(
     ...     predictor = fc.load("predictor.json")
     ...     print(fc.monitor(predictor, recheck(grid, predictor, epsilon=0.5)).summary())
     """
-    rounds = _rounds(grid, timeout, say, folder)
+    rounds = replace(_rounds(grid, timeout, say, folder), simulated=predictor.simulated)
     return recheck_in(rounds, predictor, epsilon, labels=labels, arrays=arrays, without=without)
 
 
@@ -242,8 +244,7 @@ def _rounds(
     folder: PathLike | None,
 ) -> Rounds:
     path = None if folder is None else Path(folder).expanduser()
-    # The app may be running in Flower's simulation. What it makes there is marked as simulated.
-    return Rounds(grid, timeout, say or log.info, simulated=True, folder=path)
+    return Rounds(grid, timeout, say or log.info, folder=path)
 
 
 def _names(without: Sequence[str]) -> list[str]:

@@ -54,7 +54,7 @@ class Responder:
     def __call__(self, request: Request) -> Reply:
         study, size = request.study, None
         title = f"the {request.task} for study {study.name or study.fingerprint[:12]!r}"
-        if not (self.ledger.must_exist or self.ledger.path.exists()):
+        if request.question and not (self.ledger.must_exist or self.ledger.path.exists()):
             log.warning(_NO_LEDGER, self.ledger.path)
         try:
             epsilon = request.recheck.epsilon if request.recheck else None

@@ -124,7 +124,7 @@ def test_a_node_whose_table_has_changed_does_not_send_its_stored_answer(sites, s
     sites.drift["a"] = 2
     with pytest.raises(fc.InputError, match=r"\(failed\)"):
         calibrate(sites.grid(a=3000), STUDY, survey=survey)
-    assert "cohort" in caplog.text
+    assert "has changed" in caplog.text
     sites.drift.clear()
     assert calibrate(sites.grid(a=3000), STUDY, survey=survey) == first
     assert sites.spent("a") == [1]

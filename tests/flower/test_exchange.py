@@ -220,6 +220,8 @@ def test_sites_may_be_named_by_integers(tmp_path):
 
 
 def test_a_study_that_succeeds_logs_what_was_spent_and_no_refusal(sites, caplog):
+    for site in "ab":
+        sites.ledger(site).start()
     study = STUDY.replace(sites=["a", "b"], pools={"p": ["a", "b"]}, threshold_range=(2, 8))
     calibrate(grid := sites.grid(a=600, b=30), study)
     assert protocol.read_reply(grid.seen[1].content).code is Code.TOO_FEW_ROWS

@@ -165,6 +165,15 @@ def test_all_that_simulated_nodes_send_is_marked_and_can_be_used(sealed, monkeyp
     assert len(fc.monitor(predictor, answers).verdicts) == 1
 
 
+def test_a_simulated_recheck_of_a_real_predictor_is_refused(monkeypatch):
+    register(app := ClientApp(), rows, studies=[STUDY])
+    predictor = calibrated(app)
+    monkeypatch.setattr(simulated_nodes, "is_simulated", lambda: True)
+    register(app := ClientApp(), rows, studies=[STUDY], cohort="Q2")
+    with pytest.raises(fc.InputError, match="simulated"):
+        recheck(LocalGrid([(app, {})]), predictor, 1, arrays=WEIGHTS)
+
+
 def test_a_node_that_is_set_up_like_a_simulated_one_still_pays():
     register(app := ClientApp(), rows, studies=[STUDY])
 
