@@ -194,6 +194,7 @@ def test_a_stored_sealed_answer_is_given_again_at_no_cost(ledger):
 def test_people_who_have_paid_cannot_pay_again_in_a_new_cohort(ledger):
     study, rows = study_of("people"), numbers(10000, 400)
     keys = {"site": "people", "cohort": "Q4", "ledger": ledger}
+    ledger.same_identifiers("people", "person")
     with pytest.raises(fc.BudgetError):
         fc.release(study, *rows, **keys, person=visits(0, 200))
     assert fc.release(study, *rows, **keys, person=visits(400, 200)).rows == 200

@@ -51,7 +51,13 @@ class Spending:
         check_model(study, self.model)
         with progress("Reading") as advance:
             rows = read_rows(
-                study, table, columns, self.site, needs_labels=needs_labels, progress=advance
+                study,
+                table,
+                columns,
+                self.site,
+                needs_labels=needs_labels,
+                progress=advance,
+                remembered=self.ledger.person_column(self.site),
             )
         for text in rows.notes():
             note(text)

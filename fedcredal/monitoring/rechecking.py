@@ -100,6 +100,7 @@ def recheck(
         raise InputError("a recheck needs the site's `ledger`, which knows the calibration rows")
     labelled = labels is not None or not predictor.study.is_alert
     columns = {"person": person, "group": group, "censored": censored}
+    columns["remembered"] = ledger.person_column(site)
     rows = checked_rows(predictor.study, outputs, labels, **columns, labelled=labelled)
     check_model(predictor.study, model)
     query = RecheckQuery.of(predictor, site, epsilon, cohort)

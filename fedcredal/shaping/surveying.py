@@ -136,7 +136,10 @@ def survey(
     """
     if not isinstance(ledger, Ledger):
         raise InputError("a survey needs a `ledger`, which keeps its rows out of the calibration")
-    rows = checked_rows(study, predictions, labels, person=person, group=group)
+    remembered = ledger.person_column(site)
+    rows = checked_rows(
+        study, predictions, labels, person=person, group=group, remembered=remembered
+    )
     check_model(study, model)
     check_private(study, ledger.allow_non_private)
     made = answer(SurveyQuery(study, site, cohort, own_noise=own_noise), rows, ledger).document

@@ -67,9 +67,7 @@ class Account:
         }
         everyone = spending.everyone_in((e for e in self.entries if e.cost), self.people)
         people = Counter[Budget]()
-        for paid, count in sorted(
-            spending.paid_by(everyone, cohorts.values(), self.people).items()
-        ):
+        for paid, count in sorted(self._paid(everyone, cohorts, ()).items()):
             people[paid.cost] += count
         most = Paid.highest(self._paid(everyone, cohorts, on_word)).cost
         bounds = {name: spending.most_paid(entries).cost for name, entries in cohorts.items()}

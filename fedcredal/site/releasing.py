@@ -62,7 +62,8 @@ def release(
         may be iterables of cases, or `outputs` alone may give pairs (outputs, mask).
     site : str
     person, group : array of shape (rows,), optional
-        Whose each row is, if the study's unit is "person"; and its group, if it lists `groups`.
+        Whose each row is, and its group if the study lists `groups`. `person` may also be the
+        header of a frame's column, or "-" to say that none names people.
     censored : array of shape (rows,), optional
         With a `horizon`: true where the time is only a lower bound.
     scorer : callable, optional
@@ -91,7 +92,9 @@ def release(
     >>> release(study, [0] * 9, range(1, 10), site="north").contour([9, 9.5]).tolist()
     [0.2, 0.1]
     """
-    rows = checked_rows(study, outputs, labels, person=person, group=group, censored=censored)
+    columns = {"person": person, "group": group, "censored": censored}
+    remembered = ledger.person_column(site) if ledger else None
+    rows = checked_rows(study, outputs, labels, **columns, remembered=remembered)
     query = ReleaseQuery(study, site, cohort, scorer, own_noise=own_noise)
     check_model(study, model)
     allowed = ledger.allow_non_private if ledger else not study.is_received

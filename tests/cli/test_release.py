@@ -56,7 +56,7 @@ def test_a_second_study_needs_a_budget(desk):
     desk.study(epsilon=0.75)
     assert "at least 1.75" in desk.refused(RELEASE, code=4)
     desk.run(f"{RELEASE} --budget 1.75")
-    assert "north has spent epsilon = 1.75" in desk.run("ledger").out
+    assert "north: Nobody has paid more than epsilon = 1.75" in desk.run("ledger").out
 
 
 def test_the_default_ledger_is_private_and_in_the_state_folder(desk, monkeypatch, tmp_path):
@@ -81,7 +81,7 @@ def test_a_study_cannot_switch_privacy_off_by_itself(desk):
 
 def test_people_must_match_the_studys_unit(desk):
     desk.study(epsilon=1, unit="person")
-    assert "no column named 'person'" in desk.refused(RELEASE)
+    assert "--column person=" in desk.refused(RELEASE)
     desk.numbers(rows=2000, Person=np.arange(2000) // 2)
     said = desk.run(RELEASE).out
     assert "people used (1,000)" in said
@@ -179,7 +179,7 @@ def test_cohorts_are_accounted_apart_and_added_up_for_a_person_in_all(desk):
     assert "not a new cohort" in desk.refused(third, code=4)
     assert "from the model 'v2'" in desk.refused(f"{third} --model v2")
     spent = desk.run("ledger --json").json["spent"]["north"]
-    assert (spent["epsilon"], spent["in_every_cohort"]["epsilon"]) == ("1", "2")
+    assert (spent["epsilon"], spent["on_operators_word"]["epsilon"]) == ("2", "1")
     desk.run("aggregate study.toml north.json -o p.json")
     desk.numbers(model=["v2"] * 1000)
     assert "from the model 'v2'" in desk.refused("predict p.json t.csv")
@@ -187,7 +187,7 @@ def test_cohorts_are_accounted_apart_and_added_up_for_a_person_in_all(desk):
 
 def test_held_back_rows_can_be_rechecked_though_some_have_no_identifier(desk):
     desk.numbers(rows=2000, patient_id=[f"p{k}" if k % 9 else None for k in range(2000)])
-    desk.run(f"{RELEASE} {HOLD}")
+    desk.run(f"{RELEASE} {HOLD} --column person=patient_id")
     desk.run("aggregate study.toml north.json -o p.json")
     desk.run("recheck p.json held.csv --site north --epsilon 1 -o r.json")
-    assert "north has spent epsilon = 1," in desk.run("ledger").out
+    assert "north: Nobody has paid more than epsilon = 1," in desk.run("ledger").out

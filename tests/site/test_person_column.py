@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import fedcredal as fc
+from fedcredal.cli.main import app
 from fedcredal.site.answering import answer
 from fedcredal.site.releasing import ReleaseQuery
 from fedcredal.site.rows import checked_rows
@@ -63,8 +64,6 @@ def test_an_answer_of_none_holds_only_for_the_columns_that_it_was_given_for():
 
 
 def run(command, capsys):
-    from fedcredal.cli.main import app
-
     app(shlex.split(command), standalone_mode=False)
     return capsys.readouterr().out
 
