@@ -62,8 +62,18 @@ def audit(
     study = rule.study if rule.study.sites else rule.study.replace(sites=rule.sites)
     groups = [name for name in by or () if name not in ("site", columns.site)]
     only = site if site and not outside and rule.member_of(site).sites == (site,) else None
+    remembered = Ledger(ledger).person_column(site) if site and study.unit == "person" else None
     with progress("Reading") as advance:
-        found = read_rows(study, table, columns, only, by=groups, private=False, progress=advance)
+        found = read_rows(
+            study,
+            table,
+            columns,
+            only,
+            by=groups,
+            private=False,
+            progress=advance,
+            remembered=remembered,
+        )
     for text in found.notes():
         note(text)
     result = audit_rows(rule, found.rows, found.by, alpha, site, Ledger(ledger), outside=outside)

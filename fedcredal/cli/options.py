@@ -80,7 +80,7 @@ def _columns(
             "--column",
             metavar="NAME=HEADER",
             help=f"Find {', '.join(ROLES)}, a class or an output under another header. Repeatable. "
-            "`*=p_*` finds every class with a prefix, and `person=-` says that there is none.",
+            "`*=p_*` finds every class with a prefix, and `person=-` says that none names people.",
         ),
     ] = None,
     encoding: Annotated[str, _reading(help="Of a text file, such as cp1252.")] = "utf-8",

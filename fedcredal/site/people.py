@@ -57,7 +57,7 @@ class PersonFinder:
             return self._unused
         earlier = self._remembered or PersonColumn(NO_COLUMN)
         # The ledger refuses a table that lacks the column which it remembers.
-        if self._denied or earlier.header != NO_COLUMN:
+        if self._denied or earlier.header != NO_COLUMN or not self._study.private:
             return ()
         answered = {name.casefold() for name in earlier.others}
         return [k for k, name in self._unused.items() if name.casefold() not in answered]
@@ -76,21 +76,25 @@ class PersonFinder:
 
             return _people(self._study, pl.concat(self._parts), self._header)
         candidates = [self._unused[k] for k, seen in self._watched.items() if seen]
-        example = candidates[0] if len(candidates) == 1 else "HEADER"
+        example = candidates[0] if len(candidates) == 1 and candidates[0] else "HEADER"
+        shown = listed(candidates) + (
+            " ('' is a column with no header)" if "" in candidates else ""
+        )
         if self._study.unit == "person":
-            found = f" It could be {listed(candidates)}." if candidates else ""
+            found = f" It could be {shown}." if candidates else ""
             raise InputError(
                 "the study's unit is 'person', so each row needs its `person`, but no column is "
                 f"known to name people.{found} To name it, {_how_to_state(example)}"
             )
         if candidates:
             raise InputError(
-                f"does a column name people? The values of {listed(candidates)} could. Privacy is "
+                f"does a column name people? The values of {shown} could. Privacy is "
                 "counted for each person, so the site must say, and its ledger remembers the "
                 f"answer. If one does, {_how_to_state(example)}. If none does, "
                 f"{_how_to_state(NO_COLUMN)}"
             )
-        if self._denied or (self._remembered and self._remembered.header == NO_COLUMN):
+        earlier = self._remembered if self._study.private else None  # Or nothing new was asked.
+        if self._denied or (earlier and earlier.header == NO_COLUMN):
             return People(column=PersonColumn(NO_COLUMN, frozenset(self._unused.values())))
         return People()
 

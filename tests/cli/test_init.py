@@ -8,7 +8,13 @@ import fedcredal as fc
 ROWS = 30
 RISKS = np.linspace(0.05, 0.95, ROWS).round(3)
 CELLS = {"flu": RISKS, "0": RISKS, "positive": RISKS, "p_flu": RISKS, "risk": RISKS}
-CELLS |= {"cold": 1 - RISKS, "1": 1 - RISKS, "negative": 1 - RISKS, "p_cold": 1 - RISKS}
+CELLS |= {
+    "cold": 1 - RISKS,
+    "1": 1 - RISKS,
+    "person": np.arange(ROWS) // 2,
+    "negative": 1 - RISKS,
+    "p_cold": 1 - RISKS,
+}
 
 
 def write(desk, header, *labels):
@@ -25,7 +31,12 @@ def write(desk, header, *labels):
         ("site,label,flu,cold", ["flu", "cold"], "", {"score": "lac", "classes": ["flu", "cold"]}),
         ("Label,0,1,person", [0, 1], "", {"score": "lac", "classes": [0, 1], "unit": "person"}),
         ("id,age,label,prediction", [], "", {"score": "absolute"}),
-        ("patient_id,label,prediction", [], "", {"score": "absolute", "unit": "person"}),
+        (
+            "visit,day,label,negative,positive",
+            ["negative", "positive"],
+            "",
+            {"score": "lac", "classes": ["negative", "positive"]},
+        ),
         ("label,prediction,scale,ward,bed", [], "", {"score": "normalized"}),
         ("label,lower,upper,prediction", [], "--model 'v 2'", {"score": "cqr", "model": "v 2"}),
         (
@@ -72,7 +83,7 @@ def test_the_draft_is_a_valid_study_that_fits_the_table(desk, header, labels, op
     ("header", "labels"),
     [
         ("label,p_flu,p_cold", ["flu", "cold"]),
-        ("visit,day,label,negative,positive", ["negative", "positive"]),
+        ("risk,label,negative,positive", ["negative", "positive"]),
         ("label,risk", [0, 1]),
         ("diagnosis,flu,cold", []),
         ("label,prediction,flu,cold", ["flu", "cold"]),

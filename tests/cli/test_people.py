@@ -136,6 +136,8 @@ def test_values_are_counted_across_batches(desk, monkeypatch):
 
 def test_nothing_is_asked_if_nothing_private_is_made(read):
     assert len(read(BY_ROW, {"URN": FIVES, "person": FIVES}, private=False)) == 100
+    exact = fc.Study(score="absolute", private=False)
+    assert read(exact, {"URN": FIVES}, remembered=PersonColumn("-")).person_column is None
 
 
 def test_the_stated_column_comes_before_one_named_person_and_that_before_the_remembered(read):
@@ -224,6 +226,16 @@ def test_each_refusal_names_a_step_that_works(desk):
     desk.study(epsilon=4, unit="person")
     assert option in desk.refused(RELEASE)
     assert "people used (500)" in desk.run(f"{RELEASE} {option}").out
+
+
+def test_audit_finds_people_in_the_column_that_the_ledger_remembers(desk):
+    desk.study(epsilon=4, unit="person")
+    desk.numbers(URN=np.arange(1000) // 2)
+    desk.run(f"{RELEASE} --column person=URN")
+    desk.run("aggregate study.toml r.json -o p.json")
+    desk.numbers("new.csv", seed=1, spread=0.5, URN=1000 + np.arange(1000) // 2)
+    assert "--column person=URN" in desk.refused("audit p.json new.csv")
+    assert "people weigh equally" in desk.run("audit p.json new.csv --site north").out
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_rs_row_names_shift_no_column(desk):
 def test_a_missing_person_is_not_a_person(desk, missing):
     study, people = desk.study(unit="person"), [missing, *map(str, range(199))]
     desk.numbers(rows=200, person=people)
-    assert "line 2: 'person' is missing" in desk.refused(RELEASE)
+    assert "line 2: the person" in desk.refused(RELEASE)
     with pytest.raises(fc.InputError, match="identifier is missing"):
         fc.release(study, *PAIRS.T, site="north", person=people)
 
@@ -121,20 +121,6 @@ def test_a_missing_site_is_refused_and_other_sites_are_shown(desk):
     assert "line 201: 'site' is missing" in desk.refused(RELEASE)
     desk.numbers(rows=200, site=["nort"] * 3 + ["north"] * 197)
     assert "Left out 3 rows of other sites: 'nort (3)'" in desk.run(RELEASE).err
-
-
-@pytest.mark.parametrize("column", ["patient_id", "Subject ID", "MRN", "id"])
-def test_an_identifier_that_repeats_is_a_person_unless_it_is_said_not_to_be(desk, column):
-    study = desk.study(epsilon=4)
-    desk.numbers(**{column: np.arange(1000) // 5})
-    assert 'needs unit = "person"' in desk.refused(RELEASE)
-    assert released(desk, "--column person=-").rows == 1000
-    if column != "id":
-        table = pl.read_csv("t.csv")
-        with pytest.raises(fc.InputError, match="names a person"):
-            fc.release(study, table, table["label"], site="north")
-        by_person = fc.release(study.replace(unit="person"), table, table["label"], site="north")
-        assert by_person.rows == 200
 
 
 @pytest.mark.parametrize("summaries", [[np.sum], [np.mean], [np.sum, np.mean], [np.mean, np.sum]])

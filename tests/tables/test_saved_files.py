@@ -34,7 +34,7 @@ def write(*lines):
 
 
 def pairs_in(path, site=None):
-    rows = read_rows(STUDY, path, site=site).rows
+    rows = read_rows(STUDY, path, site=site, private=False).rows
     return np.column_stack([rows.outputs, rows.labels]).tolist()
 
 
