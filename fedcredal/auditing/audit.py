@@ -17,6 +17,7 @@ from fedcredal.inputs import arrays
 from fedcredal.inputs.names import as_spelled_in, listed, name_of
 from fedcredal.server.predictor import Predictor
 from fedcredal.site.ledger import Ledger
+from fedcredal.site.person_weights import promised_weights
 from fedcredal.site.rows import SiteRows, checked_rows
 from fedcredal.study import scoring
 from fedcredal.study.key_types import MOST_SITES, checked_alpha
@@ -182,9 +183,8 @@ def _promises(
         else:
             names, codes = [], None
     members = list(predictor.members.values()) if site is None else [predictor.member_of(site)]
-    people = rows.people
-    weights = np.ones(len(rows)) if people is None else 1 / np.bincount(people)[people]
-    return Promises(predictor, members, names, codes, weights)
+    weights = promised_weights(predictor.study.task, rows)
+    return Promises(predictor, members, names, codes, weights, rows.people)
 
 
 def _notes(study: Study, promises: Promises, figures: tuple[Figure, ...]) -> Iterator[str]:

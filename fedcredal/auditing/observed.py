@@ -88,9 +88,11 @@ def observed_in(
 ) -> dict[int, Observed]:
     """Each group that has rows. A person's rows count as one.
 
-    Group -1 is left out, and so are rows that have nothing to cover.
+    Group -1 is left out, and so are rows that have nothing to cover. A group whose rows have no
+    weight in the promise is described by its rows.
     """
     groups = np.where(np.isnan(outcomes[0]), 0, groups + 1)
+    weights = np.where(np.bincount(groups, weights)[groups] > 0, weights, 1.0)
     rows, totals = np.bincount(groups), np.bincount(groups, weights)
     owners = groups
     units: Any = weights

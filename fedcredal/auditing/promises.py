@@ -11,6 +11,7 @@ from fedcredal.schemes.scheme import Size
 from fedcredal.server.members import Member
 from fedcredal.server.predictor import Predictor
 from fedcredal.site.feasibility import forecast_for
+from fedcredal.site.person_weights import even_weights
 from fedcredal.study.study import Study
 from fedcredal.types import Floats, Ints
 
@@ -23,7 +24,8 @@ class Promises:
     """What a predictor promises about an audit's rows.
 
     `site` is each row's position in `names`, or None if the rows do not say where they are from.
-    `members` are those whose rule is audited, and `weights` makes each person count once.
+    `members` are those whose rule is audited, and `weights` makes each person count once in
+    each class. `people` is each row's person, if they are the unit.
     """
 
     predictor: Predictor
@@ -31,6 +33,7 @@ class Promises:
     names: list[str]
     site: Ints | None
     weights: Floats
+    people: Ints | None = None
 
     @cached_property
     def member_of_site(self) -> Ints:
@@ -63,7 +66,8 @@ class Promises:
         """Weights under which each pool's sites count in proportion to their calibration rows."""
         if self.site is None:
             return self.weights
-        totals, factors = np.bincount(self.site, self.weights), np.ones(len(self.names))
+        units = None if self.people is None else even_weights(self.people)
+        totals, factors = np.bincount(self.site, units), np.ones(len(self.names))
         rows = {release.site: release.rows for release in self.predictor.releases}
         for k in (k for k in self.present if self.members[k].pooled and self.holds_for(k)):
             own = np.flatnonzero(self.member_of_site == k)

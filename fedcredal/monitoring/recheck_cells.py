@@ -8,6 +8,7 @@ import numpy as np
 from fedcredal.monitoring.recheck import Form, blocks_of
 from fedcredal.privacy.noise import OpenDPNoise, uniform
 from fedcredal.server.rule import Rule
+from fedcredal.site.person_weights import pick_chances
 from fedcredal.site.rows import SiteRows
 from fedcredal.site.sample import Sample
 from fedcredal.study.scoring import Scorer
@@ -35,7 +36,7 @@ def recheck_sample(rule: Rule, rows: SiteRows, form: Form, scorer: Scorer | None
         groups = np.zeros(len(rows)) if rows.groups is None else rows.groups
         beside = 2 * (blocks_of(study, form)[0] + groups) + (outcomes.flagged & sound)
         cells = np.where((strata < 0) & (groups >= 0), beside, cells)
-    return Sample(cells, rows.people)
+    return Sample(cells, rows.people, pick_chances(study.task, rows) if labelled else None)
 
 
 def _finite(scorer: Scorer) -> Scorer:

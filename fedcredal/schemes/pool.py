@@ -114,7 +114,7 @@ class PoolScheme(Scheme):
             for body, size in parts:
                 if isinstance(body, CellCounts):
                     alike.setdefault(body.strata[k].span, []).append((body.strata[k], size))
-            share = self.strata[k].share if self.strata else 1.0
+            share = (self.strata[k].full_share or self.strata[k].share) if self.strata else 1.0
             own = [
                 summed_contour(cells, self.alpha, self._confidence, share)
                 for cells in alike.values()

@@ -60,12 +60,15 @@ class Stratum(NamedTuple):
     """Rows with a promise of their own. `share` is the public guess of their part of all rows.
 
     If they are of one class, `prevalence` is that class's share, which hints at its threshold.
+    Where each person is counted in only one of several classes, `share` is of those who are
+    counted, and `full_share` of all who have the class.
     """
 
     name: str
     alpha: float
     share: float
     prevalence: float | None = None
+    full_share: float | None = None
 
 
 @dataclass(frozen=True)

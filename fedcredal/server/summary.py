@@ -8,7 +8,7 @@ from fedcredal.conformal.contour import Contour, StepContour
 from fedcredal.server.members import Member
 from fedcredal.server.rates import Performance
 from fedcredal.study.study import Study
-from fedcredal.study.wording import promised, verb
+from fedcredal.study.wording import picked_of_a_person, promised, verb
 
 _MOST_NAMED = 12
 
@@ -44,8 +44,8 @@ def summary(
         lines += _day_one(figures)
     if study.unit == "person":
         lines.append(
-            "That is for one row of a new person. People with many rows may be covered less, and "
-            "so may all rows taken together."
+            f"That is for {picked_of_a_person(study)}. People with many rows may be covered less, "
+            "and so may all rows taken together."
         )
     if pools and not study.roster.open_pool:
         lines += [f"Covered alone: {_named(alone)}."] * bool(alone)

@@ -12,6 +12,7 @@ import numpy as np
 from fedcredal.errors import FedcredalWarning, InputError
 from fedcredal.schemes.scheme import Stratum
 from fedcredal.site.feasibility import least_rows
+from fedcredal.site.person_weights import pick_chances
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.layout import enough_alone
 from fedcredal.study.scoring import Scorer
@@ -42,8 +43,7 @@ def check_usable(
     if not attended or study.roster.pool_of(site) or (strata.missing_guess and len(strata) > 2):
         return
     # With several rows a person, each counts for the chance that it is the one picked.
-    weights = None if rows.people is None else 1 / np.bincount(rows.people)[rows.people]
-    counts = np.bincount(rows.strata(study) + 1, weights, len(strata) + 1)[1:]
+    counts = np.bincount(rows.strata(study) + 1, pick_chances(task, rows), len(strata) + 1)[1:]
     least = least_rows(study.scheme, study.roster.epsilon_at(site)) or 0
     for stratum, count in zip(strata.listed, counts, strict=True):
         if least <= rows.size and count < _HOPELESS * stratum.share * least:

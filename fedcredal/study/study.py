@@ -84,7 +84,8 @@ class Study(Value):
     """A miss rate for each class that needs its own promise: `{ positive = 0.1 }` asks for a
     sensitivity of 90%. `true` promises every class at `alpha`."""
     class_shares: Variable[kinds.Shares | None] = None
-    """A public guess of each promised class's share of the rows. A wrong one costs only width."""
+    """A public guess of each promised class's share of the rows, or with `unit = "person"` of the
+    people who have it. A wrong one costs only width."""
     groups: kinds.Groups | None = None
     """Values of the column `group` that are each covered, with a threshold of their own. With
     `per_class`, each listed class is covered within each group."""

@@ -13,6 +13,16 @@ def promised(study: Study) -> str:
     return _rates(study) + (" (people weigh equally)" if study.unit == "person" else "")
 
 
+def picked_of_a_person(study: Study) -> str:
+    """What the promise is about, where people are the unit."""
+    if study.strata.labelled:
+        what = "label" if study.task.tabular else "pixel"
+        return f"one true {what} of a new person, among all of theirs"
+    if study.strata.classes:
+        return "a new person who has the class, and one of their rows that has it"
+    return "one row of a new person"
+
+
 def measure(study: Study) -> str:
     """The name of the rate that is promised."""
     return "sensitivity" if study.is_alert else "recall" if study.strata.labelled else "coverage"

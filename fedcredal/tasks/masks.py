@@ -45,7 +45,7 @@ class Masks(Tags):
 
     Its outputs are a sample of its pixels' probabilities, which tells how large a mask would be.
     Its labels are QUANTILES of its true pixels' probabilities, each rounded down; or -1 if it has
-    no true pixel. A checksum of its true mask comes last.
+    no true pixel. Then comes the number of its true pixels, and last a checksum of its true mask.
     """
 
     score: PixelRecall
@@ -72,7 +72,7 @@ class Masks(Tags):
             low, high = min(low, least), max(high, most)
         if self.score.logits:
             check_are_logits(low, high, len(rows) * _SAMPLED)
-        table = np.reshape(rows, (-1, _SAMPLED + QUANTILES + 1))
+        table = np.reshape(rows, (-1, _SAMPLED + QUANTILES + 2))
         return table[:, :_SAMPLED], table[:, _SAMPLED:]
 
     def label_headers(self, label: str) -> list[str]:
@@ -83,6 +83,9 @@ class Masks(Tags):
 
     def known_by(self, labels: Floats) -> Floats:
         return labels[:, -1]
+
+    def amounts(self, rows: int, labels: Floats) -> Floats:
+        return labels[:, QUANTILES]
 
     def scores(self, outputs: Floats, labels: Floats, noise: Noise) -> Floats:
         return self.score.of(labels, (uniform(noise, len(labels)) * QUANTILES).astype(np.int64))
@@ -106,7 +109,7 @@ class Masks(Tags):
         """Recall is rounded down to a multiple of 1 / QUANTILES, and the size is an estimate."""
         least = self._cutoffs(cut)
         recall = count(labels[:, :QUANTILES] >= least) / QUANTILES
-        found = np.where(self._has_any(labels), recall, np.nan)
+        found = np.where(self.amounts(len(labels), labels) > 0, recall, np.nan)
         return Outcomes(found, count(outputs >= least) / _SAMPLED)
 
     def plausibilities(self, *arguments: Any, **options: Any) -> Floats:
@@ -120,17 +123,14 @@ class Masks(Tags):
     def steps(self) -> list[str]:
         return ["The mask holds each pixel whose score is at most t. It may be empty."]
 
-    def _has_any(self, labels: Floats) -> Bools:
-        return labels[:, 0] >= 0
-
     def _row(self, scan: Any, truth: Bools, least: float, most: float) -> Floats:
-        row, true = np.full(_SAMPLED + QUANTILES + 1, -1.0), np.sort(scan[truth])
+        row, true = np.full(_SAMPLED + QUANTILES + 2, -1.0), np.sort(scan[truth])
         as_probability = expit if self.score.logits else np.asarray
         row[:_SAMPLED] = as_probability(scan[_spread(len(scan))].astype(float))
         if len(true):
             quantiles = true[np.arange(QUANTILES) * len(true) // QUANTILES].astype(float)
-            row[_SAMPLED:-1] = np.nan_to_num(as_probability(quantiles)).clip(0, 1)
-        row[-1] = crc32(np.packbits(truth).data)
+            row[_SAMPLED:-2] = np.nan_to_num(as_probability(quantiles)).clip(0, 1)
+        row[-2:] = len(true), crc32(np.packbits(truth).data)
         if not self._is_valid(least, most):
             row[0] = most if most - 1 > -least else least  # The one further out, or NaN.
         return row

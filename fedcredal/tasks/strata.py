@@ -39,7 +39,8 @@ class Division:
         unknown = len(among) - len(shares)
         rest = max(1 - sum(shares.values()), 0) / max(unknown, 1)
         listed = tuple(Stratum(name, rate, shares.get(name, rest)) for name, rate in rates.items())
-        guessed = shares.keys() >= rates.keys() or bool(shares and unknown == 1)
+        overlapping = noun == "class" and keys["unit"] == "person" and not rest
+        guessed = shares.keys() >= rates.keys() or bool(shares and unknown == 1 and not overlapping)
         return cls(noun, tuple(among), listed, guessed)
 
     @cached_property
@@ -72,6 +73,7 @@ class Strata:
     groups: Division | None = None
     labelled: float | None = None
     """If only the cases that have a true label are promised anything: the guess of their share."""
+    of_people: bool = False
 
     @classmethod
     def of(cls, keys: Mapping[str, Any]) -> "Strata":
@@ -92,6 +94,7 @@ class Strata:
             Division.of("class", names, rates, keys) if per_class else None,
             Division.of("group", listed, dict.fromkeys(listed, alpha), keys) if listed else None,
             keys.get("labelled_share", _LABELLED) if keys["score"] == "recall" else None,
+            keys["unit"] == "person",
         )
         [(name, times)] = Counter(strata.names).most_common(1)
         if times > 1:
@@ -101,7 +104,21 @@ class Strata:
         return strata
 
     @cached_property
+    def chances(self) -> Floats:
+        """For each listed class, the chance that a unit which has it is counted in it.
+
+        A person may have several classes and is counted once, so they draw one of them. These
+        chances give every class the same expected count. Without classes there is one chance, of 1.
+        """
+        if not (self.classes and self.of_people):
+            return np.ones(len(self.classes.listed) if self.classes else 1)
+        shares = np.array([own.share for own in self.classes.listed])
+        rarity = 1 / shares if shares.all() else np.ones(len(shares))
+        return rarity / rarity.sum()
+
+    @cached_property
     def listed(self) -> tuple[Stratum, ...]:
+        """Each stratum, with the share of all units that is expected to be counted in it."""
         everyone = (Stratum("", self.alpha, 1.0),)
         groups = self.groups.listed if self.groups else everyone
         if not self.classes:
@@ -110,11 +127,12 @@ class Strata:
             Stratum(
                 f"{own.name}, {group.name}" if group.name else own.name,
                 own.alpha,
-                own.share * group.share,
+                own.share * chance * group.share,
                 prevalence=own.share,
+                full_share=own.share * group.share,
             )
             for group in groups
-            for own in self.classes.listed
+            for own, chance in zip(self.classes.listed, self.chances.tolist(), strict=True)
         )
 
     def __len__(self) -> int:
@@ -182,5 +200,6 @@ def in_groups(contours: Sequence[Contour], scores: Floats, groups: Ints | None) 
 def _check_names(keys: Mapping[str, Any], key: str, known: Sequence[str], what: str) -> None:
     if strangers := keys.get(key, {}).keys() - set(known):
         raise InputError(f"`{key}` names {min(strangers)!r}, which is not among the `{what}`")
-    if key.endswith("shares") and sum(keys.get(key, {}).values()) > 1.02:
+    exclusive = key == "group_shares" or (key == "class_shares" and keys["unit"] == "row")
+    if exclusive and sum(keys.get(key, {}).values()) > 1.02:
         raise InputError(f"`{key}` add up to more than 1")

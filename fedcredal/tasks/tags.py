@@ -85,7 +85,10 @@ class Tags(Task):
 
     def places(self, rows: int, labels: Floats, groups: Ints | None) -> Ints:
         """A case with no true label is in no stratum, and stays in the public count."""
-        return np.where(self._has_any(labels), super().places(rows, labels, groups), -1)
+        return np.where(self.amounts(rows, labels) > 0, super().places(rows, labels, groups), -1)
+
+    def amounts(self, rows: int, labels: Floats) -> Floats:
+        return count(labels > 0).astype(float)
 
     def regions(self, outputs: Floats, cut: Cut) -> Any:
         return self._reaching(outputs, self._cutoffs(cut), logits=False)
@@ -132,9 +135,6 @@ class Tags(Task):
     @property
     def steps(self) -> list[str]:
         return ["The set holds each class whose score is at most t. It may be empty."]
-
-    def _has_any(self, labels: Floats) -> Bools:
-        return count(labels > 0) > 0
 
     def _cutoffs(self, cut: Cut) -> Floats:
         """The least probability in a set: one number, or with groups a column."""

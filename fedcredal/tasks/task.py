@@ -105,6 +105,10 @@ class Task(ABC):
         """Each row's stratum, or -1."""
         return self.strata.places(rows, labels, groups)
 
+    def amounts(self, rows: int, labels: Any) -> Floats:
+        """How many things each row has to be covered. A person's rows weigh in proportion."""
+        return np.ones(rows)
+
     def with_strata(
         self, outputs: Floats, labels: Any, groups: Ints | None, scores: Floats
     ) -> Floats:

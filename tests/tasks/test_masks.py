@@ -100,9 +100,9 @@ def test_bad_input_names_its_cause_and_spends_nothing(outputs, labels, keys, cau
 
 
 def test_under_a_servers_weights_a_bad_scan_gets_the_worst_score_and_no_error():
-    outputs = OUTPUTS.copy()
+    outputs, truth = scans(200)
     outputs[1, 0, 0], outputs[2, 3, 3] = np.nan, 7
-    values = checked_rows(STUDY, outputs, TRUTH, tolerant=True).sample(STUDY).values
+    values = checked_rows(STUDY, outputs, truth, tolerant=True).sample(STUDY).values
     assert np.flatnonzero(np.isinf(values[:, 0])).tolist() == [1, 2]
 
 

@@ -234,7 +234,7 @@ def _product(
     members: dict[str, Sequence[float]] = {}
     asked = []
     for site, own, seed in zip(sites, rows, generator.spawn(len(rows)), strict=True):
-        values, noise = scored.values[own], SeededNoise(seed)
+        values, noise = scored.read(own), SeededNoise(seed)
         if roster.pool_of(site):
             asked.append((ReleaseQuery(study, site), Sample(values), noise))
         else:
@@ -262,7 +262,7 @@ def _rules(scored: Scored, *thresholds: Sequence[float]) -> list[Rule]:
 def _split_conformal(
     alone: bool, levels: Sequence[float], scored: Scored, rows: list[Ints], _: np.random.Generator
 ) -> Calibrated:
-    values = (scored.values[own] for own in rows)
+    values = (scored.read(own) for own in rows)
     sites = [by_stratum(v, scored.strata) if scored.study.strata.divided else [v] for v in values]
     if alone:
         return Calibrated(

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedcredal.types import Ints
+from fedcredal.site.person_weights import picked
+from fedcredal.types import Floats, Ints
 
 CALIBRATION_SHARE = 0.75
 # To calibrate on more than this share of a site's rows, they are drawn with replacement.
@@ -18,6 +19,7 @@ class SimulatedSite:
     """A site's units, which are rows or people, and how many of them it calibrates on.
 
     Unit k owns `counts[k]` entries of `members`, from `starts[k]` on. They index the table.
+    `chances` has, for each row of the table, its chance of standing for its person.
     """
 
     name: str
@@ -26,22 +28,46 @@ class SimulatedSite:
     counts: Ints
     rows: int
     pool: str | None = None
+    chances: Floats | None = None
 
     @property
     def resampled(self) -> bool:
         return self.rows > _MOST_SHARE * len(self.starts)
 
     def draw(self, generator: np.random.Generator) -> tuple[Ints, Ints]:
-        """Calibration and test rows, one for each unit drawn, and exchangeable with each other."""
+        """Calibration and test rows, one for each unit drawn, and exchangeable with each other.
+
+        If a person drew a class that they do not have, their row is counted in no stratum. It is
+        marked by a negative index, from the table's end.
+        """
         units = len(self.starts)
         if self.resampled:
             test = generator.choice(units, min(units, _MOST_TEST_ROWS), replace=False)
             drawn = np.append(generator.integers(units, size=self.rows), test)
         else:
             drawn = generator.choice(units, min(units, self.rows + _MOST_TEST_ROWS), replace=False)
+        if self.chances is not None:
+            rows, people = self._rows_of(drawn)
+            totals, draws = np.bincount(people, self.chances[rows]), generator.random(len(drawn))
+            rows = rows[picked(people, self.chances[rows] / totals[people], draws)]
+            rows[generator.random(len(drawn)) >= totals] -= len(self.chances)
+            return rows[: self.rows], rows[self.rows :]
         if len(self.members) > units:
             drawn = self.starts[drawn] + generator.integers(self.counts[drawn])
         return self.members[drawn[: self.rows]], self.members[drawn[self.rows :]]
+
+    def whole(self, drawn: Ints) -> tuple[Ints, Ints]:
+        """All the rows of the people whom these rows stand for, and whose each is."""
+        assert self.chances is not None
+        units = np.zeros(len(self.chances), dtype=np.int64)
+        units[self.members] = np.repeat(np.arange(len(self.starts)), self.counts)
+        return self._rows_of(units[drawn])
+
+    def _rows_of(self, units: Ints) -> tuple[Ints, Ints]:
+        counts = self.counts[units]
+        people = np.repeat(np.arange(len(units)), counts)
+        offsets = self.starts[units] - (np.cumsum(counts) - counts)
+        return self.members[np.arange(len(people)) + offsets[people]], people
 
 
 def drawn_rows(sites: list[SimulatedSite], seed: int, repeat: int) -> tuple[list[Ints], list[Ints]]:

@@ -13,6 +13,7 @@ from fedcredal.experiments.engine.calibrators import federate, surveyed
 from fedcredal.experiments.engine.consortium import SimulatedSite, drawn_rows, noise_source
 from fedcredal.experiments.engine.scored import Scored
 from fedcredal.server.predictor import Predictor
+from fedcredal.site.rows import SiteRows
 from fedcredal.study.study import Study
 from fedcredal.tasks.class_sets import ClassSets
 from fedcredal.tasks.task import Cut
@@ -61,13 +62,13 @@ class Draw:
                 shape=shaped.shape, threshold_range=shaped.threshold_range, sites=shaped.sites
             )
             scored = Scored.of(study, scored.rows)
-        values = [scored.values[rows] for rows in calibration]
+        values = [scored.read(rows) for rows in calibration]
         if runtime == "embedded":
             predictor = federate(study, values, noise)
         else:
             from fedcredal.experiments.engine.runtimes import run_deployment, run_flower
 
-            tables = {s.name: scored.rows.take(r) for s, r in zip(sites, calibration, strict=True)}
+            tables = {s.name: _table(scored, s, r) for s, r in zip(sites, calibration, strict=True)}
             if runtime == "deployment":
                 predictor = run_deployment(study, tables)
             else:
@@ -115,6 +116,14 @@ class Draw:
             "hull": _imprecision(hull),
             "private": _imprecision(private),
         }
+
+
+def _table(scored: Scored, site: SimulatedSite, drawn: Ints) -> SiteRows:
+    """A site's calibration rows. Where people draw a class, the site's own step must do that."""
+    if scored.study.strata.chances.min() == 1:
+        return scored.rows.take(drawn)
+    rows, people = site.whole(drawn)
+    return replace(scored.rows.take(rows), people=people)
 
 
 def _imprecision(contours: Floats) -> float:

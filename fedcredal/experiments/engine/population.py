@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from fedcredal.experiments.splits import Split
 from fedcredal.inputs import arrays
 from fedcredal.inputs.names import as_spelled_in
 from fedcredal.site.admission import check_guesses, site_name
+from fedcredal.site.person_weights import pick_chances
 from fedcredal.site.rows import SiteRows, check_model, checked_rows
 from fedcredal.study import scoring
 from fedcredal.study.layout import Layout, completed, places_without
@@ -99,6 +100,10 @@ class Population:
         by_site = np.lexsort((self.unit, site))
         members = np.split(by_site, np.cumsum(np.bincount(site))[:-1])
         average = (self.unit.max() + 1) / len(names)
+        chances = None
+        if self.scored.study.unit == "person":
+            people = np.unique(site * len(site) + self.unit, return_inverse=True)[1]
+            chances = pick_chances(self.scored.study.task, replace(self.scored.rows, people=people))
         sites = []
         for k, name in names.items():
             starts, counts = np.unique(self.unit[members[k]], True, False, True)[1:]
@@ -106,7 +111,9 @@ class Population:
             if rows and self.split and self.split.kind == "unequal":
                 wanted = max(round(rows * len(starts) / average), 1)
             pool = self.scored.study.pools and self.scored.study.roster.pool_of(name)
-            sites.append(SimulatedSite(name, members[k], starts, counts, int(wanted), pool or None))
+            sites.append(
+                SimulatedSite(name, members[k], starts, counts, int(wanted), pool or None, chances)
+            )
         return sites
 
 

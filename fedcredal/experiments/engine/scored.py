@@ -42,6 +42,13 @@ class Scored:
             noise = SeededNoise(np.random.default_rng([seed, 3, repeat]))
             self.values[:] = self.rows.sample(self.study, self.scorer, noise).values
 
+    def read(self, drawn: Ints) -> Floats:
+        """The values of drawn rows. One with a negative index is counted in no stratum."""
+        values = self.values[drawn]
+        if values.ndim > 1:
+            values[drawn < 0, 1] = -1
+        return values
+
     @cached_property
     def places(self) -> Ints:
         """Each row's stratum, or -1."""
@@ -61,7 +68,7 @@ class Scored:
 
         A stratum that has no row at a site gets NaN.
         """
-        rows, strata = self.rows.take(test), self.places[test]
+        rows, strata = self.rows.take(test), np.where(test < 0, -1, self.places[test])
         prepared = None if self.prepared is None else self.prepared.take(test, axis=0)
         cut = Cut(rule.thresholds, rows.groups)
         covered, _, flags = outcomes = rule.task.outcomes(rows.outputs, rows.labels, cut, prepared)
