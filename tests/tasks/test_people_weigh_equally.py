@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import expit, logit
+from scipy.special import logit
 from scipy.stats import norm
 
 import fedcredal as fc
@@ -15,20 +15,11 @@ from fedcredal.monitoring.recheck_cells import recheck_sample
 from fedcredal.site.person_weights import pick_chances, picked
 from fedcredal.site.releasing import ReleaseQuery
 from fedcredal.site.rows import checked_rows
+from simulations.benchmarks.people import ALERT, RECALL, patients, recall, sensitivity, volumes
 
-ALERT = fc.Study(
-    score="lac",
-    classes=[0, 1],
-    per_class={"1": 0.1},
-    class_shares={"1": 0.2},
-    unit="person",
-    epsilon=1,
-    guarantee="coverage",
-)
 TWO = ALERT.replace(
     classes=[0, 1, 2], per_class={"1": 0.1, "2": 0.1}, class_shares={"1": 0.25, "2": 0.75}
 )
-RECALL = fc.Study(score="recall", outputs="logits", epsilon=1, guarantee="coverage")
 
 
 def law(study, outputs, labels, person, **columns):
@@ -75,19 +66,6 @@ def test_only_shares_of_people_may_add_up_to_more_than_one():
     study = TWO.replace(class_shares={"1": 0.8, "2": 0.8})
     with pytest.raises(fc.InputError):
         study.replace(unit="row")
-
-
-def patients(generator, people, hard_have_many):
-    """Half come once and half ten times. A fifth have one positive visit, hard in one half."""
-    many = np.arange(people) % 2 == 1
-    person = np.repeat(np.arange(people), np.where(many, 10, 1))
-    labels = (np.diff(person, prepend=-1) > 0) & (generator.random(people) < 0.2)[person]
-    signal = np.where(many == hard_have_many, 1.5, 3.0)[person]
-    return expit(generator.normal(-3 + labels * signal)), labels.astype(int), person
-
-
-def sensitivity(predictor):
-    return norm.sf(logit(predictor.cutoffs()[1]) - np.array([-1.5, 0])).mean()
 
 
 def seeded(study, generator, *table, person=None, change=lambda sample: sample):
@@ -137,18 +115,6 @@ def test_those_who_drew_a_class_they_lack_are_in_no_stratum_in_a_release_and_a_s
     assert len(rows) == 3 * len(drawn)
 
 
-def volumes(generator, people, hard_have_many):
-    """Half have a lesion in one of twelve slices, and half in ten. In one half it is faint."""
-    many, truth = np.arange(people) % 2 == 1, np.zeros((people, 12, 3, 3), dtype=bool)
-    truth[:, 0, 1, 1] = truth[many, :10, 1] = True
-    signal = np.where(many == hard_have_many, 0.0, 2.0)[:, None, None, None]
-    return generator.normal(np.where(truth, signal, -4)), truth
-
-
-def recall(predictor):
-    return norm.sf(logit(predictor.cutoffs()["mask"]) - np.array([0, 2])).mean()
-
-
 @pytest.mark.parametrize("hard_have_many", [True, False])
 def test_slices_give_the_recall_of_whole_volumes(hard_have_many):
     generator, study = np.random.default_rng(2), RECALL.replace(unit="person")
@@ -160,3 +126,13 @@ def test_slices_give_the_recall_of_whole_volumes(hard_have_many):
     assert recall(predictor) == pytest.approx(recall(whole), abs=0.04)
     audited = fc.audit(predictor, *slices, person=person).overall.coverage
     assert audited == pytest.approx(recall(predictor), abs=0.025)
+
+
+@pytest.mark.parametrize("method", ["coverage", "local"])
+def test_a_simulation_calibrates_and_measures_by_person(method):
+    risks, labels, person = patients(np.random.default_rng(3), 20_000, True)
+    table = {"1": risks, "label": labels, "person": person, "site": ["a"] * len(risks)}
+    results = fc.simulate(ALERT, table, methods=[method], repeats=5).results
+    true = norm.sf(logit(1 - results["threshold"].to_numpy())[:, None] - [-1.5, 0]).mean()
+    assert 0.88 < true < 0.93
+    assert results["coverage"].mean() == pytest.approx(true, abs=0.025)
