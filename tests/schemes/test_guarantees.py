@@ -145,7 +145,7 @@ def test_a_person_with_many_extreme_rows_moves_the_mechanisms_input_by_one_row()
 
 def test_the_unit_must_match_the_rows():
     with pytest.raises(fc.InputError, match='unit = "person"'):
-        fc.release(study_for("absolute"), [0], [0], site="a", person=["p"])
+        fc.release(study_for("absolute"), [0, 0], [0, 1], site="a", person=["p", "p"])
     with pytest.raises(fc.InputError, match="needs its `person`"):
         fc.release(study_for("absolute", unit="person"), [0], [0], site="a")
 

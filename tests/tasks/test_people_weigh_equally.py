@@ -132,7 +132,8 @@ def test_slices_give_the_recall_of_whole_volumes(hard_have_many):
 def test_a_simulation_calibrates_and_measures_by_person(method):
     risks, labels, person = patients(np.random.default_rng(3), 20_000, True)
     table = {"1": risks, "label": labels, "person": person, "site": ["a"] * len(risks)}
-    results = fc.simulate(ALERT, table, methods=[method], repeats=5).results
+    results = fc.simulate(ALERT, table, repeats=5)
+    results = results.filter(method=method)
     true = norm.sf(logit(1 - results["threshold"].to_numpy())[:, None] - [-1.5, 0]).mean()
     assert 0.88 < true < 0.93
     assert results["coverage"].mean() == pytest.approx(true, abs=0.025)
