@@ -150,11 +150,13 @@ class Course:
 
         The usual share is that of a pool's releases, or else that of the first whole cohort.
         """
-        if self._calibrated:
+        # Without labels any row of a person is picked, and with them a row that has the outcome.
+        alike = self.labelled or self.predictor.study.unit == "row"
+        if self._calibrated and alike:
             usual = self._calibrated[group].flagged
         elif self._first and self._first < cohort:
             usual = self._flagged(self._run(self._first, 1), group)
-        elif self.labelled:  # The misses show a dead alert, and rest on no guess.
+        elif self.labelled or not alike:  # The misses show a dead alert, and rest on no guess.
             return 0.0, 1.0
         else:
             classes = self.predictor.study.strata.classes

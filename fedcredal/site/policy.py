@@ -17,7 +17,7 @@ _LEARNED_KEYS = {"shape", "threshold_range"}
 
 
 class Code(StrEnum):
-    """Why a site gave no answer. No code depends on what the site's rows hold."""
+    """Why a site gave no answer. For a valid table, no code depends on what its rows hold."""
 
     OTHER_APP = "other-app"
     BAD_REQUEST = "bad-request"

@@ -41,14 +41,20 @@ def checked(score: Score, outputs: Floats) -> Floats:
 def mended(score: Score, outputs: Floats) -> tuple[Floats, Bools | None]:
     """The outputs with a placeholder in each row that is not valid, and which rows those are.
 
-    If there are more than a few, the outputs are returned as they are, for `checked` to refuse.
+    More than a few are refused.
     """
     with np.errstate(all="ignore"):
         sound: Any = np.isfinite(outputs).all(axis=1) & score.accepts(outputs)
         if score.probabilities:
             sound &= arrays.are_probabilities(outputs)
-    if not 0 < np.count_nonzero(~sound) <= MOST_INVALID * len(outputs):
+    if not (invalid := np.count_nonzero(~sound)):
         return outputs, None
+    if invalid > MOST_INVALID * len(outputs):
+        try:
+            checked(score, outputs)
+        except RowError as error:
+            counted = f"{invalid:,} of {len(outputs):,} rows have outputs that are not valid"
+            raise RowError(error.row, f"{counted}. In this one, {error.problem}") from None
     return np.where(sound[:, None], outputs, 1 / outputs.shape[1]), ~sound
 
 

@@ -157,6 +157,7 @@ def test_the_example_app_trains_and_calibrates_in_flowers_simulation(scratch):
         flwr.wait(run, (scratch / "earnings-predictor.json").exists, PATIENCE)
     predictor = fc.load(scratch / "earnings-predictor.json")
     assert len(predictor.sites) == 4
+    assert predictor.simulated
     assert not (scratch / "earnings-ledger.sqlite").exists()
     assert predictor.study.model.startswith("weights ")
     assert predictor.threshold() < 17  # With no training it would be above 30.
