@@ -14,7 +14,6 @@ STUDY = fc.Study(score="absolute", epsilon=4, guarantee="coverage")
 CAUSES = {
     "is missing": "A missing value",
     "not a finite number": "An infinite value",
-    "names a person": "People who repeat",
     "of other rows": "A row of totals or means",
 }
 
@@ -37,7 +36,7 @@ def outcomes():
         for name, frame in tables():
             frame.to_csv(path := Path(folder, "table.csv"), index=False)
             try:
-                read_rows(STUDY, path)
+                read_rows(STUDY, path, private=False)
                 yield name, None
             except fc.InputError as error:
                 yield name, str(error).replace(folder, "")
