@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def _is_name_or_whole(value: Any) -> bool:
         value = float(number.replace(",", "."))
     if isinstance(value, float | np.floating | Decimal):
         return float(value).is_integer() or abs(value) == np.inf
-    return isinstance(value, int | np.integer | bytes)
+    return isinstance(value, int | np.integer | bytes | UUID)
 
 
 def _values(column: Any) -> Iterator[Any]:

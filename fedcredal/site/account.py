@@ -71,7 +71,8 @@ class Account:
             people[paid.cost] += count
         most = Paid.highest(self._paid(everyone, cohorts, on_word)).cost
         bounds = {name: spending.most_paid(entries).cost for name, entries in cohorts.items()}
-        return Totals(most, bounds, dict(+people), list(on_word))
+        by_row = not all(entry.identified for entry in self.entries if entry.cost)
+        return Totals(most, bounds, dict(+people), list(on_word), by_row)
 
     @cached_property
     def person_columns(self) -> list[tuple[PersonColumn, bool]]:
@@ -80,9 +81,8 @@ class Account:
 
     def check_person_column(self, stated: PersonColumn | None) -> None:
         """Refuse a table whose people are not named as they were, unless it says that none are."""
-        headers = [column.header for column, _ in self.person_columns]
-        named = [header for header in headers if header != NO_COLUMN]
-        if not named or (stated.header if stated else headers[-1]) == NO_COLUMN:
+        named = [said.header for said, _ in self.person_columns if said.header != NO_COLUMN]
+        if not named or (stated and stated.header == NO_COLUMN):
             return
         known = f"the ledger knows the people of site {self.site!r} by the column {named[-1]!r}"
         if stated is None:
@@ -99,7 +99,12 @@ class Account:
             )
 
     def check_budget(
-        self, entry: LedgerEntry, people: Keys, column: PersonColumn | None, budget: Budget | None
+        self,
+        entry: LedgerEntry,
+        people: Keys,
+        column: PersonColumn | None,
+        budget: Budget | None,
+        remedy: str | None,
     ) -> None:
         """Refuse an entry unless all the `people` of its table, and of its cohort, can pay."""
         if not entry.cost:
@@ -127,7 +132,10 @@ class Account:
         rule = "Its budget is" if budget else "With no budget it may make one release, up to"
         needed = Paid.highest(after).cost
         typed = ",".join(needed.spelled()[: 1 if needed.delta <= FIRST_RELEASE.delta else 2])
-        advice = [f"It needs a total budget (--budget) of at least {typed}"]
+        advice = [
+            f"It needs a total budget (--budget) of at least {typed}",
+            *filter(None, [remedy]),
+        ]
         if len(cohorts[name]) > 1 and entry.kind != "recheck":  # A recheck has named its cohort.
             advice.append("If these rows are all new, name their cohort (--cohort)")
         if unconfirmed and column and column.header != NO_COLUMN:

@@ -182,7 +182,7 @@ def _anew(
     held = table.rows_of(selection.held) if selection.held is not None else None
     if ledger and selection.size:
         entry = _entry(query, selection, cost, account, table, ledger)
-        account.check_budget(entry, table.named, column, ledger.budget)
+        account.check_budget(entry, table.named, column, ledger.budget, selection.remedy)
     if keep and held is not None:
         keep(held)
     if keep or not selection.size:

@@ -91,10 +91,11 @@ class Ledger:
             return Account(file, site_name(site)).totals()
 
     def person_column(self, site: str) -> PersonColumn | None:
-        """The site's latest answer to the question which column names people."""
+        """The column that last named the site's people, or else its answer that none does."""
         with self.opened(write=False) as file:
             said = file.person_columns([site_name(site)]) if file else []
-        return said[-1][0] if said else None
+        named = [column for column, _ in said if column.header != NO_COLUMN]
+        return named[-1] if named else said[-1][0] if said else None
 
     def same_identifiers(self, site: str, header: str) -> None:
         """Record that this column holds the same identifiers as all the site's earlier tables.

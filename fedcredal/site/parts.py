@@ -39,7 +39,7 @@ class Selection:
     """What a query reads: the units that are `used` (None for all), and blanks up to `size`.
 
     `size` is public. `unknown` counts the units that the split does not have, which are left out.
-    `drawn` is a new split, for the ledger to remember.
+    `drawn` is a new split, for the ledger to remember. `remedy` says how it could cost less.
     """
 
     part: Part
@@ -48,6 +48,7 @@ class Selection:
     held: Bools | None = None
     unknown: int = 0
     drawn: "Split | None" = None
+    remedy: str | None = None
 
     @property
     def blanks(self) -> int:

@@ -42,25 +42,28 @@ class PersonFinder:
         self._denied = layout.roles["person"] == NO_COLUMN
         name = layout.role("person")
         earlier = remembered.header if remembered else NO_COLUMN
-        if not (name or self._denied) and earlier != NO_COLUMN:
-            name = earlier if find_columns(list(self._unused.values()), [earlier])[0] else None
+        if not (name or self._denied) and self._has(earlier):
+            name = earlier
         self.place = None if name is None else layout.place(name)
         """Where the person column stands, if there is one."""
         self._header = "" if self.place is None else cell_name(layout.header[self.place])
         self._parts: list[Any] = []
-        self._watched = {k: PersonLike() for k in self._open_to_question()}
+        if self._denied and self._has(earlier):
+            raise InputError(
+                f"the ledger knows the site's people by the column {earlier!r}, which these rows "
+                f"have. Leave out person={NO_COLUMN}, so that people who return are charged"
+            )
+        self._watched = {k: PersonLike() for k in self._open_to_question(earlier)}
 
-    def _open_to_question(self) -> Iterable[int]:
-        if self.place is not None:
-            return ()
-        if self._study.unit == "person":
-            return self._unused
-        earlier = self._remembered or PersonColumn(NO_COLUMN)
+    def _has(self, header: str) -> bool:
+        return header != NO_COLUMN and bool(find_columns([*self._unused.values()], [header])[0])
+
+    def _open_to_question(self, earlier: str) -> Iterable[int]:
         # The ledger refuses a table that lacks the column which it remembers.
-        if self._denied or earlier.header != NO_COLUMN or not self._study.private:
+        asks = self._study.private and earlier == NO_COLUMN
+        if self.place is not None or not (asks or self._study.unit == "person"):
             return ()
-        answered = {name.casefold() for name in earlier.others}
-        return [k for k, name in self._unused.items() if name.casefold() not in answered]
+        return self._unused
 
     def add(self, column_at: Callable[[int], Any], spell: Callable[[str], str] = name_of) -> None:
         """Take in a batch of rows, given as a function from a place to its column."""
@@ -76,6 +79,12 @@ class PersonFinder:
 
             return _people(self._study, pl.concat(self._parts), self._header)
         candidates = [self._unused[k] for k, seen in self._watched.items() if seen]
+        if self._study.unit == "row":
+            answered = self._remembered.others if self._remembered else frozenset()
+            candidates = [name for name in candidates if name.casefold() not in answered]
+            if self._denied:
+                answered |= {name.casefold() for name in candidates}
+                return People(column=PersonColumn(NO_COLUMN, answered))
         example = candidates[0] if len(candidates) == 1 and candidates[0] else "HEADER"
         shown = listed(candidates) + (
             " ('' is a column with no header)" if "" in candidates else ""
@@ -93,10 +102,8 @@ class PersonFinder:
                 f"answer. If one does, {_how_to_state(example)}. If none does, "
                 f"{_how_to_state(NO_COLUMN)}"
             )
-        earlier = self._remembered if self._study.private else None  # Or nothing new was asked.
-        if self._denied or (earlier and earlier.header == NO_COLUMN):
-            return People(column=PersonColumn(NO_COLUMN, frozenset(self._unused.values())))
-        return People()
+        said_none = self._remembered and self._remembered.header == NO_COLUMN
+        return People(column=self._remembered if said_none else None)
 
 
 def people_in(
@@ -109,6 +116,8 @@ def people_in(
 ) -> People:
     """The people of arrays or a frame. `person` is their column, its header, or None."""
     if person is None or isinstance(person, str):
+        if hasattr(outputs, "columns") and any(getattr(getattr(outputs, "index", 0), "names", ())):
+            outputs = outputs.reset_index(allow_duplicates=True)  # A named index is a column too.
         columns = arrays.header_of(outputs)
         roles = {} if person is None else {"person": person}
         layout = Layout(study, () if columns is None else columns, roles)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 class PersonColumn(NamedTuple):
     """The `header` of the column that names people, or NO_COLUMN if none does.
 
-    With NO_COLUMN, `others` has the headers of the table's unused columns, for which that was said.
+    With NO_COLUMN, `others` has the headers that raised the question, in lower case.
     """
 
     header: str

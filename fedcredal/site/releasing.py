@@ -133,6 +133,7 @@ class ReleaseQuery(Query[Release]):
     def select(self, account: Account, table: TableKeys) -> Selection:
         """The units that calibrate. Rows surveyed for a model never do, under any study."""
         held, shaped = self._held(table.size), self.site in (self.study.surveyed or ())
+        remedy = None
         if survey := survey_of(self, account):
             if held >= survey.start:
                 raise InputError(f"{self.hold_back:g} holds back all that was not surveyed")
@@ -141,6 +142,7 @@ class ReleaseQuery(Query[Release]):
             except TableConflictError:
                 if shaped:
                     raise
+                remedy = "Or use the table exactly as it was surveyed, which costs nothing more"
         elif shaped:
             raise BudgetError(
                 f"the study's shape was learned from a survey of site {self.site!r}, whose rows "
@@ -148,10 +150,10 @@ class ReleaseQuery(Query[Release]):
                 "are all new, take the site out of the study's `surveyed`"
             )
         if not held:
-            return Selection(Part(None, 0, table.size), table.size)
+            return Selection(Part(None, 0, table.size), table.size, remedy=remedy)
         split, back = Split.draw(table), Part(Split.new_name(), 0, held)
         chosen = split.chosen(Part(back.split, held, table.size))
-        return replace(chosen, held=back.holds(split.places), drawn=split.only(back))
+        return replace(chosen, held=back.holds(split.places), drawn=split.only(back), remedy=remedy)
 
     def cost(self, size: int) -> Cost:
         method = admitted(self.study, size, self.site)

@@ -41,12 +41,14 @@ class Totals:
     `most` is the most that anyone can have paid, and `cohorts` has that for each cohort alone.
     `people` counts the people by what the cohorts that name them add up to. Identifiers cannot
     follow people into the cohorts that are `on_word`, so `most` takes everyone to be in those.
+    If it is `by_row`, some rows had no identifier, and each was taken for a person.
     """
 
     most: Budget
     cohorts: dict[str | None, Budget]
     people: dict[Budget, int]
     on_word: list[str | None]
+    by_row: bool
 
     @property
     def on_operators_word(self) -> Budget:
@@ -61,7 +63,8 @@ class Totals:
 
     def lines(self) -> list[str]:
         """The figure that holds, in a sentence, and then what a reader needs to weigh it."""
-        lines = [f"Nobody has paid more than {self.most}."]
+        proviso = ", unless they have several rows in one cohort" if self.by_row else ""
+        lines = [f"Nobody has paid more than {self.most}{proviso}."]
         if self.on_operators_word != self.most:
             lines.append(
                 "That adds up the cohorts whose people have no identifiers, or none that the "

@@ -62,7 +62,10 @@ def _already_holds(path: Path, table: TableRows, held: Bools) -> bool:
     study, given = table.source.study, table.source.columns
     columns = Columns(**cast(Any, given.roles), outputs=given.outputs)
     with suppress(InputError):
-        both = read_rows(study, path, columns).rows, table.rows.take(held)
+        both = (
+            read_rows(study, path, columns, remembered=table.rows.person_column).rows,
+            table.rows.take(held),
+        )
         if len({TableKeys(b"", study, rows).digests for rows in both}) == 1:
             return True
     raise _taken(path)

@@ -137,7 +137,7 @@ def test_values_are_counted_across_batches(desk, monkeypatch):
 def test_nothing_is_asked_if_nothing_private_is_made(read):
     assert len(read(BY_ROW, {"URN": FIVES, "person": FIVES}, private=False)) == 100
     exact = fc.Study(score="absolute", private=False)
-    assert read(exact, {"URN": FIVES}, remembered=PersonColumn("-")).person_column is None
+    assert read(exact, {"URN": FIVES}, remembered=PersonColumn("-")).person_column.others == set()
 
 
 def test_the_stated_column_comes_before_one_named_person_and_that_before_the_remembered(read):
@@ -152,12 +152,12 @@ def test_the_stated_column_comes_before_one_named_person_and_that_before_the_rem
 def test_a_dash_says_that_no_column_names_people(read):
     rows = read(BY_ROW, {"person": FIVES, "sex": ROWS % 2}, "-")
     assert rows.identifiers is None
-    assert rows.person_column == PersonColumn("-", frozenset({"person", "sex"}))
+    assert rows.person_column == PersonColumn("-", frozenset({"person"}))
 
 
 def test_a_remembered_dash_answers_only_for_the_columns_that_it_was_said_of(read):
-    earlier = PersonColumn("-", frozenset({"AGE"}))
-    assert read(BY_ROW, {"age": ROWS}, remembered=earlier).person_column.header == "-"
+    earlier = PersonColumn("-", frozenset({"age"}))
+    assert read(BY_ROW, {"Age": ROWS}, remembered=earlier).person_column.header == "-"
     with pytest.raises(fc.InputError, match="'URN'") as error:
         read(BY_ROW, {"age": ROWS, "URN": ROWS}, remembered=earlier)
     assert "'age'" not in str(error.value)

@@ -130,6 +130,16 @@ class Operator(RuleBasedStateMachine):
                 np.isclose(kept, pl.read_csv(held)["prediction"], rtol=1e-14, atol=0).any(axis=1)
             )
 
+    @precondition(lambda self: len(self.table) > 800)
+    @rule(name=NAMES, first=st.integers(0, 750))
+    def survey_and_release_by_row_numbers_around_a_withdrawal(self, name, first):
+        self.reorder(by_label=True)
+        self.renumber(0)
+        self.survey(name)
+        self.withdraw(first, 1)
+        self.renumber(0)
+        self.release(name, None, shaped=True)
+
     @precondition(lambda self: self.predictor)
     @rule(on_held=st.booleans())
     def recheck(self, on_held):

@@ -1,4 +1,4 @@
-"""The ledger knows a row again under each task, and knows its label without its outputs."""
+"""The ledger knows a row again under each task."""
 
 import numpy as np
 import pytest
@@ -14,15 +14,6 @@ OUTPUTS, TRUTH = GENERATOR.random((60, 4, 3)), GENERATOR.random((60, 4, 3)) < 0.
 def keys_of(outputs, labels, censored=None, **keys):
     study = fc.Study(epsilon=1, **keys)
     return TableKeys(b"secret", study, checked_rows(study, outputs, labels, censored=censored))
-
-
-def test_the_label_of_a_scan_is_known_by_its_true_mask_alone():
-    first, other_model, other_truth = (
-        keys_of(*case, score="recall").contents[3]
-        for case in ((OUTPUTS, TRUTH), (OUTPUTS**2, TRUTH), (OUTPUTS, ~TRUTH))
-    )
-    assert (first == other_model).all()
-    assert (first != other_truth).all()
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,10 @@
 
 import json
 import shlex
+from uuid import UUID
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -104,3 +106,42 @@ def test_free_questions_cannot_count_the_people_who_return():
             fc.survey(STUDY, table, table["label"], site="a", cohort="Q2", ledger=fc.Ledger())
         with pytest.raises(fc.BudgetError):
             answer(ReleaseQuery(STUDY, "a", "Q2", hold_back=0.5), rows, fc.Ledger(), dry_run=True)
+
+
+def test_an_answer_of_none_cannot_switch_off_a_column_that_named_people():
+    release(FIRST, "Q1", person="mrn")
+    with pytest.raises(fc.InputError, match="'mrn'"):
+        release(visits(1, mrn=PEOPLE), "Q2", person="-")
+    release(visits(1, age=PEOPLE % 80), "Q2", person="-")
+    with pytest.raises(fc.InputError, match="several rows"):
+        release(visits(2, mrn=PEOPLE // 5), "Q3", 9)
+
+
+def test_a_column_that_was_empty_is_asked_about_once_it_is_filled():
+    release(visits(0, age=PEOPLE % 80, mrn=[""] * 1000), "Q1", person="-")
+    with pytest.raises(fc.InputError, match="'mrn'"):
+        release(visits(1, age=PEOPLE % 80, mrn=PEOPLE // 5), "Q2")
+
+
+@pytest.mark.parametrize("as_index", [False, True])
+def test_uuids_and_a_named_index_raise_the_question(as_index):
+    frame = pd.DataFrame({"prediction": 0.0, "label": 0.5, "key": [UUID(int=k) for k in range(99)]})
+    with pytest.raises(fc.InputError, match="'key'"):
+        release(frame.set_index("key") if as_index else frame, "Q1")
+
+
+def test_a_cohort_with_one_unidentified_answer_is_charged_to_everyone():
+    release(FIRST, "Q1", person="mrn")
+    release(visits(1, mrn=PEOPLE + 2000), "Q2")
+    keys = {"site": "a", "cohort": "Q2", "person": "-", "ledger": fc.Ledger(budget=2)}
+    fc.release(STUDY.replace(name="more"), *np.random.default_rng(2).random((2, 1000)), **keys)
+    assert fc.Ledger().totals("a").most.epsilon == 3
+
+
+def test_people_of_the_cohort_must_be_able_to_pay_though_they_were_renumbered():
+    release(FIRST, "Q1", person="mrn")
+    release(visits(1, mrn=PEOPLE), "Q2", 2)
+    table = visits(2, mrn=PEOPLE + 2000)
+    keys = {"site": "a", "cohort": "Q2", "ledger": fc.Ledger(budget=2)}
+    with pytest.raises(fc.BudgetError, match="at least 3"):
+        fc.release(STUDY.replace(name="more"), table, table["label"], **keys)
