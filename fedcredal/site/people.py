@@ -51,7 +51,8 @@ class PersonFinder:
         if self._denied and self._has(earlier):
             raise InputError(
                 f"the ledger knows the site's people by the column {earlier!r}, which these rows "
-                f"have. Leave out person={NO_COLUMN}, so that people who return are charged"
+                f"have. Leave out person={NO_COLUMN}, so that people who return are charged. If "
+                "it does not name people after all, keep the option and take it out of the table"
             )
         self._watched = {k: PersonLike() for k in self._open_to_question(earlier)}
 
@@ -116,8 +117,9 @@ def people_in(
 ) -> People:
     """The people of arrays or a frame. `person` is their column, its header, or None."""
     if person is None or isinstance(person, str):
-        if hasattr(outputs, "columns") and any(getattr(getattr(outputs, "index", 0), "names", ())):
-            outputs = outputs.reset_index(allow_duplicates=True)  # A named index is a column too.
+        levels = outputs.index.names if hasattr(outputs, "iloc") and outputs.ndim == 2 else ()
+        if levels := [name for name in levels if name and name not in outputs.columns]:
+            outputs = outputs.reset_index(levels)  # A named index is a column too.
         columns = arrays.header_of(outputs)
         roles = {} if person is None else {"person": person}
         layout = Layout(study, () if columns is None else columns, roles)

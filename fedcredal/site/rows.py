@@ -95,6 +95,8 @@ def checked_rows(
     labels, person, group, censored = (
         arrays.unbatched(column, len(matrix)) for column in (labels, person, group, censored)
     )
+    # A prototype's rows are points, among which there is no worst.
+    tolerant = tolerant and study.scoring.labelled
     matrix, invalid = mended(study.scoring, matrix) if tolerant else (matrix, None)
     checked(study.scoring, matrix)
     if not len(matrix):

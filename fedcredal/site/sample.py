@@ -71,7 +71,7 @@ def scored(task: Task, rows: "SiteRows", noise: Noise) -> Sample:
     values[np.isnan(values)] = np.inf
     if task.strata.divided:
         values = task.with_strata(rows.outputs, rows.labels, rows.groups, values)
-    if rows.invalid is not None and task.score.labelled:
+    if rows.invalid is not None:
         scores_in(values)[rows.invalid] = np.inf
     return Sample(values, rows.people, pick_chances(task, rows))
 

@@ -123,11 +123,11 @@ def test_a_column_that_was_empty_is_asked_about_once_it_is_filled():
         release(visits(1, age=PEOPLE % 80, mrn=PEOPLE // 5), "Q2")
 
 
-@pytest.mark.parametrize("as_index", [False, True])
-def test_uuids_and_a_named_index_raise_the_question(as_index):
+@pytest.mark.parametrize("drop", [False, True])
+def test_uuids_and_a_named_index_raise_the_question(drop):
     frame = pd.DataFrame({"prediction": 0.0, "label": 0.5, "key": [UUID(int=k) for k in range(99)]})
     with pytest.raises(fc.InputError, match="'key'"):
-        release(frame.set_index("key") if as_index else frame, "Q1")
+        release(frame.set_index("key", drop=drop), "Q1")
 
 
 def test_a_cohort_with_one_unidentified_answer_is_charged_to_everyone():
