@@ -2,8 +2,8 @@
 
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.schemes.scheme import Size
+from fedcredal.site.reading import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
-from fedcredal.site.rows import checked_rows
 
 
 def site_step(study, sample, site, noise):

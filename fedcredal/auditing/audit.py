@@ -18,7 +18,8 @@ from fedcredal.inputs.names import as_spelled_in, listed, name_of
 from fedcredal.server.predictor import Predictor
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.person_weights import promised_weights
-from fedcredal.site.rows import SiteRows, checked_rows
+from fedcredal.site.reading import checked_rows
+from fedcredal.site.rows import SiteRows
 from fedcredal.study import scoring
 from fedcredal.study.key_types import MOST_SITES, checked_alpha
 from fedcredal.study.study import Study

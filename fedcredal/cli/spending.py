@@ -44,7 +44,7 @@ class Spending:
     def read(
         self, study: "Study", table: Path, columns: Columns, *, needs_labels: bool = True
     ) -> "TableRows":
-        from fedcredal.site.rows import check_model
+        from fedcredal.site.reading import check_model
         from fedcredal.tables.reading import read_rows
 
         study.task_with(None)  # A table cannot hold a function of the user's own.

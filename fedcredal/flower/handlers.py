@@ -22,7 +22,8 @@ from fedcredal.site.admission import site_name
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.person_column import PersonColumn
 from fedcredal.site.policy import Code, Policy, Refusal
-from fedcredal.site.rows import SiteRows, checked_rows
+from fedcredal.site.reading import checked_rows
+from fedcredal.site.rows import SiteRows
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from fedcredal.errors import InputError
-from fedcredal.inputs.arrays import untracked
+from fedcredal.inputs.batches import untracked
 from fedcredal.inputs.names import MISSING, name_of
 from fedcredal.types import Ints
 

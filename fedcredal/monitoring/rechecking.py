@@ -32,7 +32,8 @@ from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.older_ledgers import UNRECORDED
 from fedcredal.site.parts import Part, Selection
 from fedcredal.site.query import Cost, Query
-from fedcredal.site.rows import SiteRows, check_model, checked_rows
+from fedcredal.site.reading import check_model, checked_rows
+from fedcredal.site.rows import SiteRows
 from fedcredal.site.sample import Sample
 from fedcredal.site.table_keys import TableKeys
 from fedcredal.study.key_types import Epsilon

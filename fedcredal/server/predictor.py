@@ -15,6 +15,7 @@ from fedcredal.credal.measures import Uncertainty, uncertainty
 from fedcredal.errors import FedcredalWarning, InputError
 from fedcredal.files import PathLike, write_text
 from fedcredal.inputs import arrays
+from fedcredal.inputs.batches import untracked
 from fedcredal.inputs.cases import is_array
 from fedcredal.inputs.names import listed, name_of
 from fedcredal.inputs.values import composed
@@ -28,7 +29,7 @@ from fedcredal.server.rates import Performance
 from fedcredal.server.release_checks import check_form, check_sites
 from fedcredal.server.rule import Rule
 from fedcredal.server.summary import level_caution, summary
-from fedcredal.site.rows import check_model
+from fedcredal.site.reading import check_model
 from fedcredal.study import scoring
 from fedcredal.study.key_types import checked_alpha
 from fedcredal.study.release import Release
@@ -176,9 +177,7 @@ class Predictor:
             return Hull.of_contours([self.contour(output, candidates, site=s) for s in self.sites])
         if hasattr(output, "index") and hasattr(output, "to_frame"):  # One row of a pandas frame.
             output = output.to_frame().T
-        row = (
-            output if hasattr(output, "columns") else np.reshape(arrays.untracked(output), (1, -1))
-        )
+        row = output if hasattr(output, "columns") else np.reshape(untracked(output), (1, -1))
         (matrix, groups), rule = self._checked(row, None, group), self.rule()
         if len(matrix) != 1:
             raise InputError("credal_set takes one row")

@@ -15,7 +15,8 @@ from fedcredal.keeping.tally import Tally
 from fedcredal.shaping.best_shape import Estimate, MemberCounts
 from fedcredal.shaping.bins import PREDICTION_BINS, RESIDUAL_BINS
 from fedcredal.shaping.surveying import Survey, check_surveyable
-from fedcredal.site.rows import SiteRows, checked_rows
+from fedcredal.site.reading import checked_rows
+from fedcredal.site.rows import SiteRows
 from fedcredal.study.study import Study, check_study
 from fedcredal.study.threshold_guess import prediction_range_of, range_around
 from fedcredal.types import Coded

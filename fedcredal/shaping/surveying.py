@@ -21,8 +21,9 @@ from fedcredal.site.ledger import Ledger
 from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.parts import Part, Selection, Split
 from fedcredal.site.query import Cost, Query
+from fedcredal.site.reading import check_model, checked_rows
 from fedcredal.site.releasing import check_private
-from fedcredal.site.rows import SiteRows, check_model, checked_rows
+from fedcredal.site.rows import SiteRows
 from fedcredal.site.sample import Sample
 from fedcredal.site.surveyed import part_of, survey_of
 from fedcredal.site.table_keys import TableKeys

@@ -8,7 +8,7 @@ import numpy as np
 from fedcredal.conformal.custom_scores import ScoreFunction
 from fedcredal.conformal.prototype import Embedding
 from fedcredal.errors import InputError, RowError
-from fedcredal.inputs import arrays
+from fedcredal.inputs import arrays, batches
 from fedcredal.inputs.names import find_columns, listed, loosely, name_of
 from fedcredal.study.layout import Layout, completed, enough_alone
 from fedcredal.study.study import Study
@@ -23,7 +23,7 @@ Scorer: TypeAlias = ScoreFunction | LossFunction | Embedding
 def output_matrix(study: Study, outputs: Any) -> Floats:
     """(rows, columns), in the study's order. The values are not yet checked."""
     names, header = study.scoring.columns, arrays.header_of(outputs)
-    arrays.check_not_ragged(outputs, len(names or ()))
+    batches.check_not_ragged(outputs, len(names or ()))
     if header is not None and names and _has_names(study, header):
         bare = all(find_columns(header, names)) and not Layout(study, header).is_complete
         layout = Layout(study, header, renamed={"*": "*"} if bare else None)

@@ -8,7 +8,7 @@ import polars as pl
 from fedcredal.errors import InputError
 from fedcredal.files import PathLike
 from fedcredal.inputs.names import listed, name_of
-from fedcredal.site.rows import check_model
+from fedcredal.site.reading import check_model
 from fedcredal.study import scoring
 from fedcredal.study.layout import Layout, completed, enough_alone, output_headers
 from fedcredal.study.study import Study

@@ -9,8 +9,8 @@ from PIL import Image
 
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.site.reading import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
-from fedcredal.site.rows import checked_rows
 
 
 def federate(study: fc.Study, sites: Mapping, generator: np.random.Generator, scorer=None):

@@ -10,7 +10,7 @@ import pytest
 
 import fedcredal as fc
 from fedcredal.site.person_column import PersonColumn
-from fedcredal.site.rows import checked_rows
+from fedcredal.site.reading import checked_rows
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.reading import read_rows
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fedcredal as fc
-from fedcredal.site.rows import checked_rows
+from fedcredal.site.reading import checked_rows
 
 STUDY = fc.Study(score="lac", classes=[0, 1], private=False)
 

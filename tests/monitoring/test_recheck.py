@@ -9,8 +9,8 @@ import pytest
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.monitoring.rechecking import RecheckQuery
+from fedcredal.site.reading import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
-from fedcredal.site.rows import checked_rows
 from simulations.benchmarks.lives import calibrated
 from tests.monitoring.alerts import ALERT, risks
 

@@ -8,8 +8,8 @@ import pytest
 import fedcredal as fc
 from fedcredal.privacy.noise import OpenDPNoise
 from fedcredal.site.answering import answer
+from fedcredal.site.reading import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
-from fedcredal.site.rows import checked_rows
 from tests.site.watching import watched
 
 STUDY = fc.Study(score="absolute", epsilon=1, prediction_range=(0, 10))

@@ -14,8 +14,8 @@ import pytest
 
 import fedcredal as fc
 from fedcredal.site.answering import answer
+from fedcredal.site.reading import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
-from fedcredal.site.rows import checked_rows
 
 ROWS = 2000
 LABELS = np.random.default_rng(0).normal(size=ROWS)

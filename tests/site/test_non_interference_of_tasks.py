@@ -8,7 +8,7 @@ from fedcredal.flower.protocol import RecheckQuestion, Request
 from fedcredal.flower.responder import Responder
 from fedcredal.server.rule import Rule
 from fedcredal.site.policy import Policy
-from fedcredal.site.rows import checked_rows
+from fedcredal.site.reading import checked_rows
 
 SIZE, NOISY = 600, {"body", "counts", "missed", "covered"}
 TASKS = {

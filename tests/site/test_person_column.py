@@ -12,8 +12,8 @@ import pytest
 import fedcredal as fc
 from fedcredal.cli.main import app
 from fedcredal.site.answering import answer
+from fedcredal.site.reading import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
-from fedcredal.site.rows import checked_rows
 from tests.test_stored_formats import STORED, ledger_from
 
 STUDY = fc.Study(score="absolute", epsilon=1, guarantee="coverage", prediction_range=(0, 1))

@@ -16,7 +16,8 @@ from fedcredal.inputs import arrays
 from fedcredal.inputs.names import as_spelled_in
 from fedcredal.site.admission import check_guesses, site_name
 from fedcredal.site.person_weights import pick_chances
-from fedcredal.site.rows import SiteRows, check_model, checked_rows
+from fedcredal.site.reading import check_model, checked_rows
+from fedcredal.site.rows import SiteRows
 from fedcredal.study import scoring
 from fedcredal.study.layout import Layout, completed, places_without
 from fedcredal.study.study import Study
