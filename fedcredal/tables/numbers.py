@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from fedcredal.errors import InputError, RowError
-from fedcredal.tables.cells import missing_cell
+from fedcredal.inputs.names import MISSING
 from fedcredal.types import Floats
 
 MARKS = {"point": ".", "comma": ","}
@@ -30,7 +30,7 @@ def answers_as_digits(cells: pl.Series) -> pl.Series:
 
 
 class Numbers:
-    """Reads one file's batches as finite numbers.
+    """Reads one file's batches as numbers, with NaN for a cell that is missing.
 
     If the `decimal` mark is stated, the other mark may group thousands. If not, a cell's own mark
     is its decimal mark, and the file is refused if it has both, or if nothing shows that the one
@@ -57,12 +57,7 @@ class Numbers:
                 values[own] = self._read(cells).reshape(len(own), -1)
             except RowError as error:
                 column, row = divmod(error.row, values.shape[1])
-                name = names[own[column]]
-                raise (
-                    RowError(row, f"{name!r} {error.problem}")
-                    if error.problem
-                    else missing_cell(name, row)
-                ) from None
+                raise RowError(row, f"{names[own[column]]!r} {error.problem}") from None
         return values.T
 
     def check_settled(self) -> None:
@@ -78,14 +73,15 @@ class Numbers:
         plain = cells.dtype != pl.String or (
             self.plain_points and self.decimal != "comma" and not numbers.has_nulls()
         )
-        values = (numbers if plain else self._of_text(cells)).to_numpy()
-        if not (finite := np.isfinite(values)).all():
-            row = int(finite.argmin())
-            raise RowError(
-                row, self._problem("" if cells[row] is None else str(cells[row]).strip())
-            )
+        if not plain:
+            numbers = self._of_text(cells)
+            unread = (numbers.is_null() & cells.is_not_null()).arg_true()
+            text = cells.gather(unread).str.strip_chars()
+            if len(wrong := (~text.str.contains(MISSING)).arg_true()):
+                raise RowError(unread[wrong[0]], self._problem(text[wrong[0]]))
+        values = numbers.to_numpy()
         unsure = not self.decimal and ("." not in self._seen or not self._settled)
-        if plain and unsure and (fractional := values != np.floor(values)).any():
+        if plain and unsure and (fractional := values > np.floor(values)).any():
             row = int(fractional.argmax())
             self._note(".", row, str(cells[row]), clear=True)
         return values
@@ -121,12 +117,10 @@ class Numbers:
             )
 
     def _problem(self, text: str) -> str:
-        if not text:
-            return ""
         if re.match(r"\d{1,4}([-/.])\d\d?\1\d{2,4}\b|\d\d?:\d\d", text):
             return f"is {text!r:.60}, which is a date or a time, not a number. Fix the cell"
         if not re.fullmatch(r"[-+]?[\d.,]*\d", text):
-            return f"is {text!r:.60}, which is not a finite number. Fix or remove the row"
+            return f"is {text!r:.60}, which is not a number. Fix or remove the row"
         if self.decimal:
             return f"is {text!r:.60}, which is not a number with a decimal {self.decimal}"
         return f"is {text!r:.60}, whose decimal mark is unclear. {_STATE_IT}"
