@@ -13,6 +13,8 @@ from fedcredal.types import Bools, Floats
 
 # Work on this many rows at a time stays in the processor's cache.
 _BLOCK_ROWS = 2**14
+FAR = 1e100
+"""Stands in for infinity. It is beyond any label, and sums of it do not overflow."""
 
 
 class Band(NamedTuple):
@@ -45,6 +47,18 @@ class IntervalScore(Score):
 
     @abstractmethod
     def band(self, outputs: Floats) -> Band: ...
+
+    def bounded(self, outputs: Floats) -> Floats:
+        """A bound may be open, and with a horizon an event may be predicted never to happen."""
+        names = self.columns or ()
+        if not (self.horizon or "upper" in names) or not np.isinf(outputs).any():
+            return outputs
+        # With a side, one bound may have been given for both columns.
+        ends = [{name, self.side} if "upper" in names else {name} for name in names]
+        rises = ["upper" in end or bool(self.horizon and "scale" not in end) for end in ends]
+        falls = ["lower" in end for end in ends]
+        sensible = np.isinf(outputs) & np.where(outputs > 0, rises, falls)
+        return np.where(sensible, np.copysign(FAR, outputs), outputs)
 
     def centre(self, outputs: Floats) -> Floats:
         """The label with the least two-sided score."""

@@ -41,6 +41,10 @@ class Score(ABC):
         """Whether the model gives logits, which are turned into probabilities as they are read."""
         return False
 
+    def bounded(self, outputs: Floats) -> Floats:
+        """The outputs, with a far but finite number for each infinite one that makes sense."""
+        return outputs
+
     def accepts(self, outputs: Floats) -> Bools | bool:
         """Which rows of finite outputs can be scored. `requirement` says what the others lack."""
         return True

@@ -1,6 +1,6 @@
-"""Tensors and lists of batches, as one array."""
+"""Tensors, sparse matrices, loaders and lists of batches, as NumPy arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -8,49 +8,117 @@ import numpy as np
 from fedcredal.errors import InputError, RowError
 
 
-def untracked(values: Any) -> Any:
-    """Torch tensors as arrays, and a list of batches as one array. All else stays as it is.
-
-    Flat arrays of one length are rows, and not batches.
-    """
+def plain(values: Any) -> Any:
+    """A tensor, or a sparse or masked array, as an ordinary array. All else stays as it is."""
     if hasattr(type(values), "detach"):
-        tensor = values.detach().cpu()
-        return (tensor.double() if tensor.is_floating_point() else tensor).numpy()
+        tensor = values.detach().cpu().to_dense()
+        halved = tensor.is_floating_point() and tensor.element_size() < 4
+        return (tensor.float() if halved else tensor).numpy()
+    if np.ma.is_masked(values) and values.dtype.kind in "biuf":
+        return values.astype(float).filled(np.nan)
+    return values.toarray() if hasattr(type(values), "toarray") else values
+
+
+def items_of(values: Any) -> Iterator[Any]:
+    """The items of an iterable or a torch Dataset. None is read before its turn."""
+    if not isinstance(values, Iterable) and hasattr(values, "__len__"):
+        # A Dataset need not raise IndexError at its end.
+        values = map(values.__getitem__, range(len(values)))
+    for item in values:
+        # A TensorDataset wraps even a single tensor in a tuple.
+        wrapped = isinstance(item, list | tuple) and len(item) == 1 and _is_tensor(item[0])
+        yield item[0] if wrapped else item
+
+
+def comes_in_batches(values: Any) -> bool:
+    """Whether it is a loader that says so."""
+    return any(getattr(values, key, None) is not None for key in ("batch_size", "batch_sampler"))
+
+
+def unpaired(outputs: Any, labels: Any) -> tuple[Any, Any]:
+    """The outputs and the labels, which may have come together as pairs (outputs, labels)."""
+    if labels is not None or not (_is_stream(outputs) or isinstance(outputs, list)):
+        return outputs, labels
+    join = _joined if comes_in_batches(outputs) else list
+    items = list(items_of(outputs)) if _is_stream(outputs) else outputs
+    if not (items and all(map(_is_pair, items))):
+        return (outputs if items is outputs else join(items)), None
+    outputs, labels = map(join, zip(*items, strict=True))
+    return outputs, labels
+
+
+def untracked(values: Any) -> Any:
+    """A tensor as an array, and batches as one array. A generator or a loader is read to its end.
+
+    Flat arrays of one length are rows, unless their loader says that they are batches.
+    """
+    batched = comes_in_batches(values)
+    if _is_stream(values):
+        values = list(items_of(values))
+    if isinstance(values, list) and values and _is_pair(values[0]):
+        raise InputError("the items are pairs, such as (outputs, labels). Give each part by itself")
     if not _is_list_of_arrays(values):
-        return values
-    shapes = {value.shape for value in values}
-    if len(shapes) > 1 or values[0].ndim > 1:
+        return plain(values)
+    if batched or values[0].ndim > 1 or len({value.shape for value in values}) > 1:
         return _joined(values)
-    return values if type(values[0]) is np.ndarray else np.array([untracked(v) for v in values])
+    return values if type(values[0]) is np.ndarray else np.array([plain(v) for v in values])
 
 
 def unbatched(values: Any, rows: int) -> Any:
-    """Join a list of batches of any size, if that is what gives so many `rows`."""
-    if _is_list_of_arrays(values) and len(values) != rows == sum(len(v) for v in values if v.ndim):
-        return _joined(values)
+    """Join a list of flat batches, if that is what gives so many `rows`."""
+    if _is_list_of_arrays(values):
+        lengths = [value.shape[0] for value in values if value.ndim]
+        if len(values) != rows == sum(lengths):
+            return _joined(values)
     return values
 
 
 def check_not_ragged(values: Any, width: int) -> None:
-    """Refuse a list of rows of which some are short, which would be joined as batches are."""
-    if _is_list_of_arrays(values) and max(shapes := [v.shape for v in values]) == (width,):
-        row = next((k for k, shape in enumerate(shapes) if shape != (width,)), None)
-        if row is not None and width > 1:
-            raise RowError(row, f"it has fewer than the {width} outputs of the other rows")
+    """Refuse the lists that would be joined as batches are, though they hold something else."""
+    if not _is_list_of_arrays(values):
+        return
+    shapes = [tuple(value.shape) for value in values]
+    if len(values) == width > 2 and all(shape[1:] == (2,) for shape in shapes):
+        raise InputError(
+            "the outputs are a list with two columns for each class, as MultiOutputClassifier "
+            "gives. Use model_outputs, or numpy.column_stack([both[:, 1] for both in outputs])"
+        )
+    if width > 1 and max(shapes) == (width,) != min(shapes):
+        row = next(k for k, shape in enumerate(shapes) if shape != (width,))
+        raise RowError(row, f"it has fewer than the {width} outputs of the other rows")
+
+
+def _is_tensor(value: Any) -> bool:
+    return type(value) is np.ndarray or any(hasattr(type(value), m) for m in ("detach", "toarray"))
+
+
+def _is_pair(item: Any) -> bool:
+    two = isinstance(item, list | tuple) and len(item) == 2
+    return two and _is_tensor(item[0]) and item[0].ndim > 0
+
+
+def _is_stream(values: Any) -> bool:
+    if isinstance(values, Sequence | Mapping | Set):
+        return False
+    whole = any(hasattr(values, name) for name in ("shape", "columns", "__array__"))
+    return not whole and (isinstance(values, Iterable) or hasattr(values, "__getitem__"))
 
 
 def _is_list_of_arrays(values: Any) -> bool:
-    return (
-        isinstance(values, list | tuple)
-        and len(values) > 0
-        and all(type(value) is np.ndarray or hasattr(type(value), "detach") for value in values)
-    )
+    return isinstance(values, list | tuple) and len(values) > 0 and all(map(_is_tensor, values))
 
 
 def _joined(batches: Sequence[Any]) -> Any:
-    parts = [np.atleast_1d(untracked(batch)) for batch in batches]
+    parts = [np.atleast_1d(plain(batch)) for batch in batches] or [np.empty(0)]
     if len(shapes := {part.shape[1:] for part in parts}) > 1:
         raise InputError(f"the batches cannot be joined: their rows have shapes {sorted(shapes)}")
+    if len({len(part) for part in parts[:-1]}) > 1:
+        raise InputError(
+            f"the {len(parts):,} items differ in length, so they may be sentences or visits, and "
+            "not batches. Join them with numpy.concatenate(items). To protect each item as a "
+            'whole, set unit = "person" in the study, and give '
+            "person=numpy.repeat(range(len(items)), [len(item) for item in items])"
+        )
     # A common type could round the long whole numbers of one batch for the sake of another.
     mixed = len({part.dtype.kind for part in parts}) > 1
     return np.concatenate(parts, dtype=object if mixed else None)

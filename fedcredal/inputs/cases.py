@@ -1,11 +1,13 @@
 """Cases that are arrays, from NumPy or torch, or from any iterable of them."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from fedcredal.errors import InputError
+from fedcredal.errors import InputError, RowError
+from fedcredal.inputs.batches import items_of, plain
 
 NOT_PIXELS = (
     "a case has only one value. Each case, such as a scan, is an array of its own: privacy "
@@ -29,44 +31,50 @@ def check_has_cases(shape: tuple[int, ...], what: str) -> None:
         raise InputError(f"the {what} have shape {tuple(shape)}, so {NOT_PIXELS}")
 
 
-def check_is_not_one_image(outputs: Any) -> None:
-    if is_array(outputs) and len(outputs.shape) == 2:
-        raise InputError(
-            f"the outputs have shape {tuple(outputs.shape)}, which may be one image or a table of "
-            "pixels. Privacy protects cases, and pixels are not patients. For tags, list the "
-            "study's `classes`. If each row is a whole case, such as a signal, give list(outputs)"
-        )
-
-
-def each_case(values: Any, what: str) -> Iterator[Any]:
-    """Along an array's first axis, or an iterable's items. None is read before its turn."""
+def each_item(values: Any, what: str) -> Iterator[Any]:
+    """Along an array's first axis, or an iterable's items. Each is a case, or a batch of them."""
     if hasattr(values, "columns") or isinstance(values, str | Mapping):
         raise InputError(f"the {what} must be arrays. For a table of tags, list `classes`")
-    if (batch := getattr(values, "batch_size", None) or 1) > 1:
-        raise InputError(
-            f"the {what} come in batches of {batch}, and each batch would count as one case. "
-            "Give the loader's dataset, or set batch_size=None"
-        )
     if is_array(values):
         check_has_cases(values.shape, what)
-    elif not isinstance(values, Iterable):
-        if not hasattr(values, "__getitem__"):
-            raise InputError(f"the {what} must be an array, or an iterable of cases")
-        if hasattr(values, "__len__"):  # A torch Dataset need not raise IndexError at its end.
-            return (values[k] for k in range(len(values)))
-    return iter(values)
+    elif not (isinstance(values, Iterable) or hasattr(values, "__getitem__")):
+        raise InputError(f"the {what} must be an array, or an iterable of cases")
+    return items_of(values)
+
+
+def batch_shape(shape: tuple[int, ...], axes: int | None, row: int) -> tuple[int, ...]:
+    """An item's shape as (cases, *one case's shape), without its channels of size 1."""
+    if axes is None:
+        own = tuple(length for length in shape if length != 1)
+        if len(own) > 2:
+            raise InputError(
+                f"an item has shape {shape}, which may be one volume, a batch of images, or an "
+                "image with channels. Set the study's `axes` to the number of axes in one case: "
+                "2 for images, or 3 for volumes. Of several channels, give only one class's"
+            )
+        before: tuple[int, ...] = ()
+    else:
+        while len(shape) > axes and shape[-1] == 1:
+            shape = shape[:-1]
+        before, own = shape[:-axes], shape[-axes:]
+        if len(own) < axes or prod(before[1:]) != 1:
+            raise not_cases(shape, axes)
+    if prod(own) < 2:
+        raise RowError(row, NOT_PIXELS)
+    return prod(before), *own
+
+
+def not_cases(shape: tuple[int, ...], axes: int | None) -> InputError:
+    return InputError(
+        f"the study has axes = {axes}, but the shape {tuple(shape)} is not that of such cases. "
+        "Before a case's axes there may be one for the batch, and channels of size 1. Of several "
+        "channels, give only one class's, as in outputs[:, 1]"
+    )
 
 
 def array_of(values: Any, what: str, *, floating: bool = True) -> Any:
     """Not copied if it need not be, and in its own precision."""
-    if hasattr(type(values), "detach"):
-        values = values.detach().cpu()
-        halved = values.is_floating_point() and values.element_size() < 4
-        values = (values.float() if halved else values).numpy()
-    elif isinstance(values, list | tuple) and values and hasattr(type(values[0]), "detach"):
-        values = [array_of(part, what, floating=False) for part in values]
-    if np.ma.is_masked(values):
-        values = values.astype(float).filled(np.nan)
+    values = [plain(part) for part in values] if isinstance(values, list | tuple) else plain(values)
     try:
         array = np.asarray(values)
     except ValueError:

@@ -11,6 +11,7 @@ from fedcredal.schemes.catalogue import SCHEMES, scheme_type
 from fedcredal.schemes.pool import PoolScheme
 from fedcredal.schemes.scheme import Scheme
 from fedcredal.tasks.catalogue import SCORES, score_type, task_for
+from fedcredal.tasks.masks import PixelRecall
 from fedcredal.tasks.strata import Strata
 from fedcredal.tasks.targets import WorstTarget
 from fedcredal.tasks.task import Task
@@ -32,7 +33,9 @@ def assembled(keys: Mapping[str, Any]) -> Assembly:
     _check_budget(keys)
     kind = score_type(keys["score"], keys)
     subject = "a study with `targets`" if kind is WorstTarget else f"the score {keys['score']!r}"
-    _refuse_others(keys, _keys_of(*SCORES.values(), WorstTarget) - _keys_of(kind), subject)
+    others = _keys_of(*SCORES.values(), WorstTarget, PixelRecall) - _keys_of(kind)
+    _refuse_others(keys, others & {"axes"}, "a study of anything but masks")
+    _refuse_others(keys, others, subject)
     score, strata = _built(kind, keys, subject), Strata.of(keys)
     known = {**keys, "score": score, "pooled": keys["guarantee"] == "pooled"}
     task = task_for(score, strata)

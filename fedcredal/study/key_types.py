@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from math import isfinite
 from numbers import Real
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
@@ -103,6 +103,16 @@ def _different_keys(keepers: dict[str, str]) -> dict[str, str]:
     return keepers
 
 
+def _unknown_mark(label: Any) -> int | str:
+    if str(label).lower() == "nan":
+        return "nan"
+    if not (isinstance(label, Real) and float(label).is_integer() and abs(float(label)) < 2**53):
+        raise ValueError("must be a whole number, or nan")
+    if label in (0, 1):
+        raise ValueError("cannot be 0 or 1, which mean false and true")
+    return int(float(label))
+
+
 def _rising(ends: tuple[float, float]) -> tuple[float, float]:
     if not ends[0] < ends[1]:
         raise ValueError("must be [low, high], with low below high")
@@ -114,6 +124,8 @@ def _with_words_for_infinity(ends: tuple[float, float]) -> list[float | str]:
 
 
 MissRate: TypeAlias = Annotated[float, BeforeValidator(_miss_rate), AfterValidator(checked_alpha)]
+Axes: TypeAlias = Annotated[int, Field(ge=1, le=8), BeforeValidator(_number)]
+UnknownMark: TypeAlias = Annotated[int | Literal["nan"], BeforeValidator(_unknown_mark)]
 Share: TypeAlias = Annotated[float, Field(gt=0, le=1)]
 Epsilon: TypeAlias = Annotated[float, BeforeValidator(_number), AfterValidator(_budget)]
 Magnitude: TypeAlias = Annotated[float, Field(ge=1e-12, le=1e15), BeforeValidator(_number)]

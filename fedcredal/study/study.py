@@ -57,6 +57,12 @@ class Study(Value):
     as in `{ mon = 1.0, tue = 1.3 }`."""
     horizon: kinds.Magnitude | None = None
     """For times that may be `censored`: intervals are cut here, and cover min(time, horizon)."""
+    axes: kinds.Axes | None = None
+    """For masks: how many axes one case has, such as 2 for images. An axis before those is a batch,
+    or a channel of size 1. Batches and cases of three or more axes need it."""
+    ignore_label: kinds.UnknownMark | None = None
+    """For `recall`: the label that marks a pixel or a tag as unknown, such as 255, -100 or `nan`.
+    It is neither found nor missed."""
     alpha: Variable[kinds.MissRate] = 0.1
     """The miss rate: 0.1 asks for 90% coverage."""
     private: bool = True

@@ -19,7 +19,7 @@ _BLOCK_VALUES = 2**18
 
 def checked_blocks(score: Score, outputs: Floats) -> Iterator[tuple[slice, Floats]]:
     if not score.probabilities:
-        accepted = score.accepts(arrays.finite(outputs, "outputs"))
+        accepted = score.accepts(arrays.finite(score.bounded(outputs), "outputs"))
         if not np.all(accepted):
             raise RowError(int(np.argmin(accepted)), score.requirement)
         yield slice(None), outputs
@@ -32,10 +32,10 @@ def checked_blocks(score: Score, outputs: Floats) -> Iterator[tuple[slice, Float
 
 
 def checked(score: Score, outputs: Floats) -> Floats:
-    """The outputs, checked throughout."""
+    """The outputs, checked throughout, and `bounded`."""
     for _ in checked_blocks(score, outputs):
         pass
-    return outputs
+    return score.bounded(outputs)
 
 
 def mended(score: Score, outputs: Floats) -> tuple[Floats, Bools | None]:
@@ -44,7 +44,7 @@ def mended(score: Score, outputs: Floats) -> tuple[Floats, Bools | None]:
     More than a few are refused.
     """
     with np.errstate(all="ignore"):
-        sound: Any = np.isfinite(outputs).all(axis=1) & score.accepts(outputs)
+        sound: Any = np.isfinite(score.bounded(outputs)).all(axis=1) & score.accepts(outputs)
         if score.probabilities:
             sound &= arrays.are_probabilities(outputs)
     if not (invalid := np.count_nonzero(~sound)):

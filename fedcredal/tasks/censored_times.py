@@ -62,14 +62,6 @@ class CensoredTimes(Intervals):
         least, most = labels.T
         return np.where(least < most, -1 - least, least)
 
-    def check_useful(self, outputs: Floats, labels: Floats) -> str | None:
-        if _early(labels) > 2 * self.strata.alpha and self.score.side != "lower":
-            raise InputError(
-                f"{_early(labels):.0%} {_EARLY}, so intervals would say little. Nothing was spent. "
-                f"{_ADVICE}"
-            )
-        return self.remark(labels)
-
     def remark(self, labels: Floats) -> str | None:
         if _early(labels) <= self.strata.alpha / 2:
             return None
@@ -80,6 +72,7 @@ class CensoredTimes(Intervals):
 
     def scores(self, outputs: Floats, labels: Floats, noise: Noise) -> Floats:
         """The worst score of any time that the row may have. It is that of one of the two ends."""
+        outputs = self.score.bounded(outputs)
         with np.errstate(all="ignore"):
             return np.maximum(*(self._scores(outputs, ends, calibrated=True) for ends in labels.T))
 
@@ -95,7 +88,8 @@ class CensoredTimes(Intervals):
         return Outcomes((low <= labels[:, 0]) & (labels[:, 1] <= high), high - low)
 
     def plausibilities(self, outputs: Floats, candidates: Any, cut: Cut) -> Floats:
-        times = checked_candidates(candidates, len(checked(self.score, outputs)))
+        outputs = checked(self.score, outputs)
+        times = checked_candidates(candidates, len(outputs))
         scores = np.column_stack([self._scores(outputs, time) for time in times.T])
         values = in_groups(cut.contours, scores, cut.groups)
         if not self.score.side:

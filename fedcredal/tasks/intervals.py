@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fedcredal.conformal.interval_scores import IntervalScore
+from fedcredal.conformal.interval_scores import FAR, IntervalScore
 from fedcredal.errors import RowError
 from fedcredal.inputs import arrays
+from fedcredal.privacy.noise import Noise
 from fedcredal.tasks.blocks import checked
 from fedcredal.tasks.own_scores import checked_candidates
 from fedcredal.tasks.strata import in_groups
@@ -29,8 +30,16 @@ class Intervals(Task):
             raise RowError(row, f"a ratio needs a positive label, but this one is {values[row]:g}")
         return within_range(values, self.score.label_range)
 
+    def scores(self, outputs: Floats, labels: Floats, noise: Noise) -> Floats:
+        return super().scores(self.score.bounded(outputs), labels, noise)
+
     def regions(self, outputs: Floats, cut: Cut) -> Floats:
-        return self.score.region(checked(self.score, outputs), self._own_thresholds(cut))
+        bounded = checked(self.score, outputs)
+        ends = self.score.region(bounded, self._own_thresholds(cut))
+        if bounded is not outputs:  # An end that an infinite output put far out is open.
+            far = (ends * [-1, 1] > FAR / 4) & np.isinf(outputs).any(axis=1, keepdims=True)
+            ends[far] *= np.inf
+        return ends
 
     def outcomes(
         self, outputs: Floats, labels: Floats, cut: Cut, prepared: Floats | None = None
@@ -41,8 +50,8 @@ class Intervals(Task):
         return Outcomes((low <= labels) & (labels <= high), bound if self.is_open else high - low)
 
     def plausibilities(self, outputs: Floats, candidates: Any, cut: Cut) -> Floats:
-        score = self.score
-        labels = checked_candidates(candidates, len(checked(score, outputs)))
+        score, outputs = self.score, checked(self.score, outputs)
+        labels = checked_candidates(candidates, len(outputs))
         scores = np.column_stack([score.of(outputs, label) for label in labels.T])
         values = in_groups(cut.contours, scores, cut.groups)
         if not score.side:

@@ -6,7 +6,7 @@ Proof: docs/proofs/tasks.md.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import repeat, zip_longest
+from itertools import zip_longest
 from typing import Any
 from zlib import crc32
 
@@ -16,6 +16,7 @@ from scipy.special import expit
 from fedcredal.conformal.rows import count
 from fedcredal.errors import InputError, RowError
 from fedcredal.inputs import cases
+from fedcredal.inputs.batches import comes_in_batches
 from fedcredal.inputs.logits import check_are_logits
 from fedcredal.privacy.noise import Noise, uniform
 from fedcredal.tasks.tags import Recall, Tags
@@ -31,6 +32,7 @@ _ENDED = object()
 @dataclass(frozen=True, kw_only=True)
 class PixelRecall(Recall):
     classes: tuple[object, ...] = ("mask",)
+    axes: int | None = None
 
     in_words = "A pixel's score is 1 minus its probability."
 
@@ -43,7 +45,7 @@ class PixelRecall(Recall):
 class Masks(Tags):
     """A case is kept as one row, whatever its size.
 
-    Its outputs are a sample of its pixels' probabilities, which tells how large a mask would be.
+    Its outputs are a sample of its known pixels' probabilities, which tells a mask's size.
     Its labels are QUANTILES of its true pixels' probabilities, each rounded down; or -1 if it has
     no true pixel. Then comes the number of its true pixels, and last a checksum of its true mask.
     """
@@ -54,26 +56,26 @@ class Masks(Tags):
     promised = "of a case's true pixels (on average, over the cases that have any)"
     tabular = False
 
-    def summarised(self, outputs: Any, labels: Any) -> tuple[Floats, Floats]:
-        """The rows of cases that are read one at a time. A row shows if its case is not valid."""
-        if labels is None and cases.is_array(outputs):
-            raise InputError("the score 'recall' needs each case's true mask")
-        given = cases.each_case(outputs, "outputs")
-        cases.check_is_not_one_image(outputs)
-        if labels is not None:
-            given = zip_longest(given, cases.each_case(labels, "labels"), fillvalue=_ENDED)
-        rows, low, high = [], np.inf, -np.inf
-        for k, pair in enumerate(given):
-            if k == MOST_CASES:
+    def summarised(
+        self, outputs: Any, labels: Any
+    ) -> tuple[Floats, Floats, frozenset[tuple[int, ...]]]:
+        """The cases' rows of outputs and labels, and their shapes.
+
+        Cases are read one at a time. A row shows if its case is not valid.
+        """
+        rows, shapes, low, high = [], set(), np.inf, -np.inf
+        for scan, truth, unknown in self._cases(outputs, labels):
+            if len(rows) == MOST_CASES:
                 raise InputError(f"there are more than the limit of {MOST_CASES:,} cases")
-            scan, truth = _checked_pair(k, pair)
             least, most = scan.min(), scan.max()
-            rows.append(self._row(scan.reshape(-1), truth.reshape(-1), least, most))
+            known = scan.reshape(-1) if unknown is None else scan[~unknown]
+            rows.append(self._row(known, scan[truth], truth, least, most))
+            shapes.add(scan.shape)
             low, high = min(low, least), max(high, most)
         if self.score.logits:
             check_are_logits(low, high, len(rows) * _SAMPLED)
         table = np.reshape(rows, (-1, _SAMPLED + QUANTILES + 2))
-        return table[:, :_SAMPLED], table[:, _SAMPLED:]
+        return table[:, :_SAMPLED], table[:, _SAMPLED:], frozenset(shapes)
 
     def label_headers(self, label: str) -> list[str]:
         return [label]
@@ -98,9 +100,8 @@ class Masks(Tags):
         if cases.is_array(outputs):
             cases.check_has_cases(outputs.shape, "outputs")
             return super().sets(outputs, thresholds, groups)
-        cutoffs = self._cutoffs_for(thresholds, groups)
-        each = iter(cutoffs) if cutoffs.ndim else repeat(cutoffs)
-        found = self._streamed(cases.each_case(outputs, "outputs"), each)
+        items = cases.each_item(outputs, "outputs")
+        found = self._streamed(items, self._cutoffs_for(thresholds, groups))
         return list(found) if isinstance(outputs, Sequence) else found
 
     def outcomes(
@@ -123,10 +124,59 @@ class Masks(Tags):
     def steps(self) -> list[str]:
         return ["The mask holds each pixel whose score is at most t. It may be empty."]
 
-    def _row(self, scan: Any, truth: Bools, least: float, most: float) -> Floats:
-        row, true = np.full(_SAMPLED + QUANTILES + 2, -1.0), np.sort(scan[truth])
+    def _items(self, outputs: Any, labels: Any) -> Iterator[Any]:
+        """Pairs (outputs, mask), each of one case or of a batch."""
+        if labels is None and cases.is_array(outputs):
+            raise InputError("the score 'recall' needs each case's true mask")
+        items = cases.each_item(outputs, "outputs")
+        if self.score.axes is None and cases.is_array(outputs) and len(outputs.shape) == 2:
+            raise InputError(
+                f"the outputs have shape {tuple(outputs.shape)}, which may be one image or a table "
+                "of pixels. Privacy protects cases, and pixels are not patients. For tags, list "
+                "the study's `classes`. If each row is a whole case, such as a signal, set axes = 1"
+            )
+        batched = comes_in_batches(outputs) and getattr(outputs, "batch_size", None) != 1
+        if self.score.axes is None and batched:
+            raise InputError(
+                "the outputs come in batches. Set the study's `axes` to the number of axes in one "
+                "case: 1 for signals, 2 for images, or 3 for volumes"
+            )
+        if labels is None:
+            return items
+        return zip_longest(items, cases.each_item(labels, "labels"), fillvalue=_ENDED)
+
+    def _cases(self, outputs: Any, labels: Any) -> Iterator[tuple[Any, Bools, Bools | None]]:
+        """Each case's outputs, its true pixels, and its unknown ones if there can be any."""
+        done, axes = 0, self.score.axes
+        one_hot: set[int] | None = None
+        for pair in self._items(outputs, labels):
+            scans, masks = _checked_pair(done, pair)
+            true, unknown = self.score.marked(masks, done)
+            one_hot = _one_hot_axes(true, unknown, axes, among=one_hot)
+            try:
+                shape = cases.batch_shape(scans.shape, axes, done)
+                if shape[0] != 1 and cases.is_array(outputs):
+                    raise cases.not_cases(outputs.shape, axes)
+            except InputError:
+                if one_hot:  # That is the better explanation of the extra axis.
+                    break
+                raise
+            scans, true = scans.reshape(shape), true.reshape(shape)
+            for k in range(shape[0]):
+                yield scans[k], true[k], None if unknown is None else unknown.reshape(shape)[k]
+            done += shape[0]
+        if one_hot:
+            raise InputError(
+                "the masks add up to 1 along an axis, so they are one-hot, and the background "
+                "would count as true pixels. Give one class's probabilities and mask, as in "
+                "outputs[:, 1] and masks[:, 1]. For logits of a softmax, apply it first"
+            )
+
+    def _row(self, known: Any, true: Any, truth: Bools, least: float, most: float) -> Floats:
+        row, true = np.full(_SAMPLED + QUANTILES + 2, -1.0), np.sort(true)
         as_probability = expit if self.score.logits else np.asarray
-        row[:_SAMPLED] = as_probability(scan[_spread(len(scan))].astype(float))
+        sample = as_probability(known[_spread(len(known))].astype(float)) if len(known) else 0
+        row[:_SAMPLED] = sample
         if len(true):
             quantiles = true[np.arange(QUANTILES) * len(true) // QUANTILES].astype(float)
             row[_SAMPLED:-2] = np.nan_to_num(as_probability(quantiles)).clip(0, 1)
@@ -138,37 +188,60 @@ class Masks(Tags):
     def _is_valid(self, least: float, most: float) -> bool:
         return bool(least <= most if self.score.logits else 0 <= least <= most <= 1)
 
-    def _streamed(self, scans: Iterable[Any], cutoffs: Iterator[Any]) -> Iterator[Bools]:
-        for k, given in enumerate(scans):
-            if (cutoff := next(cutoffs, None)) is None:
-                raise InputError("there are more cases than groups")
-            if isinstance(given, tuple) and len(given) == 2 and cases.is_array(given[0]):
+    def _streamed(self, items: Iterable[Any], cutoffs: Floats) -> Iterator[Bools]:
+        """A cut-off is for one pixel, so only groups need to know where a case ends."""
+        done, axes = 0, self.score.axes
+        for item in items:
+            two = isinstance(item, tuple | list) and len(item) == 2 and cases.is_array(item[0])
+            if two and (isinstance(item, tuple) or len(item[0].shape) > 1):
                 raise InputError("a case is a pair: to predict, give the outputs without the mask")
-            scan = _checked_scan(k, given)
-            yield self._reaching(scan[None], cutoff, logits=self.score.logits, first=k)[0]
+            scans = cases.array_of(item, "outputs")
+            if scans.size < 2:
+                raise RowError(done, cases.NOT_PIXELS)
+            size = cases.batch_shape(scans.shape, axes, done)[0] if axes and cutoffs.ndim else 1
+            own = cutoffs[done : done + size] if cutoffs.ndim else cutoffs
+            if own.size < size:
+                raise InputError("there are more cases than groups")
+            found = self._reaching(
+                scans.reshape(size, -1), own, logits=self.score.logits, first=done
+            )
+            yield found.reshape(scans.shape)
+            done += size
+        if cutoffs.ndim and done < len(cutoffs):
+            raise InputError(
+                f"there are {done:,} cases but {len(cutoffs):,} groups. Batches need the study's "
+                "`axes`"
+            )
 
 
-def _checked_scan(case: int, given: Any) -> Any:
-    scan = cases.array_of(given, "outputs")
-    if scan.size < 2:
-        raise RowError(case, cases.NOT_PIXELS)
-    return scan
-
-
-def _checked_pair(case: int, pair: Any) -> tuple[Any, Bools]:
+def _checked_pair(case: int, pair: Any) -> tuple[Any, Any]:
     if not (isinstance(pair, tuple | list) and len(pair) == 2):
         raise InputError("give each case's true mask: as `labels`, or in pairs (outputs, mask)")
     if any(part is _ENDED for part in pair):
         fewer = "outputs" if pair[0] is _ENDED else "labels"
         raise InputError(f"the {fewer} end after {case:,} cases, and the others go on")
-    scan, truth = _checked_scan(case, pair[0]), cases.array_of(pair[1], "labels", floating=False)
+    scan = cases.array_of(pair[0], "outputs")
+    truth = cases.array_of(pair[1], "labels", floating=False)
     if scan.squeeze().shape != truth.squeeze().shape:
         raise RowError(case, f"the outputs have shape {scan.shape}, but the labels {truth.shape}")
-    true = truth if truth.dtype == bool else truth == 1
-    if true is not truth and np.count_nonzero(true) != np.count_nonzero(truth):
-        other = truth[~true & (truth != 0)][0]
-        raise RowError(case, f"a mask must be 0 or 1, but has {other:g}. Give one class's mask")
-    return scan, true
+    return scan, truth
+
+
+def _one_hot_axes(
+    true: Bools, unknown: Bools | None, axes: int | None, among: set[int] | None
+) -> set[int]:
+    """The axes, counted from the last, along which each known pixel is true exactly once."""
+    true = true.squeeze()
+    if true.ndim < 2 or true.ndim == axes == 2:
+        return set()
+    found = set()
+    for axis in range(-true.ndim, 0):
+        if among is None or axis in among:
+            once = true.sum(axis=axis) == 1
+            excused = False if unknown is None else unknown.squeeze().any(axis=axis)
+            if (once | excused).all() and (among or once.any()):
+                found.add(axis)
+    return found
 
 
 @lru_cache(maxsize=16)

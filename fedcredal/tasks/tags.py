@@ -5,7 +5,7 @@ Proof: docs/proofs/tasks.md.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy.special import logit
@@ -15,6 +15,7 @@ from fedcredal.conformal.rows import count, in_blocks
 from fedcredal.errors import InputError, RowError
 from fedcredal.inputs import arrays, cases
 from fedcredal.inputs.logits import check_are_logits
+from fedcredal.inputs.names import find_columns, listed, name_of
 from fedcredal.privacy.noise import Noise, uniform
 from fedcredal.tasks.blocks import checked
 from fedcredal.tasks.class_sets import ClassSets, spelled
@@ -30,6 +31,7 @@ class Recall(Lac):
     """One minus a class's probability, where the probabilities need not add up to 1."""
 
     labelled_share: float | None = None
+    ignore_label: int | Literal["nan"] | None = None
 
     probabilities = False
     requirement = 'a probability is not from 0 to 1. If these are logits, set outputs = "logits"'
@@ -38,6 +40,30 @@ class Recall(Lac):
         if outputs.size and outputs.min() >= 0 and outputs.max() <= 1:
             return True
         return count((outputs >= 0) & (outputs <= 1)) == outputs.shape[1]
+
+    def marked(self, labels: Any, case: int | None = None) -> tuple[Bools, Any]:
+        """Which labels are true, and which are unknown, or None if the study allows none.
+
+        An error names the `case`, or else the row of the labels.
+        """
+        if labels.dtype == bool:
+            return labels, None
+        true, unknown = labels == 1, None
+        valid = true | (labels == 0)
+        if self.ignore_label is not None:
+            unknown = (
+                np.isnan(labels) if self.ignore_label == "nan" else labels == self.ignore_label
+            )
+            valid |= unknown
+        if not valid.all():
+            where = np.unravel_index(valid.argmin(), valid.shape)
+            raise RowError(
+                int(where[0]) if case is None else case,
+                f"a label must be 0 or 1, but one is {labels[where]:g}. If that means unknown, set "
+                f"ignore_label = {labels[where]:g} in the study. Otherwise give 1 where the class "
+                "is true, and 0 elsewhere",
+            )
+        return true, unknown
 
     def least_probability(self, threshold: float) -> float:
         return self.cutoff(threshold) if threshold >= 0 else np.inf
@@ -65,21 +91,12 @@ class Tags(Task):
         return headers_for(label, self.score.classes)
 
     def labels(self, labels: Any) -> Floats:
-        values = arrays.named_columns(labels, self.score.classes, "labels", "label_")
-        return arrays.zeros_and_ones(values, "the labels")
-
-    def check_useful(self, outputs: Floats, labels: Floats) -> str | None:
-        covered = self.outcomes(outputs, labels, Cut(np.full(len(self.strata), 1 - 1e-16))).covered
-        missed = 1 - covered[~np.isnan(covered)]
-        if len(missed) >= 50 and missed.mean() > self.strata.alpha and outputs.max() == 1:
-            raise InputError(
-                f"{missed.mean():.0%} of the true labels have a probability of 0, so the cut-off "
-                "would take everything. Nothing was spent. Give probabilities, not 0/1 predictions"
-            )
-        return None
+        """1 for a true tag, 0 for a false one, and -1 for one that is unknown."""
+        true, unknown = self.score.marked(_label_matrix(labels, self.score.classes))
+        return true.astype(float) if unknown is None else np.where(unknown, -1.0, true)
 
     def scores(self, outputs: Floats, labels: Floats, noise: Noise) -> Floats:
-        passed = np.cumsum(labels, axis=1)
+        passed = np.cumsum(labels > 0, axis=1)
         picks = np.floor(uniform(noise, len(labels)) * passed[:, -1])
         return self.score.of(outputs, (passed > picks[:, None]).argmax(axis=1))
 
@@ -106,7 +123,7 @@ class Tags(Task):
     def outcomes(
         self, outputs: Floats, labels: Floats, cut: Cut, prepared: Floats | None = None
     ) -> Outcomes:
-        sets, true = outputs >= self._cutoffs(cut), labels > 0
+        sets, true = (outputs >= self._cutoffs(cut)) & (labels >= 0), labels > 0
         with np.errstate(invalid="ignore"):
             return Outcomes(count(sets & true) / count(true), count(sets).astype(float))
 
@@ -173,6 +190,20 @@ class Tags(Task):
             raise RowError(first + row, problem)
         if logits:
             check_are_logits(values.min(), values.max(), values.size)
+
+
+def _label_matrix(labels: Any, classes: Sequence[Any]) -> Floats:
+    """(rows, classes): a frame's columns by name, or an array's. A value may be missing."""
+    if (header := arrays.header_of(labels)) is None or arrays.is_numbered(header):
+        return arrays.matrix(labels, classes, "labels")
+    header = list(header)
+    for prefix in ("label_", ""):
+        found = find_columns(header, [prefix + name_of(name) for name in classes])
+        if all(len(places) == 1 for places in found):
+            return arrays.stacked(labels, [header[k] for [k] in found], "labels")
+    raise InputError(
+        f"the labels need one column for each of {listed(classes)}, but have {listed(header)}"
+    )
 
 
 def _bars(cutoffs: Floats, kind: Any, logits: bool) -> Any:

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy.sparse import csr_matrix
 
 import fedcredal as fc
+from fedcredal.inputs.batches import unpaired, untracked
 from fedcredal.site.reading import checked_rows
 
 STUDY = fc.Study(score="lac", classes=[0, 1], private=False)
@@ -28,7 +30,7 @@ def test_tensors_with_gradients_or_in_bfloat16_give_what_arrays_do(torch):
     assert fc.release(STUDY, squeezed, labels.split(31), site="a") == expected
 
 
-@pytest.mark.parametrize("cuts", [[5, 20], [16], [1], [], range(2, 32, 2)])
+@pytest.mark.parametrize("cuts", [[12, 24], [16], [1], [], range(2, 32, 2)])
 def test_batches_of_any_size_are_joined_in_order(cuts):
     study = STUDY.replace(unit="person", groups=["x", "y"])
     columns = {"person": np.arange(32) // 2, "group": np.array(["x", "y"]).repeat(16)}
@@ -70,3 +72,35 @@ def test_two_targets_are_told_to_be_listed():
         fc.release(
             fc.Study(score="absolute", epsilon=1), np.ones((9, 2)), np.ones((9, 2)), site="a"
         )
+
+
+def test_sentences_are_not_joined_as_batches():
+    cuts = [3, 10, 12, 25]
+    with pytest.raises(fc.InputError, match="person="):
+        fc.release(STUDY, np.split(PROBA, cuts), np.split(LABELS, cuts), site="a")
+
+
+def test_a_generator_of_batches_gives_what_an_array_does():
+    rows = checked_rows(STUDY, iter(np.split(PROBA, 4)), LABELS)
+    assert np.array_equal(rows.outputs, PROBA)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [None, 1, 2, 5])
+def test_a_loader_of_pairs_is_split_into_outputs_and_labels(torch, size):
+    data = torch.utils.data
+    dataset = data.TensorDataset(torch.tensor(PROBA), torch.tensor(LABELS))
+    outputs, labels = map(untracked, unpaired(data.DataLoader(dataset, batch_size=size), None))
+    assert np.array_equal(outputs, PROBA)
+    assert np.array_equal(labels, LABELS)
+
+
+def test_sparse_tags_are_read():
+    study, tags = STUDY.replace(score="recall"), np.eye(2)[LABELS]
+    assert np.array_equal(checked_rows(study, PROBA, csr_matrix(tags)).labels, tags)
+
+
+def test_a_list_with_two_columns_for_each_tag_is_refused_by_its_cause():
+    study = STUDY.replace(score="recall", classes=list("abc"))
+    with pytest.raises(fc.InputError, match="MultiOutputClassifier"):
+        fc.release(study, [PROBA] * 3, np.ones((32, 3)), site="a")

@@ -85,7 +85,7 @@ OUTPUTS, TRUTH = scans()
         (OUTPUTS.reshape(-1, 2), TRUTH.reshape(-1, 2), {}, "pixels are not patients"),
         (OUTPUTS, TRUTH.swapaxes(1, 2), {}, r"shape \(8, 9\), but the labels \(9, 8\)"),
         (OUTPUTS, TRUTH[:-1], {}, "labels end after 59"),
-        (OUTPUTS, 255 * TRUTH, {}, "0 or 1, but has 255"),
+        (OUTPUTS, 255 * TRUTH, {}, "ignore_label = 255"),
         (OUTPUTS, None, {}, "true mask"),
         (logit(OUTPUTS), TRUTH, {}, 'outputs = "logits"'),
         (OUTPUTS, TRUTH, {"outputs": "logits"}, "as probabilities are"),
@@ -118,12 +118,6 @@ class Wrapping:
 
 def test_a_dataset_is_read_once_to_its_length():
     assert len(checked_rows(STUDY, Wrapping())) == len(OUTPUTS)
-
-
-def test_a_loaders_batches_are_not_taken_for_cases():
-    loader = type("Loader", (list,), {"batch_size": 30})([(OUTPUTS[:30], TRUTH[:30])] * 2)
-    with pytest.raises(fc.InputError, match="batches of 30"):
-        fc.release(STUDY, loader, site="a")
 
 
 def test_a_pair_is_not_taken_for_one_scan():

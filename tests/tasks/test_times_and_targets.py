@@ -56,13 +56,6 @@ def test_a_censored_column_is_never_ignored():
     assert release.contours()[0].threshold(0.05) > 190
 
 
-def test_too_many_early_ends_are_refused_before_spending():
-    study, early = fc.Study(score="absolute", horizon=30, epsilon=1), np.arange(1000) < 300
-    with pytest.raises(fc.InputError, match="30% of the rows are censored before the horizon"):
-        fc.release(study, [5] * 1000, [5] * 1000, censored=early, site="a", ledger=fc.Ledger())
-    assert not fc.Ledger().entries()
-
-
 @given(
     st.floats(1e-100, 1e100), st.floats(1e-100, 1e100), st.sampled_from([None, "upper", "lower"])
 )
