@@ -125,7 +125,7 @@ def init(
     if model is None and sys.stdin and sys.stdin.isatty():
         model = typer.prompt("The model's name, with its version", "", show_default=False)
     draft = study.replace(model=model or None).to_toml()
-    remark = "".join(f"# {line}\n" for line in textwrap.wrap(on_people or "", 96))
+    remark = "".join(f"# {line}\n" for line in textwrap.wrap(on_people, 96))
     write_text(output, draft.replace("\nunit = ", f"\n{remark}unit = ", 1))
     noun = "targets" if study.targets else "tags" if study.strata.labelled else "classes"
     named = ", ".join(list(study.classes or study.targets or ())[:20])
@@ -150,8 +150,7 @@ def init(
         )
     if study.cutoff_range:
         say("It expects the cut-off at a risk of {:g} to {:g}.".format(*study.cutoff_range))
-    if on_people:
-        say(on_people)
+    say(on_people)
     if guess := missing_guess(study):
         say(f"It still needs {guess}.")
     if not model:

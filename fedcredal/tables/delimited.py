@@ -3,18 +3,19 @@
 import csv
 import gzip
 import io
-from collections import deque
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any, TextIO
 
 import polars as pl
 
 from fedcredal.errors import InputError
-from fedcredal.tables.cells import LINE, is_number
+from fedcredal.tables.cells import LINE
 from fedcredal.tables.header import Line
 
 MOST_LINE = 2**24
@@ -22,6 +23,10 @@ SEPARATORS = "\t,;|"
 _BLOCK = 2**23
 # Polars pays a fixed cost for each column of a block, so blocks grow with a width beyond this.
 _WIDE = 2**11
+_QUOTES = (
+    "If quotes are ordinary text in this file, as ditto marks are, give --no-quotes. "
+    "If not, fix that cell"
+)
 
 
 @dataclass(frozen=True)
@@ -48,143 +53,100 @@ class Delimited:
         """
         size, read, first = self.path.stat().st_size, 0, self.skipped + 1
         with open_text(self.path, self.encoding) as file:
-            for _ in range(self.skipped):
-                file.readline()
+            rest = islice(lines_of(file, self.path), self.skipped, None)
             step = _BLOCK * max(len(self.header) // _WIDE, 1)
-            while block := file.read(step) + self._line(file):
-                frame = self._by_polars(block, numeric) if self._has_a_row_a_line(block) else None
-                if frame is None:
-                    frame, first = self._by_python(block, file, first)
+            while block := next(rest, "") + file.read(step) + next(rest, ""):
+                if (frame := self._by_polars(block, numeric)) is None:
+                    frame, first = self._by_python(block, rest, first)
                 else:
                     frame, first = frame.with_row_index(LINE, first), first + len(frame)
                 read += len(block)
                 yield self._as_wide_as_the_header(frame), min(read / size, 1.0)
 
-    def _has_a_row_a_line(self, block: str) -> bool:
-        """Whether every quote opens or closes a whole cell, on the same line."""
-        if not (self.quotes and '"' in block):
-            return True
-        cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{self.separator}]*)'
-        return pl.Series([block]).str.contains(rf"^(?:{cell}[\n{self.separator}])*{cell}$")[0]
-
     def _by_polars(self, block: str, numeric: Collection[int]) -> pl.DataFrame | None:
-        """Parse a block quickly, or give None if it has a long row or spaces between its cells."""
-        if self.separator == " ":
+        """Parse a block, unless polars might misread it: each line must plainly be one row."""
+        quote = '"' if self.quotes and '"' in block else None
+        cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{self.separator}]*)'
+        plain = rf"^(?:{cell}[\n{self.separator}])*{cell}$"
+        if self.separator == " " or (quote and not pl.Series([block]).str.contains(plain)[0]):
             return None
-        names, quoted = self._names, self.quotes and '"' in block
-        content = f"{self.separator.join(names)}\n{block}".encode()
-        for typed in (
-            [set(numeric), ()] if numeric and self.separator == "," and not quoted else [()]
-        ):
-            schema = {n: pl.Float64 if k in typed else pl.String for k, n in enumerate(names)}
+        content = f"{self.separator.join(self._names)}\n{block}".encode()
+        for typed in [set(numeric), ()] if numeric and self.separator == "," else [()]:
+            schema = {n: pl.Float64 if k in typed else pl.String for k, n in enumerate(self._names)}
             with suppress(pl.exceptions.ComputeError, pl.exceptions.SchemaError):
                 return pl.read_csv(
-                    content,
-                    separator=self.separator,
-                    quote_char='"' if quoted else None,
-                    schema=schema,
+                    content, separator=self.separator, quote_char=quote, schema=schema
                 )
         return None
 
-    def _by_python(self, block: str, file: TextIO, first: int) -> tuple[pl.DataFrame, int]:
-        """Parse a block with cells that span lines, or with quotes such as in `5" tall`.
+    def _by_python(self, block: str, rest: Iterator[str], first: int) -> tuple[pl.DataFrame, int]:
+        """Parse a block with notes of several lines, or with quotes such as in `5" tall`.
 
-        Its last row may continue past the block.
+        Its last row may continue into the `rest` of the file. Also gives the next line's number.
         """
-        waiting, taken = deque(io.StringIO(block)), list[str]()
-
-        def lines() -> Iterator[str]:
-            while line := waiting.popleft() if waiting else self._line(file):
-                taken.append(line)
-                yield line
-
-        reader = _reader(lines(), self.separator, self.quotes, strict=True)
+        lines, copy = tee(chain(own := list(io.StringIO(block)), rest))
+        reader = _reader(lines, self.separator, self.quotes, strict=True)
         width, rows = len(self.header), []
-        while waiting:
-            taken.clear()
+        while (done := reader.line_num) < len(own):
             try:
                 cells = next(reader)
             except csv.Error:
                 problem = "a quoted cell is not closed, or has text after its closing quote"
-                raise self._misquoted(first, problem) from None
+                raise self._refusal(first + done, f"{problem}. {_QUOTES}") from None
+            taken = list(islice(copy, reader.line_num - done))
             if len(taken) > 1 and self._are_rows(taken[0], taken[-1]):
-                last = first + len(taken) - 1
-                raise self._misquoted(first, f"a quoted cell swallows the rows up to line {last}")
-            if (
-                self.separator == " "
-                and any(cells)
-                and len(cells) - taken[-1].endswith(" \n") < width
-            ):
-                raise InputError(
-                    f"{self.path}, line {first}: a cell is missing, and spaces do not show which. "
-                    "Write NA in it, or save the table as CSV"
-                )
+                raise self._refusal(first + done, f"a quoted cell swallows other rows. {_QUOTES}")
             cells = [*cells[:width], *[""] * (width - len(cells)), "".join(cells[width:])]
-            rows.append([first, *(cell or None for cell in cells)])
-            first += len(taken)
+            rows.append([first + done, *(cell or None for cell in cells)])
         schema = {LINE: pl.UInt32, **dict.fromkeys(self._names, pl.String)}
-        return pl.DataFrame(rows, schema=schema, orient="row"), first
+        return pl.DataFrame(rows, schema=schema, orient="row"), first + done
 
-    def _are_rows(self, opening: str, closing: str) -> bool:
-        """Whether two stray quotes, and not a note, join these lines: each is a row on its own.
+    def _are_rows(self, *lines: str) -> bool:
+        """Whether stray quotes, and not a note, join these lines: each could be a row on its own.
 
         A note's "10, 20, 40 mg" is no row, unless rows too have spaces after their separators.
         """
         spaced = set()
-        for line in (opening, closing):
-            readings = [line.split(self.separator)]
-            with suppress(csv.Error):
-                readings += _reader([line], self.separator, True)
-            for cells in readings:
-                needed = [cells[k] for k in self.needed if k < len(cells)]
-                whole = len(cells) >= len(self.header) or '"' in map(str.strip, cells)
-                if whole and any(map(is_number, needed)):
-                    spaced.add(any(cell.startswith(" ") for cell in needed))
-                    break
-            else:
+        for line in lines:
+            cells = re.sub(rf'"[^"]*"(?=[\n{self.separator}]|$)', "0", line).split(self.separator)
+            cells = list(filter(None, cells)) if self.separator == " " else cells
+            needed = [cells[k] for k in self.needed if k < len(cells)]
+            if len(cells) <= max((1, *self.needed)) or not re.search(r"\d", "".join(needed)):
                 return False
+            spaced.add(any(cell.startswith(" ") for cell in needed))
         return len(spaced) == 1
 
     def _as_wide_as_the_header(self, frame: pl.DataFrame) -> pl.DataFrame:
         width = len(self.header)
-        extra, last = frame[str(width)], frame[str(width - 1)]
-        if extra.null_count() < len(extra) and (spilled := extra.str.strip_chars() != "").any():
-            raise InputError(
-                f"{self.path}, line {frame[LINE].filter(spilled)[0]}: there are more cells than "
-                f"the header's {width}. A cell that holds {self.separator!r} needs quotes"
+        if len(long := frame[LINE].filter(is_filled(frame[str(width)]))):
+            raise self._refusal(
+                long[0],
+                f"there are more cells than the header's {width}. "
+                f"A cell that holds {self.separator!r} needs quotes",
             )
-        # Row names shift every column, so every row must bear them out.
-        if self.row_names:
-            short = (last.cast(pl.String).fill_null("").str.strip_chars() == "") & frame[
-                "0"
-            ].is_not_null()
-            if short.any():
-                raise InputError(
-                    f"{self.path}, line {frame[LINE].filter(short)[0]}: the first row has one cell "
-                    "more than the header, and this one does not. Give every column a name"
+        # Row names shift every column, and so would a gap between spaces.
+        if self.row_names or self.separator == " ":
+            is_short = is_filled(frame["0"]) & ~is_filled(frame[str(width - 1)])
+            if len(short := frame[LINE].filter(is_short)):
+                raise self._refusal(
+                    short[0],
+                    "a cell is missing, and nothing shows which. Write NA in it, or save the "
+                    "table as CSV with a name for every column",
                 )
         return frame.drop(str(width))
 
-    @property
+    @cached_property
     def _names(self) -> list[str]:
         return [str(k) for k in range(len(self.header) + 1)]
 
-    def _line(self, file: TextIO) -> str:
-        return read_line(file, self.path)
-
-    def _misquoted(self, line: int, problem: str) -> InputError:
-        return InputError(
-            f"{self.path}, line {line}: {problem}. If quotes are ordinary text in this file, as "
-            "ditto marks are, give --no-quotes. If not, fix that cell"
-        )
+    def _refusal(self, line: int, problem: str) -> InputError:
+        return InputError(f"{self.path}, line {line}: {problem}")
 
 
-def top_lines(path: Path, encoding: str, count: int) -> list[str]:
-    with open_text(path, encoding) as file:
-        top = list(islice(iter(lambda: read_line(file, path), ""), count))
-    if top and "\0" in top[0]:
-        raise UnicodeError
-    return top
+def is_filled(cells: pl.Series) -> pl.Series:
+    if cells.dtype != pl.String or cells.null_count() == len(cells):
+        return cells.is_not_null()
+    return cells.str.contains(r"\S").fill_null(False)
 
 
 def split(top: Sequence[str], separator: str, quotes: bool) -> list[Line]:
@@ -194,6 +156,7 @@ def split(top: Sequence[str], separator: str, quotes: bool) -> list[Line]:
         reader = _reader(top[start:], separator, quotes)
         with suppress(csv.Error):
             cells = next(reader)
+            cells = cells[:-1] if separator == " " and cells[-1:] == [""] else cells
             lines.append(Line(start + 1, start + reader.line_num, cells))
     return lines
 
@@ -225,7 +188,8 @@ def open_text(path: Path, encoding: str) -> TextIO:
     return path.open(encoding=encoding)
 
 
-def read_line(file: TextIO, path: Path) -> str:
-    if len(line := file.readline(MOST_LINE)) == MOST_LINE:
-        raise InputError(f"{path} has a line longer than the limit of {MOST_LINE:,} characters")
-    return line
+def lines_of(file: TextIO, path: Path) -> Iterator[str]:
+    while line := file.readline(MOST_LINE):
+        if len(line) == MOST_LINE:
+            raise InputError(f"{path} has a line longer than the limit of {MOST_LINE:,} characters")
+        yield line

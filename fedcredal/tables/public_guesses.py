@@ -1,7 +1,6 @@
 """A study's public sizes and ranges, from files that may be published."""
 
 import re
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -40,19 +39,14 @@ def sizes_from(path: Path) -> dict[str, str]:
 
 
 def _check_no_total(path: Path, sizes: dict[str, int]) -> None:
-    """Refuse a row that is the total of the other sites.
-
-    Round sizes often add up by chance, so the row's name must also say that it is a total.
-    """
-    values = list(sizes.values())
-    for k, (site, size) in enumerate(sizes.items()):
-        if re.search(r"(?i)tota|gesamt|\b(sum+[ae]?|all|overall|combined)\b|[合总]计|合計", site):
-            found = size in (*accumulate(values[:k][::-1]), *accumulate(values[k + 1 :]))
-            found = found or 2 * size == sum(values)
-        else:
-            at_an_end = len(values) > 2 and k in (0, len(values) - 1)
-            found = at_an_end and 2 * size == sum(values) and len(str(size).rstrip("0")) > 2
-        if found:
+    """Refuse a row that is the total of all the others, unless round sizes add up by chance."""
+    total = sum(sizes.values())
+    for site, size in sizes.items():
+        telling = (
+            re.search(r"(?i)tota|gesamt|\b(sum|all|overall)\b", site)
+            or len(str(size).rstrip("0")) > 2
+        )
+        if len(sizes) > 2 and 2 * size == total and telling:
             raise InputError(
                 f"{path}: the size of {site!r} is the total of other rows. Remove it. If it is a "
                 "real site, write it in the study's `sites` afterwards"

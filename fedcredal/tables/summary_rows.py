@@ -1,7 +1,4 @@
-"""A spreadsheet's rows of totals or means, which would pass for data that depends on other rows.
-
-Such a row matches a figure of the others to its last digit, where an ordinary row hardly would.
-"""
+"""A spreadsheet's rows of totals or means, which would pass for data that depends on other rows."""
 
 import numpy as np
 import polars as pl
@@ -9,115 +6,83 @@ import polars as pl
 from fedcredal.tables.cells import LINE
 from fedcredal.types import Floats
 
-_LAST_ROWS, _FEWEST_ROWS, _NEIGHBOURS, _MOST_TRIES = 8, 10, 1000, 20
-# How likely the match may be by chance: for any row, one with a caption, and one that towers.
-_PLAIN, _CAPTIONED, _TOWERING = 1e-4, 1e-2, 5e-2
-
-Claim = tuple[int, range, str, Floats, int]
-"""A row, the run that it may sum up, the figure's name and value, and how many rows were tried."""
+# Only so many rows at the top and the bottom, columns and matches are looked at.
+_TOP, _BOTTOM, _COLUMNS, _MATCHES = 20_000, 4, 8, 200
+# Small whole numbers often add up by chance. So the digits shown must tell this many rows apart.
+_DISTINCT = 10_000
 
 
 class SummaryRows:
-    """Looks, batch by batch, for a row that sums up others.
-
-    It goes by the first and the last of the columns of numbers.
-    """
+    """Looks, batch by batch, for a row whose numbers all sum up the rows above, or its group."""
 
     def __init__(self) -> None:
-        self._rows, self._total = 0, np.zeros(2)
-        self._kept: list[tuple[Floats, pl.DataFrame]] = []
+        self._rows, self._total = 0, np.zeros(1)
+        self._kept = np.empty((0, 0))  # Each row's line, and then its numbers.
+        self._groups: list[tuple[int, int]] = []
 
     def add(self, values: Floats, cells: pl.DataFrame) -> None:
-        """Take in a batch. `cells` has LINE and the columns that might hold a caption."""
-        values = values[:, [0, -1]]
+        """Take in a batch. `cells` has LINE and the columns that might name a group."""
+        values = values[:, -_COLUMNS:]
+        ends = _ends(np.arange(len(values)))
+        kept = np.column_stack([cells[LINE].to_numpy()[ends], values[ends]])
+        if not self._rows:
+            for names in cells.head(_TOP).select(pl.col(pl.String)).get_columns()[:_COLUMNS]:
+                cuts = np.r_[0, names.rle().struct.field("len").cum_sum()]
+                self._groups += [(cuts[k], cuts[k + 1]) for k in np.flatnonzero(np.diff(cuts) > 2)]
+        self._kept = _ends(np.vstack([self._kept, kept])) if self._rows else kept
         with np.errstate(all="ignore"):
             self._rows, self._total = self._rows + len(values), self._total + values.sum(axis=0)
-        self._kept = [*self._kept[:1], *self._kept[1:][-1:], (values, cells)]
 
+    @np.errstate(all="ignore")
     def find(self) -> tuple[int, str] | None:
         """The line of a summary, and what it holds."""
-        if self._rows <= _FEWEST_ROWS:
+        values, size = self._kept[:, 1:], len(self._kept)
+        if size < 4 or values.shape[1] < 2:
             return None
-        values = np.concatenate([values for values, _ in self._kept])
-        cells = pl.concat([cells for _, cells in self._kept], how="vertical_relaxed")
-        with np.errstate(all="ignore"):
-            for row, run, kind, figure, tries in (*self._ends(values), *_subtotals(values)):
-                slack = _slack(values[row], kind)
-                if not (abs(values[row] - figure) <= slack).all():
-                    continue
-                near = np.r_[run[-_NEIGHBOURS:], row + 1 : min(row + 11, len(values))]
-                chance = tries * _chance(values[row], slack, values[near])
-                towers = (
-                    abs(values[row]) > 5 * abs(values[run.start : run.stop]).max(axis=0)
-                ).any()
-                if (
-                    (tries == 1 and chance < _PLAIN)
-                    or (towers and chance < _TOWERING)
-                    or (chance < _CAPTIONED and _has_caption(cells, row, run[-_NEIGHBOURS:]))
-                ):
-                    return cells[LINE][row], kind
+        sums, counts = np.vstack([0 * values[0], values.cumsum(axis=0)]), np.arange(size + 1)
+        sums[_TOP:] += self._total - sums[-1]  # The rows between the top and the bottom.
+        counts[_TOP:] += self._rows - size
+        rows, starts, stops, tries = self._candidates(size).T
+        totals, slack = sums[stops] - sums[starts], _half_of_last_digit(values)[rows]
+        means = totals / (counts[stops] - counts[starts])[:, None]
+        for kind, figures in (("totals", totals), ("means", means)):
+            for k in np.flatnonzero((abs(values[rows] - figures) < slack).all(axis=1))[:_MATCHES]:
+                if _is_telling(values[rows[k]], values[starts[k] : stops[k]], slack[k], tries[k]):
+                    return int(self._kept[rows[k], 0]), kind
         return None
 
-    def _ends(self, values: Floats) -> list[Claim]:
-        """The last few rows and the first, as summaries of all the rest."""
-        size, claims = len(values), list[Claim]()
-        counts = range(min(_LAST_ROWS, size - _FEWEST_ROWS), 0, -1)
-        for ends in (*(range(size - count, size) for count in counts), range(1)):
-            run = range(ends.start) if ends.start else range(1, size)
-            total = self._total - values[ends].sum(axis=0)
-            figures = {"totals": total, "means": total / (self._rows - len(ends))}
-            if size <= 100 * _NEIGHBOURS:
-                figures["medians"] = np.median(values[run.start : run.stop], axis=0)
-                figures["deviations"] = values[run.start : run.stop].std(axis=0, ddof=1)
-            claims += [(row, run, *pair, 1) for row in ends for pair in figures.items()]
-        return claims
+    def _candidates(self, size: int) -> np.ndarray:
+        """A row, the start and stop of those that it may sum up, and how many such are tried."""
+        above, tried = range(3, size), len(self._groups)
+        return np.array(
+            [
+                *((row, 0, row, 1) for row in above[-_BOTTOM:]),
+                (0, 1, size, 1),
+                *((stop, start, stop, tried) for start, stop in self._groups if stop < size),
+                *((start - 1, start, stop, tried) for start, stop in self._groups if start),
+                *((row, 0, row, row) for row in above),
+            ]
+        )
 
 
-def _subtotals(values: Floats) -> list[Claim]:
-    """Rows that may sum up one of the first groups, from below it or from above."""
-    claims, values = list[Claim](), values[: 100 * _NEIGHBOURS]
-    slacks = {kind: _slack(values, kind) for kind in ("totals", "means")}
-    # The first group may be too small to tell by, so runs also start a little lower.
-    for start in range(min(_MOST_TRIES, len(values) - 2)):
-        sums = values[start : start + _NEIGHBOURS if start else None].cumsum(axis=0)[1:-1]
-        ends = np.arange(len(sums)) + start + 2
-        for kind, figures in (("totals", sums), ("means", sums / (ends - start)[:, None])):
-            for rows in (ends, np.full_like(ends, start - 1)) if start else (ends,):
-                close = (abs(values[rows] - figures) <= slacks[kind][rows]).all(axis=1)
-                claims += [
-                    (int(rows[k]), range(start, ends[k]), kind, figures[k], ends[k] * max(start, 1))
-                    for k in np.flatnonzero(close)[:_MOST_TRIES]
-                ]
-    return claims
+def _ends(rows: np.ndarray) -> np.ndarray:
+    return np.concatenate([rows[:_TOP], rows[_TOP:][-_BOTTOM:]])
 
 
-def _slack(values: Floats, kind: str) -> Floats:
-    """How far rounding may have moved each value: just over half of its last digit."""
+def _half_of_last_digit(values: Floats) -> Floats:
     slack = 1e-7 * abs(values)
     for digits in range(6, -1, -1):
-        slack = np.where(values.round(digits) == values, 0.6 / 10**digits, slack)
-    # The rows that a total adds up may have been rounded too.
-    return np.maximum(slack, (1e-4 if kind == "totals" else 1e-7) * abs(values))
+        slack = np.where(values.round(digits) == values, 0.51 / 10**digits, slack)
+    return np.maximum(slack, 1e-7 * abs(values))
 
 
-def _chance(row: Floats, slack: Floats, others: Floats) -> float:
-    """How often rows like the `others` fall within `slack` of `row`, on the high side.
+def _is_telling(row: Floats, others: Floats, slack: Floats, tries: int) -> bool:
+    """Whether a match is more than chance: the row towers over the others, or shows many digits.
 
-    The second column counts only for what does not follow from the first.
+    Columns that are constant, or that follow from each other, tell no more rows apart.
     """
-    first, second = (others - row).T
-    slope = np.nan_to_num(np.cov(first, second)[0, 1] / first.var(ddof=1), posinf=0, neginf=0)
-    shares, chance = np.arange(1, len(others) + 1) / len(others), 1.0
-    for gaps, width in (first, slack[0]), (second - slope * first, slack @ [abs(slope), 1]):
-        chance *= (shares * np.minimum(width / np.sort(abs(gaps)), 1)).max()
-    return chance
-
-
-def _has_caption(cells: pl.DataFrame, row: int, run: range) -> bool:
-    """Whether, digits aside, the row has a cell of its own where those of the `run` are alike."""
-    rows = cells[[row, *run]].drop(LINE).select(pl.col(pl.String), pl.selectors.numeric())
-    for column in rows.cast(pl.String):
-        own, *others = column.str.replace_all(r"[-\d.,]+", "0")
-        if own not in others and 2 * len(set(others)) <= len(others):
-            return True
-    return False
+    if (others != row).any(axis=0).sum() < 2:
+        return False
+    spreads = np.linalg.svd((others - others.mean(axis=0)) / slack, compute_uv=False)
+    distinct = np.maximum(spreads / np.sqrt(len(others)), 1).prod()
+    return bool(distinct > _DISTINCT * tries or (abs(row) > 5 * abs(others).max(axis=0)).any())

@@ -3,9 +3,10 @@
 import codecs
 import os
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,7 +16,7 @@ from fedcredal.errors import InputError, RowError
 from fedcredal.files import PathLike
 from fedcredal.tables import delimited, workbook
 from fedcredal.tables.ahead import one_ahead
-from fedcredal.tables.cells import LINE, find_columns, is_number
+from fedcredal.tables.cells import LINE, find_columns
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.delimited import Delimited
 from fedcredal.tables.header import TOP_LINES, Line, header_among, likeliest_header
@@ -67,8 +68,7 @@ class Table:
 
     @property
     def is_comma_separated(self) -> bool:
-        source = self.source
-        return isinstance(source, Delimited) and source.separator == ","
+        return isinstance(self.source, Delimited) and self.source.separator == ","
 
     def batches(
         self, progress: Progress | None = None, numeric: Collection[int] = ()
@@ -168,13 +168,16 @@ def _parquet(path: Path, files: list[Path]) -> Parquet:
 
 def _delimited(path: Path, choices: Choices, columns: Columns) -> Delimited:
     encoding = _codec(columns.encoding)
-    top = delimited.top_lines(path, encoding, (columns.header_line or TOP_LINES) + 5)
+    with delimited.open_text(path, encoding) as file:
+        top = list(islice(delimited.lines_of(file, path), (columns.header_line or TOP_LINES) + 5))
+    if top and "\0" in top[0]:
+        raise UnicodeError
     readings = {s: delimited.split(top, s, columns.quotes) for s in delimited.SEPARATORS}
+    # Titles have spaces too, so spaces separate cells only if nothing else gives a header.
+    if not any(header_among(lines, choices) for lines in readings.values()):
+        spaced = delimited.split(top, " ", columns.quotes)
+        readings = {" ": spaced} if header_among(spaced, choices) else readings
     headers = _headers(path, readings, choices, columns)
-
-    readings[" "] = delimited.split(top, " ", columns.quotes)
-    if spaced := _spaced_header(readings[" "], headers.values(), choices, columns):
-        headers = {" ": spaced}
     named = {s: delimited.has_row_names(top, readings[s], line, s) for s, line in headers.items()}
     separator = min(headers, key=lambda s: (headers[s].first, -len(headers[s].cells), not named[s]))
     line, row_names = headers[separator], named[separator]
@@ -185,28 +188,6 @@ def _delimited(path: Path, choices: Choices, columns: Columns) -> Delimited:
     return Delimited(
         path, encoding, separator, columns.quotes, header, line.last, needed, row_names
     )
-
-
-def _spaced_header(
-    lines: list[Line], rivals: Iterable[Line], choices: Choices, columns: Columns
-) -> Line | None:
-    """The header if spaces separate the cells.
-
-    Titles have spaces too, so this counts only if no other separator gives a header.
-    """
-    if any(rival.filled > 1 and header_among([rival], choices) for rival in rivals):
-        return None
-    lines = [line for line in lines if line.filled and line.first >= (columns.header_line or 1)]
-    header = header_among(lines, choices) or likeliest_header(lines, choices[0])
-    rows = [line for line in lines if header and line.first > header.last][:3]
-    if header and rows and all(0 <= len(row.cells) - header.filled <= 2 for row in rows):
-        numbers = all(row.filled > 1 and any(map(is_number, row.cells)) for row in rows)
-        return (
-            header._replace(cells=header.cells[: -1 if header.cells[-1] == "" else None])
-            if numbers
-            else None
-        )
-    return None
 
 
 def _sheet(path: Path, choices: Choices, columns: Columns) -> Sheet:
@@ -230,11 +211,8 @@ def _headers(
     path: Path, readings: dict[str, list[Line]], choices: Choices, columns: Columns
 ) -> dict[str, Line]:
     """The header of each reading that has one; failing that, the one likeliest header."""
-    most = columns.header_line or TOP_LINES
-    least = columns.header_line or 1
-    readings = {
-        key: [ln for ln in lines if least <= ln.first <= most] for key, lines in readings.items()
-    }
+    span = range(columns.header_line or 1, (columns.header_line or TOP_LINES) + 1)
+    readings = {key: [ln for ln in lines if ln.first in span] for key, lines in readings.items()}
     found = {key: header_among(lines, choices) for key, lines in readings.items()}
     if headers := {key: line for key, line in found.items() if line}:
         return headers
@@ -256,13 +234,8 @@ def _codec(encoding: str) -> str:
 def _without_blank_rows(frame: pl.DataFrame, first: int) -> pl.DataFrame:
     """Drop the blank rows. Column `first` is checked first, as it is seldom blank."""
     blank = pl.repeat(True, len(frame), eager=True)
-    for name in (str(k) for k in (first, *range(frame.width - 1))):
-        cells = frame[name]
-        blank &= (
-            cells.str.strip_chars().fill_null("") == ""
-            if cells.dtype == pl.String
-            else cells.is_null()
-        )
+    for k in (first, *range(frame.width - 1)):
+        blank &= ~delimited.is_filled(frame[str(k)])
         if not blank.any():
             return frame
     return frame.filter(~blank)

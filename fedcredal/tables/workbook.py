@@ -68,13 +68,8 @@ class Sheet:
 
 
 def text_of(cell: Any) -> str:
-    return (
-        ""
-        if cell is None
-        else str(cell).removesuffix(".0")
-        if isinstance(cell, float)
-        else str(cell)
-    )
+    text = "" if cell is None else str(cell)
+    return text.removesuffix(".0") if isinstance(cell, float) else text
 
 
 def read_sheets(path: Path, only: str | None) -> dict[str, Rows]:

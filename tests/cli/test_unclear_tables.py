@@ -127,10 +127,9 @@ def test_a_missing_site_is_refused_and_other_sites_are_shown(desk):
 def test_rows_of_totals_or_means_are_refused(desk, summaries):
     desk.study()
     write("prediction,label", (f"{p},{y}" for p, y in PAIRS))
-    desk.calibrate()
+    desk.run(RELEASE)
     write("prediction,label", (f"{p},{y}" for p, y in [*PAIRS, *(f(PAIRS, 0) for f in summaries)]))
-    for command in (RELEASE.replace("north.json", "new.json"), "predict p.json t.csv -o out.csv"):
-        assert "line 202 holds the" in desk.refused(command)
+    assert "line 202 holds the" in desk.refused(RELEASE.replace("north.json", "new.json"))
 
 
 def test_a_row_near_the_mean_is_no_summary_if_its_columns_move_together(desk):

@@ -115,5 +115,5 @@ def test_the_quick_reader_and_the_careful_one_give_the_same_cells(tmp_path, monk
 
     quick = read()
     with monkeypatch.context() as patch:
-        patch.setattr(delimited.Delimited, "_has_a_row_a_line", lambda *_: False)
+        patch.setattr(delimited.Delimited, "_by_polars", lambda *_: None)
         assert read() == quick

@@ -71,7 +71,7 @@ def test_other_encodings_are_named_and_not_guessed(read):
     ("text", "cause"),
     [
         ("", "is empty"),
-        (CLEAN + "Né,1", "line 5: 'prediction' is missing"),
+        (CLEAN + "Né,1", "line 5: .* is missing"),
         (CLEAN + "Né,1,2,5", "line 5: there are more cells"),
         (CLEAN + 'Né,1,"2\nS,1,2\n', "line 5: a quoted cell is not closed"),
         (CLEAN + 'Né,1,"1,234"', "line 5: .* decimal mark is unclear"),

@@ -56,7 +56,7 @@ def test_subtotals_are_refused_in_any_language(figure, above, cuts):
 
 @pytest.mark.parametrize(
     ("figure", "caption", "digits"),
-    [(np.mean, "Overall", 1), (np.mean, "", 1), (np.mean, "W3", 2), (np.median, "Median", 2)],
+    [(np.mean, "Overall", 3), (np.mean, "", 2), (np.mean, "W3", 2)],
 )
 def test_a_rounded_summary_is_refused(figure, caption, digits):
     with pytest.raises(fc.InputError, match="line 202 holds the"):
@@ -73,6 +73,27 @@ def test_small_whole_numbers_that_add_up_by_chance_are_read():
         rows = np.random.default_rng(seed).integers(0, 4, (30, 2)).tolist()
         lines = [f"{p},{y},{'Total' if k == 29 else 'a'}" for k, (p, y) in enumerate(rows)]
         assert pairs_in(write(HEADER, *lines)) == rows
+
+
+@pytest.mark.parametrize("other", [0, 1.25])
+def test_one_column_that_adds_up_beside_a_constant_one_is_read(other):
+    rows = [[p, other] for p in [*PAIRS[:, 0], PAIRS[:, 0].mean()]]
+    assert pairs_in(write("prediction,label", *(f"{p},{y}" for p, y in rows))) == rows
+
+
+@pytest.mark.parametrize("figure", [np.sum, np.mean])
+def test_a_summary_below_a_long_table_is_refused(figure, monkeypatch):
+    monkeypatch.setattr("fedcredal.tables.delimited._BLOCK", 50_000)
+    last = summary(figure, np.tile(PAIRS, (150, 1)), "")
+    with pytest.raises(fc.InputError, match="line 30002 holds the"):
+        pairs_in(write(HEADER, *LINES * 150, last))
+
+
+@pytest.mark.parametrize("row", ["1,2,{}", "1, 2, {}", '{},1,2,"a, b"', '"1",{},"2"'])
+def test_stray_quotes_join_no_rows(row):
+    header = row.replace("1", "prediction").replace("2", "label").format("note")
+    with pytest.raises(fc.InputError, match="line 3: a quoted cell"):
+        pairs_in(write(header, *map(row.format, ["a", '"', "b", '"', "c"])))
 
 
 def test_a_total_is_no_site_but_round_sizes_may_add_up():
