@@ -150,7 +150,8 @@ def init(
         )
     if study.cutoff_range:
         say("It expects the cut-off at a risk of {:g} to {:g}.".format(*study.cutoff_range))
-    say(on_people)
+    if on_people:
+        say(on_people)
     if guess := missing_guess(study):
         say(f"It still needs {guess}.")
     if not model:

@@ -17,7 +17,8 @@ from fedcredal.files import PathLike
 from fedcredal.inputs import arrays
 from fedcredal.inputs.identifiers import any_repeats, holds_names, identifiers_in
 from fedcredal.inputs.names import listed, name_of
-from fedcredal.study.layout import headers_of
+from fedcredal.inputs.person_like import PersonLike
+from fedcredal.study.layout import headers_of, places_without
 from fedcredal.tables.cells import cell_name, find_columns, names_in
 from fedcredal.tables.columns import NO_COLUMN, Columns
 from fedcredal.tables.numbers import Numbers
@@ -39,7 +40,7 @@ _NAME_THEM = "Name them, as in --classes flu,cold; or for regression give --scor
 def guessed_keys(
     path: PathLike, columns: Columns, stated: Mapping[str, Any]
 ) -> tuple[dict[str, Any], str]:
-    """The `stated` keys with those that a table implies, and a remark on who a row is.
+    """The `stated` keys with those that a table implies, and any remark on who a row is.
 
     It asks where the score, the classes or the horizon are unclear.
     """
@@ -52,10 +53,16 @@ def guessed_keys(
             f"else, give --column censored={NO_COLUMN}"
         )
     keys |= _several_labels(top, columns, keys) or _scoring_keys(top, columns, keys)
-    classes = keys.get("classes")
+    classes, targets = keys.get("classes", ()), keys.get("targets", ())
     if classes and top.are_logits(headers_of(classes, columns.outputs)):
         keys["outputs"] = "logits"
-    unit, remark = top.unit(columns.person)
+    taken = [
+        *headers_of(classes, columns.outputs),
+        *headers_of(targets, {"*": WorstTarget.header_pattern, **columns.outputs}),
+        *headers_for(columns.label, classes if keys["score"] == "recall" else targets),
+        *columns.outputs.values(),
+    ]
+    unit, remark = top.unit(taken)
     return keys | {"unit": unit}, remark
 
 
@@ -133,18 +140,32 @@ class _Top:
     def has(self, header: str) -> bool:
         return header != NO_COLUMN and bool(self._cells([header]))
 
-    def unit(self, person: str) -> tuple[str, str]:
-        """The likely unit, and a remark on it."""
-        for cells in self._cells([person]):
-            if not len(cells) or (
-                holds_names(cells) and any_repeats(identifiers_in(cells, cell_name))
-            ):
-                return "person", f"The unit is a person, because {person!r} names people."
-        return "row", (
-            'The unit is a row. If anyone has several rows, at any site, set unit = "person". '
-            "Say which column names people with --column person=HEADER, or that none does with "
-            f"--column person={NO_COLUMN}."
+    def unit(self, taken: Sequence[str]) -> tuple[str, str]:
+        """The likely unit, and any remark on it. The columns that are `taken` are not people."""
+        if (person := self._columns.person) == NO_COLUMN:
+            return "row", ""
+        roles = [n for role, n in self._columns.roles.items() if role not in ("person", "group")]
+        unused = places_without(self.names, [*taken, *roles])
+        for k in set(find_columns(self.names, [person])[0]).intersection(unused):
+            if not len(self._frame) or self._repeats(k):
+                return "person", f"The unit is a person, because {self.names[k]!r} names people."
+            return "row", (
+                f"The unit is a row, because {self.names[k]!r} does not repeat in the first rows. "
+                'If anyone has several rows, at any site, set unit = "person".'
+            )
+        asked = [k for k in unused if PersonLike().add(self._frame[str(k)])]
+        remark = (
+            "`release` will ask whether a column names people, as "
+            f"{listed(self.names[k] for k in asked)} could. Answer with --column person=HEADER, or "
+            f"with --column person={NO_COLUMN} if none does."
         )
+        if repeating := listed(self.names[k] for k in asked if self._repeats(k)):
+            remark += f' Values repeat in {repeating}: if those are people, set unit = "person".'
+        return "row", remark if asked else ""
+
+    def _repeats(self, place: int) -> bool:
+        cells = self._frame[str(place)]
+        return holds_names(cells) and any_repeats(identifiers_in(cells, cell_name))
 
     def are_logits(self, headers: Sequence[str]) -> bool:
         """Rounding, or a code such as -1 for a missing value, does not make logits."""
@@ -176,6 +197,8 @@ class _Top:
             doubt = "it has no rows, or no column named 'label' (see --column label=HEADER)"
         elif len(names) == 1 and len(self._labels) <= 2:
             doubt = self._as_a_risk(headers[0])
+        elif not names:
+            doubt = "no column holds probabilities, as from predict_proba"
         elif unnamed := sorted(self._labels - set(names)):
             doubt = f"no column is named after the label {unnamed[0]!r:.40} (see --column '*=p_*')"
         elif named == names and (logits or self.are_logits(headers)):
