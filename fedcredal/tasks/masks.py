@@ -63,7 +63,8 @@ class Masks(Tags):
 
         Cases are read one at a time. A row shows if its case is not valid.
         """
-        rows, shapes, low, high = [], set(), np.inf, -np.inf
+        rows: list[Floats] = []
+        shapes, low, high = set(), np.inf, -np.inf
         for scan, truth, unknown in self._cases(outputs, labels):
             if len(rows) == MOST_CASES:
                 raise InputError(f"there are more than the limit of {MOST_CASES:,} cases")
