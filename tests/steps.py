@@ -2,7 +2,7 @@
 
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.schemes.scheme import Size
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fedcredal as fc
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.table_keys import TableKeys
 from tests.site.watching import watched
 

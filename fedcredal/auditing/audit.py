@@ -13,14 +13,13 @@ from fedcredal.auditing.promises import Promises
 from fedcredal.auditing.results import Audit, Figure
 from fedcredal.auditing.reuse import reuse
 from fedcredal.errors import InputError
-from fedcredal.inputs import arrays
 from fedcredal.inputs.names import as_spelled_in, listed, name_of
 from fedcredal.server.predictor import Predictor
+from fedcredal.site.frames import read_frame
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.person_weights import promised_weights
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.reading import Purpose
 from fedcredal.site.rows import SiteRows
-from fedcredal.study import scoring
 from fedcredal.study.key_types import MOST_SITES, checked_alpha
 from fedcredal.study.study import Study
 from fedcredal.types import Coded
@@ -37,6 +36,7 @@ def audit(
     person: Any = None,
     group: Any = None,
     censored: Any = None,
+    event: Any = None,
     by: Mapping[str, Any] | None = None,
     alpha: float | None = None,
     site: str | None = None,
@@ -48,7 +48,7 @@ def audit(
     Parameters
     ----------
     predictor : Predictor
-    outputs, labels, person, group, censored
+    outputs, labels, person, group, censored, event
         As `release` takes them.
     by : dict of arrays of shape (rows,), optional
         Columns for whose values to give figures too. `by["site"]`, or else a frame's `site`
@@ -80,27 +80,23 @@ def audit(
     >>> result.overall.coverage, result.failed
     (0.455, True)
     """
-    by = dict(by or {})
-    if (
-        "site" not in by
-        and (marked := scoring.other_column(predictor.study, outputs, "site")) is not None
-    ):
-        by["site"] = marked
-    arrays.check_aligned(outputs, labels, person, *by.values())
-    rows = checked_rows(
-        predictor.study,
-        outputs,
-        labels,
-        person=person,
-        group=group,
-        censored=censored,
-        private=False,
-    )
-    columns = {
-        name: arrays.coded(values, name, len(rows), required=name == "site")
-        for name, values in by.items()
-    }
-    return audit_rows(predictor, rows, columns, alpha, site, ledger, outside=outside)
+    by, (study, only) = dict(by or {}), audited(predictor, site, outside=outside)
+    purpose = Purpose(only, [name for name in by if name != "site"], private=False)
+    if ledger and only:
+        purpose = replace(purpose, remembered=ledger.person_column(only))
+    columns = {"person": person, "group": group, "censored": censored, "event": event}
+    roles = {role: values for role, values in columns.items() if values is not None}
+    kept = {name if name == "site" else f"by {name}": values for name, values in by.items()}
+    read = read_frame(study, outputs, labels, purpose, roles | kept)
+    result = audit_rows(predictor, read.rows, read.by, alpha, site, ledger, outside=outside)
+    return replace(result, notes=(*result.notes, *read.notes))
+
+
+def audited(predictor: Predictor, site: str | None, *, outside: bool) -> tuple[Study, str | None]:
+    """The study to read the rows for, and the one site whose rows are read, if there is one."""
+    study = predictor.study
+    alone = site and not outside and predictor.member_of(site).sites == (site,)
+    return study if study.sites else study.replace(sites=predictor.sites), site if alone else None
 
 
 def audit_rows(
@@ -173,7 +169,6 @@ def _promises(
     if codes is not None:
         known = [*predictor.sites, *predictor.study.roster.sites]
         names = as_spelled_in(known, names)
-        scoring.refuse_near_misses("site", names, codes, known, "list both in the study")
         if not outside:
             predictor.check_sites(map(name_of, names), site, f"Or mend the spelling. {_OUTSIDE}")
         elif inside := sorted({*map(name_of, names)} & {*map(name_of, predictor.sites)}):

@@ -50,7 +50,7 @@ def audit(
     An alert gets its sensitivity, share flagged and positive predictive value. With --outside, the
     exit code is 0 if the target is shown to be met, 5 if it is missed, and 6 if that is unclear.
     """
-    from fedcredal.auditing.audit import audit_rows
+    from fedcredal.auditing.audit import audit_rows, audited
     from fedcredal.auditing.results import NOTICE
     from fedcredal.server.predictor import Predictor
     from fedcredal.site.ledger import Ledger
@@ -59,9 +59,8 @@ def audit(
     rule = Predictor.load(predictor)
     warn_if_simulated(rule.simulated)
     rule.study.task_with(None)  # A table cannot hold a function of the user's own.
-    study = rule.study if rule.study.sites else rule.study.replace(sites=rule.sites)
+    study, only = audited(rule, site, outside=outside)
     groups = [name for name in by or () if name not in ("site", columns.site)]
-    only = site if site and not outside and rule.member_of(site).sites == (site,) else None
     remembered = Ledger(ledger).person_column(site) if site and study.unit == "person" else None
     with progress("Reading") as advance:
         found = read_rows(
@@ -74,7 +73,7 @@ def audit(
             progress=advance,
             remembered=remembered,
         )
-    for text in found.notes():
+    for text in found.notes:
         note(text)
     result = audit_rows(rule, found.rows, found.by, alpha, site, Ledger(ledger), outside=outside)
     if as_json:

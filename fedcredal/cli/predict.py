@@ -51,7 +51,7 @@ def predict(
     PREDICTOR is the file that `aggregate` wrote.
     """
     from fedcredal.server.predictor import Predictor
-    from fedcredal.site.reading import check_model
+    from fedcredal.site.marks import check_model
     from fedcredal.study.wording import promised
     from fedcredal.tables.flag_counts import FlagCounts
     from fedcredal.tables.predictions import Predictions

@@ -44,7 +44,7 @@ class Spending:
     def read(
         self, study: "Study", table: Path, columns: Columns, *, needs_labels: bool = True
     ) -> "TableRows":
-        from fedcredal.site.reading import check_model
+        from fedcredal.site.marks import check_model
         from fedcredal.tables.reading import read_rows
 
         study.task_with(None)  # A table cannot hold a function of the user's own.
@@ -59,7 +59,7 @@ class Spending:
                 progress=advance,
                 remembered=self.ledger.person_column(self.site),
             )
-        for text in rows.notes():
+        for text in rows.notes:
             note(text)
         return rows
 

@@ -19,10 +19,10 @@ from fedcredal.flower.responder import Responder, as_keeper, log, show_log
 from fedcredal.inputs.values import numeral
 from fedcredal.keeping.keeper import Keeper
 from fedcredal.site.admission import site_name
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.person_column import PersonColumn
 from fedcredal.site.policy import Code, Policy, Refusal
-from fedcredal.site.reading import checked_rows
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study

@@ -43,7 +43,7 @@ class DeployedSite:
             lines.append(
                 f"{path.name}: {rows.size:,} {study.units}; {self._prospect(study, rows)}."
             )
-        return lines + [note for table in self._tables.values() for note in table.notes()]
+        return lines + [note for table in self._tables.values() for note in table.notes]
 
     def rows(self, study: Study) -> SiteRows:
         if (key := reading(study)) not in self._tables:

@@ -1,5 +1,6 @@
 """Arrays, lists and frames as checked NumPy arrays."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
@@ -8,10 +9,12 @@ import numpy as np
 
 from fedcredal.errors import InputError, RowError
 from fedcredal.inputs.batches import untracked
-from fedcredal.inputs.names import class_places, find_columns, name_of
+from fedcredal.inputs.names import MISSING, cell_name, class_places, find_columns, name_of
 from fedcredal.types import Bools, Coded, Floats, Ints
 
 MOST_ROWS = 100_000_000
+_ANSWERS = dict.fromkeys(("1", "1,0", "true", "t", "yes", "y"), 1.0)
+_ANSWERS |= dict.fromkeys(("0", "0,0", "false", "f", "no", "n"), 0.0)
 _TARGETS = (
     ". For several targets, list them in the study's `targets`. If these are batches, join them"
 )
@@ -164,40 +167,57 @@ def check_probabilities(block: Floats, first_row: int = 0) -> None:
     raise RowError(first_row + row, problem)
 
 
-def class_positions(labels: Any, classes: Sequence[Any]) -> Ints:
-    """Each label's position among the classes."""
-    labels = untracked(labels)
+def class_positions(labels: Any, classes: Sequence[Any], *, optional: bool = False) -> Ints:
+    """Each label's position among the classes. If labels are `optional`, a missing one is -1."""
+    labels = labels if _is_polars_text(labels) else untracked(labels)
     first = labels[:1] if isinstance(labels, list | tuple) else labels
     if np.shape(first)[1:] == (len(classes),):
         raise InputError(
             "the labels have a column for each class, as one-hot labels do. Give each row's class, "
             "as in numpy.array(study.classes)[labels.argmax(axis=1)]"
         )
-    distinct, codes = factorize(labels, "labels")
-    known = class_places(classes)
-    found = np.array([known.get(name_of(label), -1) for label in distinct], dtype=np.int64)[codes]
-    if found.size and found.min() < 0:
-        row = int(found.argmin())
-        raise RowError(
-            row,
-            f"the label {_shown(distinct[codes[row]])} is not among the study's classes "
-            f"({_listed(classes)})",
-        )
-    return found
+    (names, codes), known = coded(labels, "labels"), class_places(classes)
+    # A file with decimal commas may write the class 1 as "1,0".
+    places = [known.get(name, known.get(re.sub(r",00?$", "", name), -1)) for name in names]
+    for code in (code for code, place in enumerate(places) if place < 0):
+        if not re.match(MISSING, names[code]):
+            problem = f"the label {names[code]!r:.80} is not among the study's classes"
+            raise RowError(int((codes == code).argmax()), f"{problem} ({_listed(classes)})")
+        if not optional:
+            raise RowError(int((codes == code).argmax()), "the label is missing")
+    return np.array(places, dtype=np.int64)[codes]
 
 
-def factorize(values: Any, what: str, *, required: bool = True) -> tuple[list[Any], Ints]:
-    """The distinct values, and each row's position among them.
+def coded(values: Any, what: str) -> Coded:
+    """A column's different names, and each row's position among them. A blank is ""."""
+    if _is_polars_text(values):
+        from fedcredal.inputs.identifiers import text_codes
 
-    A missing value is refused if values are `required`, and is otherwise the name "".
-    """
-    if hasattr(values, "replace_strict") and str(values.dtype) == "String" and len(values):
-        # Polars numbers its text several times as fast as Python does.
-        names = (values := values.fill_null("")).unique(maintain_order=True)
-        places = values.replace_strict(names, np.arange(len(names))).to_numpy()
-        if not (required and any(map(_is_missing, names))):
-            return ["" if _is_missing(name) else name for name in names], places.astype(np.int64)
-    values = untracked(values)
+        distinct, codes = text_codes(values)
+    else:
+        distinct, codes = _factorized(untracked(values), what)
+    spelled = ["" if _is_missing(value) else cell_name(value) for value in distinct]
+    names, merged = np.unique(np.array(spelled, dtype=object), return_inverse=True)
+    return names.tolist(), codes if (merged == np.arange(len(merged))).all() else merged[codes]
+
+
+def answers(values: Any, what: str) -> Floats:
+    """A column of 1 and 0, which may be written as true and false, or as yes and no."""
+    names, codes = coded(values, what)
+    digits = np.array([_ANSWERS.get(name.lower(), np.nan) for name in names])[codes]
+    if (others := np.isnan(digits)).any():
+        row = int(others.argmax())
+        raise RowError(row, f"{what} must be 0 or 1, but this one is {names[codes[row]]!r:.60}")
+    return digits
+
+
+def _is_polars_text(values: Any) -> bool:
+    """Polars numbers its text several times as fast as Python does."""
+    is_series = hasattr(values, "replace_strict")
+    return is_series and not (values.dtype.is_object() or values.dtype.is_numeric())
+
+
+def _factorized(values: Any, what: str) -> tuple[list[Any], Ints]:
     array = _flat(np.asarray(values, dtype=object if isinstance(values, list) else None), what)
     if array.dtype.kind in "iu" and array.size and int(array.max()) - int(array.min()) < 4096:
         low = int(array.min())
@@ -205,26 +225,15 @@ def factorize(values: Any, what: str, *, required: bool = True) -> tuple[list[An
         present = np.bincount(offsets) > 0
         codes = offsets if present.all() else (np.cumsum(present) - 1)[offsets]
         return [low + k for k in np.flatnonzero(present).tolist()], codes
+    if array.dtype.kind in "fb":
+        distinct, codes = np.unique(array, return_inverse=True)
+        return distinct.tolist(), codes
     items = array.tolist()
     try:
         seen = {value: k for k, value in enumerate(dict.fromkeys(items))}
     except TypeError:
         raise InputError(f"{what} must be one name or number a row") from None
-    distinct, codes = list(seen), np.fromiter(map(seen.__getitem__, items), np.int64, len(items))
-    for code in [code for code, value in enumerate(distinct) if _is_missing(value)]:
-        if required:
-            raise RowError(int((codes == code).argmax()), f"one of the {what} is missing")
-        distinct[code] = ""
-    return distinct, codes
-
-
-def coded(values: Any, column: str, rows: int, *, required: bool = False) -> Coded:
-    """A column of names, one for each of so many rows."""
-    distinct, codes = factorize(values, f"values of {column!r}", required=required)
-    if len(codes) != rows:
-        raise InputError(f"{column!r} must have one value for each of the {rows:,} rows")
-    names, merged = np.unique([name_of(value) for value in distinct], return_inverse=True)
-    return names.tolist(), merged[codes]
+    return list(seen), np.fromiter(map(seen.__getitem__, items), np.int64, len(items))
 
 
 def _flat(array: Any, what: str) -> Any:
@@ -235,8 +244,6 @@ def _flat(array: Any, what: str) -> Any:
 
 
 def _is_missing(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value.strip()
     # NaN differs from itself, and pandas' NA gives NA again.
     return value is None or (value == value) is not True
 

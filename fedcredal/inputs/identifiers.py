@@ -27,6 +27,17 @@ def as_text(cells: pl.Series) -> pl.Series:
     return text.fill_null("")
 
 
+def text_codes(cells: pl.Series) -> tuple[list[str], Ints]:
+    """The different cells as text, and each row's position among them."""
+    text = as_text(cells)
+    distinct = text.head(1000).unique()
+    codes = text.cast(pl.Enum(distinct), strict=False)
+    if codes.has_nulls():
+        distinct = text.unique()
+        codes = text.cast(pl.Enum(distinct))
+    return distinct.to_list(), codes.to_physical().to_numpy().astype(np.int64)
+
+
 def spelled(text: pl.Series, spell: Callable[[str], str] = name_of) -> pl.Series:
     """Each cell's name. `spell` sees only the odd ones, because it would not change the others."""
     odd = text.str.contains(_ODD).arg_true()

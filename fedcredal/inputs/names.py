@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import permutations
 from typing import Any
 
-ROLES = ("label", "site", "person", "group", "model", "censored")
+ROLES = ("label", "site", "person", "group", "model", "censored", "event")
 NO_COLUMN = "-"
 """As a role's header: the table has no such column, whatever its headers suggest."""
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,8 @@ from fedcredal.inputs.arrays import MOST_ROWS
 
 
 def _printable(text: str) -> str:
-    if not text.strip() or not text.isprintable():
+    # Names have no-break spaces, and some scripts need the zero-width joiner and non-joiner.
+    if not text.strip() or not re.sub(r"[\xa0\u2000-\u200d\u202f\u3000]", "", text).isprintable():
         raise ValueError("must be one line of printable text, and not blank")
     return text.strip()
 

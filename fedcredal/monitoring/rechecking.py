@@ -27,12 +27,13 @@ from fedcredal.site.account import Account
 from fedcredal.site.admission import site_name
 from fedcredal.site.answering import answer, check_cohort
 from fedcredal.site.copies import copied
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.ledger_entry import LedgerEntry
+from fedcredal.site.marks import check_model
 from fedcredal.site.older_ledgers import UNRECORDED
 from fedcredal.site.parts import Part, Selection
 from fedcredal.site.query import Cost, Query
-from fedcredal.site.reading import check_model, checked_rows
 from fedcredal.site.rows import SiteRows
 from fedcredal.site.sample import Sample
 from fedcredal.site.table_keys import TableKeys
@@ -59,6 +60,7 @@ def recheck(
     person: Any = None,
     group: Any = None,
     censored: Any = None,
+    event: Any = None,
     model: str | None = None,
     own_noise: bool = False,
 ) -> Recheck:
@@ -67,7 +69,7 @@ def recheck(
     Parameters
     ----------
     predictor : Predictor
-    outputs, labels, person, group, censored, model, own_noise
+    outputs, labels, person, group, censored, event, model, own_noise
         As for `release`. The rows are a new cohort, in which people may return, or those
         that the release held back. An alert needs no `labels`: it then counts the rows flagged,
         and the cohort can be rechecked again when they arrive, if the budget allows both.
@@ -100,9 +102,9 @@ def recheck(
     if not isinstance(ledger, Ledger):
         raise InputError("a recheck needs the site's `ledger`, which knows the calibration rows")
     labelled = labels is not None or not predictor.study.is_alert
-    columns = {"person": person, "group": group, "censored": censored}
+    columns = {"person": person, "group": group, "censored": censored, "event": event}
     columns["remembered"] = ledger.person_column(site)
-    rows = checked_rows(predictor.study, outputs, labels, **columns, labelled=labelled)
+    rows = checked_rows(predictor.study, outputs, labels, site=site, **columns, labelled=labelled)
     check_model(predictor.study, model)
     query = RecheckQuery.of(predictor, site, epsilon, cohort)
     query = replace(query, own_noise=own_noise, labelled=labelled)

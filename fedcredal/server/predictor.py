@@ -1,7 +1,7 @@
 """The shared rule: regions, contours and credal sets for new rows."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -17,7 +17,7 @@ from fedcredal.files import PathLike, write_text
 from fedcredal.inputs import arrays
 from fedcredal.inputs.batches import untracked
 from fedcredal.inputs.cases import is_array
-from fedcredal.inputs.names import listed, name_of
+from fedcredal.inputs.names import NO_COLUMN, listed, name_of
 from fedcredal.inputs.values import composed
 from fedcredal.keeping.batches import Batch
 from fedcredal.schemes.steps import Steps
@@ -29,7 +29,8 @@ from fedcredal.server.rates import Performance
 from fedcredal.server.release_checks import check_form, check_sites
 from fedcredal.server.rule import Rule
 from fedcredal.server.summary import level_caution, summary
-from fedcredal.site.reading import check_model
+from fedcredal.site.frames import Frame
+from fedcredal.site.marks import check_model, groups_in
 from fedcredal.study import scoring
 from fedcredal.study.key_types import checked_alpha
 from fedcredal.study.release import Release
@@ -165,7 +166,7 @@ class Predictor:
         """For a prototype, one value a row: at most alpha marks an outlier. No row is lifted."""
         if not isinstance(task := self.rule(site=site).task, Points):
             raise InputError("p_values is for the score 'prototype': use contour")
-        return task.p_values(scoring.output_matrix(self.study, points))
+        return task.p_values(Frame(self.study, points).matrix())
 
     def credal_set(self, output: Any, candidates: Any = None, *, group: Any = None) -> Hull:
         """The hull of the members' credal sets at one row, over the classes or the candidates."""
@@ -258,6 +259,28 @@ class Predictor:
                 f"some rows are marked with a site at which {whose} promises nothing: "
                 f"{listed(strangers)}. Leave them out. {way_out}"
             )
+
+    def groups_of(
+        self, column: Callable[[str], Any], rows: int, site: str | None, group: Any = None
+    ) -> Ints | None:
+        """Check a table's marks against the rule, and give each row's group, if there are any.
+
+        `column` gives a role's column, or None.
+        """
+        if self.study.model:
+            check_model(self.study, column=column("model"))
+        if (marked := column("site")) is not None:
+            way_out = f"To go on with no promise, leave out that column (--column site={NO_COLUMN})"
+            self.check_sites(arrays.coded(marked, "sites")[0], site, way_out)
+        group = column("group") if group is None and self.study.groups else group
+        groups, unlisted = groups_in(self.study, group, rows)
+        if unlisted:
+            given = "lowest cut-off" if self.study.has_cutoffs else "widest region"
+            _warn(
+                f"some rows are in no listed group: {listed(unlisted)}. They get the {given}, and "
+                "no promise"
+            )
+        return groups
 
     @cached_property
     def sites(self) -> tuple[str, ...]:
@@ -362,25 +385,13 @@ class Predictor:
         self, outputs: Any, site: str | None, group: Any, *, as_given: bool = False
     ) -> tuple[Floats, Ints | None]:
         arrays.check_aligned(outputs, group)
+        frame = Frame(self.study, outputs)
         if self.study.task.tabular and not as_given:
-            matrix = scoring.output_matrix(self.study, outputs)
+            matrix = frame.matrix()
         else:  # The cases are read later.
             known = np.ndim(group) and hasattr(outputs, "__len__")
             matrix = np.empty((len(outputs) if known else np.size(group), 0))
-        check_model(self.study, outputs=outputs)
-        marked = scoring.other_column(self.study, outputs, "site")
-        if marked is not None:
-            names = map(name_of, arrays.factorize(marked, "sites", required=False)[0])
-            self.check_sites(names, site, "To go on with no promise, leave out the `site` column")
-        groups = scoring.checked_groups(self.study, outputs, group, len(matrix))
-        if groups is not None and (groups < 0).any():
-            _warn(unlisted(self.study))
-        return matrix, groups
-
-
-def unlisted(study: Study) -> str:
-    given = "lowest cut-off" if study.has_cutoffs else "widest region"
-    return f"some rows are in no listed group. They get the {given}, and no promise"
+        return matrix, self.groups_of(frame.column, len(matrix), site, group)
 
 
 def _warn(caution: str | None) -> None:

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedcredal.errors import InputError
-from fedcredal.inputs import arrays
 from fedcredal.inputs.names import listed
 from fedcredal.keeping.batches import Batch, apart, batches_of, check_sealing
 from fedcredal.keeping.tally import Tally
 from fedcredal.shaping.best_shape import Estimate, MemberCounts
 from fedcredal.shaping.bins import PREDICTION_BINS, RESIDUAL_BINS
 from fedcredal.shaping.surveying import Survey, check_surveyable
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import read_frame
+from fedcredal.site.reading import Purpose
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.study import Study, check_study
 from fedcredal.study.threshold_guess import prediction_range_of, range_around
@@ -90,9 +90,9 @@ def refine(
         return from_surveys(study, surveys).study
     if not isinstance(public, tuple | list) or len(public) not in (2, 3):
         raise InputError("`public` is (predictions, labels), or (predictions, labels, sites)")
-    rows = checked_rows(for_public_rows(study), public[0], public[1], private=False)
-    sites = arrays.coded(public[2], "site", len(rows)) if len(public) == 3 else None
-    return from_public_rows(study, rows, sites).study
+    sites = {"site": public[2]} if len(public) == 3 else {}
+    read = read_frame(for_public_rows(study), public[0], public[1], Purpose(private=False), sites)
+    return from_public_rows(study, read.rows, read.by.get("site")).study
 
 
 def for_public_rows(study: Study) -> Study:

@@ -17,11 +17,12 @@ from fedcredal.shaping.bins import PREDICTION_BINS, RESIDUAL_BINS, Bins
 from fedcredal.site.account import Account
 from fedcredal.site.admission import admitted
 from fedcredal.site.answering import answer
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.ledger_entry import LedgerEntry
+from fedcredal.site.marks import check_model
 from fedcredal.site.parts import Part, Selection, Split
 from fedcredal.site.query import Cost, Query
-from fedcredal.site.reading import check_model, checked_rows
 from fedcredal.site.releasing import check_private
 from fedcredal.site.rows import SiteRows
 from fedcredal.site.sample import Sample

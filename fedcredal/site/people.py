@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedcredal.errors import InputError, RowError
-from fedcredal.inputs import arrays
 from fedcredal.inputs.names import NO_COLUMN, cell_name, find_columns, listed, name_of
 from fedcredal.inputs.person_like import PersonLike
 from fedcredal.site.person_column import PersonColumn
@@ -66,19 +65,27 @@ class PersonFinder:
             return ()
         return self._unused
 
-    def add(self, column_at: Callable[[int], Any], spell: Callable[[str], str] = name_of) -> None:
-        """Take in a batch of rows, given as a function from a place to its column."""
-        if self.place is not None:
-            self._parts.append(_identifiers(self._study, column_at(self.place), spell))
-        for place, seen in self._watched.items():
-            if not seen.is_settled:
-                seen.add(column_at(place))
+    def add(self, column_at: Callable[[int], Any], given: Any = None) -> None:
+        """Take in a batch of rows. Identifiers that are `given` beside it come first."""
+        if given is not None:
+            name = getattr(given, "name", None)
+            self._header = (name_of(name) if isinstance(name, str) else "") or "person"
+            whole = type(given) is np.ndarray and given.dtype.kind in "iu" and given.ndim == 1
+            # Whole numbers need no spelling out, which is slow.
+            quick = whole and self._study.unit == "person"
+            self._parts = [given if quick else _identifiers(self._study, given)]
+        elif self.place is not None:
+            self._parts.append(_identifiers(self._study, column_at(self.place)))
+        else:
+            for place, seen in self._watched.items():
+                if not seen.is_settled:
+                    seen.add(column_at(place))
 
-    def result(self) -> People:
+    def result(self, rows: int) -> People:
         if self._parts:
-            import polars as pl
-
-            return _people(self._study, pl.concat(self._parts), self._header)
+            if (count := sum(map(len, self._parts))) != rows:
+                raise InputError(f"there are {rows:,} rows of outputs but {count:,} persons")
+            return _people(self._study, self._parts, self._header)
         candidates = [self._unused[k] for k, seen in self._watched.items() if seen]
         if self._study.unit == "row":
             answered = self._remembered.others if self._remembered else frozenset()
@@ -107,58 +114,26 @@ class PersonFinder:
         return People(column=self._remembered if said_none else None)
 
 
-def people_in(
-    study: Study,
-    outputs: Any,
-    person: Any,
-    rows: int,
-    remembered: PersonColumn | None,
-    taken: Sequence[Any],
-) -> People:
-    """The people of arrays or a frame. `person` is their column, its header, or None."""
-    if person is None or isinstance(person, str):
-        levels = outputs.index.names if hasattr(outputs, "iloc") and outputs.ndim == 2 else ()
-        if levels := [name for name in levels if name and name not in outputs.columns]:
-            outputs = outputs.reset_index(levels)  # A named index is a column too.
-        columns = arrays.header_of(outputs)
-        roles = {} if person is None else {"person": person}
-        layout = Layout(study, () if columns is None else columns, roles)
-        if person not in (None, NO_COLUMN) and not layout.has(person):
-            raise InputError(
-                f"person={person!r} names no column of the outputs. Give a frame that has it, or "
-                "give each row's identifier as `person`"
-            )
-        finder = PersonFinder(layout, remembered, taken)
-        finder.add(
-            lambda k: outputs.iloc[:, k] if hasattr(outputs, "iloc") else outputs[layout.header[k]]
-        )
-        people = finder.result()
-    else:
-        name = getattr(person, "name", None)
-        header = (name_of(name) if isinstance(name, str) else "") or "person"
-        whole = type(person) is np.ndarray and person.dtype.kind in "iu" and person.ndim == 1
-        if whole and study.unit == "person":  # These need no spelling out, which is slow.
-            people = People(np.unique(person, return_inverse=True)[1], person, PersonColumn(header))
-        else:
-            people = _people(study, _identifiers(study, person, name_of), header)
-    if people.identifiers is not None and (count := len(people.identifiers)) != rows:
-        raise InputError(f"there are {rows:,} rows of outputs but {count:,} persons")
-    return people
-
-
-def _identifiers(study: Study, column: Any, spell: Callable[[str], str]) -> Any:
+def _identifiers(study: Study, column: Any) -> Any:
     # This imports polars, which is slow, so it waits until there is a column of identifiers.
     from fedcredal.inputs.identifiers import as_cells, identifiers_in
 
-    identifiers = identifiers_in(as_cells(column), spell)
+    identifiers = identifiers_in(as_cells(column), cell_name)
     if study.unit == "person" and len(missing := (identifiers == "").arg_true()):
         raise RowError(missing[0], "the person's identifier is missing. Fix or remove the row")
     return identifiers
 
 
-def _people(study: Study, identifiers: Any, header: str) -> People:
+def _people(study: Study, parts: list[Any], header: str) -> People:
+    if isinstance(identifiers := parts[0], np.ndarray):
+        return People(
+            np.unique(identifiers, return_inverse=True)[1], identifiers, PersonColumn(header)
+        )
+    import polars as pl
+
     from fedcredal.inputs.identifiers import any_repeats, numbered
 
+    identifiers = pl.concat(parts)
     if study.unit == "person":
         return People(numbered(identifiers), identifiers, PersonColumn(header))
     if any_repeats(identifiers):

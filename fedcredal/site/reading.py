@@ -1,94 +1,204 @@
-"""The one reader: any table, checked against a study."""
+"""The one reader. Files, frames and arrays all hand it their rows, in batches."""
 
-from itertools import chain
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from fedcredal.errors import InputError
-from fedcredal.inputs import arrays, batches
-from fedcredal.inputs.names import listed, name_of
-from fedcredal.site.people import people_in
+import numpy as np
+
+from fedcredal.errors import InputError, RowError
+from fedcredal.inputs import arrays
+from fedcredal.inputs.names import NO_COLUMN, listed, name_of
+from fedcredal.site.censoring import Censoring
+from fedcredal.site.marks import check_model, groups_in, sites_in
+from fedcredal.site.people import People, PersonFinder
 from fedcredal.site.person_column import PersonColumn
 from fedcredal.site.rows import SiteRows
-from fedcredal.study import scoring
-from fedcredal.study.study import Study, check_study
+from fedcredal.study.layout import Layout
 from fedcredal.tasks.blocks import checked, mended
-from fedcredal.tasks.masks import Masks
-from fedcredal.types import Floats
+from fedcredal.tasks.censored_times import CensoredTimes
+from fedcredal.types import Bools, Coded, Floats
 
 
-def checked_rows(
-    study: Study,
-    outputs: Any,
-    labels: Any = None,
-    *,
-    site: str | None = None,
-    person: Any = None,
-    group: Any = None,
-    censored: Any = None,
-    private: bool = True,
-    matrix: Floats | None = None,
-    tolerant: bool = False,
-    labelled: bool = True,
-    remembered: PersonColumn | None = None,
-) -> SiteRows:
-    """Arrays or frames as a site's rows. Every error about the data is raised here.
+@dataclass(frozen=True)
+class Purpose:
+    """What the rows are read for.
 
-    If nothing `private` is to be made of them, people with several rows need no protection. A
-    recheck's rows need not be `labelled`. A `matrix` stands in for the values of the `outputs`.
-
-    If `tolerant`, a few rows of outputs may be invalid, and get the worst score. The site's
-    `remembered` answer says which column names people, unless `person` or the frame does.
+    With a `site`, only the rows that are marked with it are read. `by` names more columns to keep.
+    If nothing `private` is to be made, people with several rows need no protection. Unless it
+    `needs_labels`, an alert's may be absent. If it is `tolerant`, a few rows of outputs may be
+    invalid, and get the worst score. The site's `remembered` answer says which column names
+    people, unless the table does.
     """
-    check_study(study)
-    arrays.check_aligned(outputs, labels, person, group, censored)
-    if isinstance(study.task, Masks):
-        matrix, labels, *_ = study.task.summarised(outputs, labels)
-        outputs = None
-    elif matrix is None:
-        matrix = scoring.output_matrix(study, outputs)
-    labels, person, group, censored = (
-        batches.unbatched(column, len(matrix)) for column in (labels, person, group, censored)
-    )
-    # A prototype's rows are points, among which there is no worst.
-    tolerant = tolerant and study.scoring.labelled
-    matrix, invalid = mended(study.scoring, matrix) if tolerant else (matrix, None)
-    checked(study.scoring, matrix)
-    if not len(matrix):
-        raise InputError("there are no rows")
-    if labelled and study.scoring.labelled and labels is None:
-        raise InputError(f"the score {study.score!r} needs each row's label")
-    if not study.scoring.labelled and labels is not None:
-        raise InputError(f"the score {study.score!r} takes no labels: its rows are the outcomes")
-    truth = None if labels is None else scoring.checked_labels(study, outputs, labels, censored)
-    if truth is not None and len(truth) != len(matrix):
-        raise InputError(f"there are {len(matrix):,} rows of outputs but {len(truth):,} labels")
-    check_model(study, outputs=outputs)
-    groups = scoring.checked_groups(study, outputs, group, len(matrix))
-    if study.unit == "row" and not private:
-        return SiteRows(matrix, truth, None, groups)
-    taken = [*_names_of(labels, group, censored), *scoring.output_names(study, outputs)]
-    people = people_in(study, outputs, person, len(matrix), remembered, taken)
-    return SiteRows(
-        matrix, truth, people.numbers, groups, people.identifiers, invalid, people.column
-    )
+
+    site: str | None = None
+    by: Sequence[str] = ()
+    private: bool = True
+    needs_labels: bool = True
+    tolerant: bool = False
+    remembered: PersonColumn | None = None
 
 
-def _names_of(*columns: Any) -> list[Any]:
-    """The headers that these columns, or frames of them, had in their table."""
-    names = [getattr(column, "name", None) for column in columns]
-    headers = [header for header in map(arrays.header_of, columns) if header is not None]
-    return [*(name for name in names if isinstance(name, str) and name), *chain(*headers)]
+@dataclass(frozen=True, eq=False, repr=False)
+class Reading:
+    """The rows that were read, the columns that were kept `by` name, and notes for the operator."""
+
+    rows: SiteRows
+    by: dict[str, Coded]
+    notes: list[str]
 
 
-def check_model(study: Study, *names: str | None, outputs: Any = None) -> None:
-    """Refuse if one of the `names`, or a frame's `model` column, is not the study's model."""
-    if study.model is None:
-        return
-    given = [name for name in names if name is not None]
-    if (column := scoring.other_column(study, outputs, "model")) is not None:
-        given += arrays.factorize(column, "models", required=False)[0]
-    if others := sorted(set(map(name_of, given)) - {name_of(study.model)}):
-        raise InputError(
-            f"these outputs are from the model {listed(others)}, but the study is for "
-            f"{study.model!r}. Its promise does not hold for another model: agree on a new study"
+class Reader:
+    """Checks a table's rows against a study. Every error about the data is raised here.
+
+    The `beside` columns are given apart from the table, by their roles, and then there is only
+    one batch. The columns that are `taken` have a part that the layout does not know of.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        purpose: Purpose,
+        beside: Mapping[str, Any] | None = None,
+        taken: Sequence[Any] = (),
+    ) -> None:
+        self.layout, self.study, self.purpose = layout, layout.study, purpose
+        self.beside = dict(beside or {})
+        counts_people = purpose.private or self.study.unit == "person"
+        self.people = PersonFinder(layout, purpose.remembered, taken) if counts_people else None
+        self._censoring = Censoring(layout, self.beside)
+        self._parts: dict[Any, list[Any]] = defaultdict(list)
+        self._left_out, self._unlisted = Counter[str](), set[str]()
+
+    def own_rows(self, column_at: Callable[[int], Any]) -> Bools | None:
+        """Which rows of a batch are the site's, or None if all are."""
+        if (column := self._column("site", column_at)) is None:
+            return None
+        site = self.purpose.site and name_of(self.purpose.site)
+        names, codes = sites_in(column, [*(self.study.sites or ()), *filter(None, [site])])
+        if not site or names == [site]:
+            return None
+        counts = zip(names, np.bincount(codes).tolist(), strict=True)
+        self._left_out.update({name: rows for name, rows in counts if name != site})
+        return np.array([name == site for name in names])[codes]
+
+    def add(self, outputs: Floats, labels: Any, column_at: Callable[[int], Any]) -> None:
+        """Take in a batch. `column_at` gives the column at a place in the header."""
+        score, parts = self.study.scoring, self._parts
+        if sum(map(len, parts["outputs"])) + len(outputs) > arrays.MOST_ROWS:
+            raise InputError(f"the table has more than the limit of {arrays.MOST_ROWS:,} rows")
+        # A prototype's rows are points, among which there is no worst.
+        tolerant = self.purpose.tolerant and score.labelled
+        outputs, invalid = mended(score, outputs) if tolerant else (outputs, None)
+        parts["outputs"].append(checked(score, outputs))
+        parts["invalid"].append(invalid)
+        parts["labels"].append(self._labels(labels, len(outputs), column_at))
+        if self.study.model:
+            check_model(self.study, column=self._column("model", column_at))
+        group = self._column("group", column_at) if self.study.groups else self.beside.get("group")
+        groups, unlisted = groups_in(self.study, group, len(outputs))
+        parts["groups"].append(groups)
+        self._unlisted.update(unlisted)
+        if self.people:
+            self.people.add(column_at, self.beside.get("person"))
+        for name in self._kept:
+            values = self._column(name if name == "site" else f"by {name}", column_at)
+            parts["by", name].append(arrays.coded(values, f"the values of {name!r}"))
+
+    def result(self) -> Reading:
+        if not sum(map(len, self._parts["outputs"])):
+            others = f" of site {self.purpose.site!r}, but only of {listed(self._left_out)}"
+            raise InputError(f"{self.layout.source} has no rows{others if self._left_out else ''}")
+        outputs, labels, groups, invalid = map(
+            self._joined, ("outputs", "labels", "groups", "invalid")
         )
+        if groups is not None and groups.max() < 0:
+            raise InputError(
+                f"no row is in one of the study's groups ({listed(self.study.groups or ())}). They "
+                f"are in {listed(sorted(self._unlisted))}"
+            )
+        self._censoring.check_settled()
+        people = self.people.result(len(outputs)) if self.people else People()
+        labels = _all_or_none(labels) if self.study.is_alert and labels is not None else labels
+        rows = SiteRows(
+            outputs, labels, people.numbers, groups, people.identifiers, invalid, people.column
+        )
+        by = {name: _merged(self._parts["by", name], name, len(rows)) for name in self._kept}
+        return Reading(rows, by, self._notes(rows))
+
+    @property
+    def _kept(self) -> list[str]:
+        has_sites = "site" in self.beside or self.layout.role("site")
+        wanted = has_sites and not (self.purpose.private and self.purpose.site)
+        return [*self.purpose.by, *(["site"] if wanted else [])]
+
+    def _column(self, name: str, column_at: Callable[[int], Any]) -> Any:
+        """A role's column, if there is one; or the column "by HEADER"."""
+        if name in self.beside:
+            return self.beside[name]
+        header = self.layout.role(name) if name in self.layout.roles else name.removeprefix("by ")
+        return None if header is None else column_at(self.layout.place(header))
+
+    def _labels(self, labels: Any, rows: int, column_at: Callable[[int], Any]) -> Any:
+        study, task = self.study, self.study.task
+        optional = study.is_alert and not self.purpose.needs_labels
+        if labels is None:
+            if study.scoring.labelled and not optional:
+                raise InputError(f"the score {study.score!r} needs each row's label")
+            return None
+        if not study.scoring.labelled:
+            raise InputError(
+                f"the score {study.score!r} takes no labels: its rows are the outcomes"
+            )
+        censored = self._censoring.read(column_at)
+        if isinstance(task, CensoredTimes) and censored is not None:
+            truth: Any = task.labels(labels, censored)
+        elif optional:
+            truth = arrays.class_positions(labels, task.classes or (), optional=True)
+        else:
+            truth = task.labels(labels)
+        if len(truth) != rows:
+            raise InputError(f"there are {rows:,} rows of outputs but {len(truth):,} labels")
+        return truth
+
+    def _joined(self, name: str) -> Any:
+        parts = self._parts.pop(name)
+        return parts[0] if len(parts) == 1 or parts[0] is None else np.concatenate(parts)
+
+    def _notes(self, rows: SiteRows) -> list[str]:
+        notes = []
+        if self._left_out:
+            others = (f"{name} ({count:,})" for name, count in self._left_out.most_common())
+            notes.append(
+                f"Left out {self._left_out.total():,} rows of other sites: {listed(others)}."
+            )
+        if self._unlisted and rows.groups is not None:
+            notes.append(
+                f"{np.count_nonzero(rows.groups < 0):,} rows are in no listed group, and have no "
+                f"promise: {listed(sorted(self._unlisted))}."
+            )
+        return notes
+
+
+def _all_or_none(labels: Any) -> Any:
+    """An alert's labels, of which a missing one is -1; or None if all are missing."""
+    if (missing := labels < 0).any() and not missing.all():
+        raise RowError(
+            int(missing.argmax()),
+            f"the label is missing, as in {missing.sum():,} of {len(labels):,} rows. Those whose "
+            "labels come first may not be typical. Wait for them all, or count only the share "
+            "flagged: give --no-labels, or among a site file's `columns` "
+            f'label = "{NO_COLUMN}"',
+        )
+    return None if missing.any() else labels
+
+
+def _merged(parts: Sequence[Coded], name: str, rows: int) -> Coded:
+    """The batches' names as one column."""
+    names = sorted({name for own, _ in parts for name in own})
+    places = {name: k for k, name in enumerate(names)}
+    codes = np.concatenate([np.array([places[n] for n in own])[codes] for own, codes in parts])
+    if len(codes) != rows:
+        raise InputError(f"{name!r} must have one value for each of the {rows:,} rows")
+    return names, codes

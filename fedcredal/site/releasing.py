@@ -18,11 +18,12 @@ from fedcredal.site.account import Account
 from fedcredal.site.admission import admitted, missing_guess
 from fedcredal.site.answering import answer
 from fedcredal.site.feasibility import forecast_for, least_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.ledger_entry import LedgerEntry
+from fedcredal.site.marks import check_model
 from fedcredal.site.parts import MOST_LOST, Part, Selection, Split, held_count
 from fedcredal.site.query import Cost, Query
-from fedcredal.site.reading import check_model, checked_rows
 from fedcredal.site.rows import SiteRows
 from fedcredal.site.sample import Sample
 from fedcredal.site.surveyed import part_of, survey_of

@@ -33,7 +33,7 @@ class Layout:
     ) -> None:
         self.study, self.header = study, list(header)
         self.roles = {role: role for role in ROLES} | dict(roles or {})
-        self._source, self._advice = source, advice
+        self.source, self._advice = source, advice
         self._outputs = outputs = output_headers(study, renamed or {})
         self._places = dict(zip(outputs, find_columns(self.header, outputs), strict=True))
         present = [k for k, name in enumerate(outputs) if self.has(name)]
@@ -56,11 +56,11 @@ class Layout:
         """Where the one column of this name stands."""
         if not self.has(name):
             raise InputError(
-                f"{self._source} has no column named {name!r}. Its columns are "
+                f"{self.source} has no column named {name!r}. Its columns are "
                 f"{listed(self.header)}{self._one_hot(name) or self._advice}"
             )
         if len(self._places[name]) > 1:
-            raise InputError(f"{self._source} has more than one column named {name!r}")
+            raise InputError(f"{self.source} has more than one column named {name!r}")
         return self._places[name][0]
 
     def key(self, name: str) -> Any:
@@ -79,29 +79,15 @@ class Layout:
         return name
 
     def labels(self) -> list[str]:
-        """The names of the columns that hold a row's labels, with any `censored` last."""
-        names = self.study.task.label_headers(self.roles["label"])
-        censored = self.role("censored") if names else None
-        if censored and not self.study.horizon:
-            raise InputError(
-                f"{self._source} has a column {censored!r}, but the study has no `horizon`. Times "
-                "that are only lower bounds would be taken for true ones. Set `horizon`; or if the "
-                f"column means something else, leave it out (--column censored={NO_COLUMN})"
-            )
-        unstated = self.study.horizon and not censored and self.roles["censored"] != NO_COLUMN
-        if unstated and (other := next(filter(self.has, ("event", "status")), None)):
-            raise InputError(
-                f"{self._source} has a column {other!r}, and none named 'censored'. Add one that "
-                f"is 1 where the time is only a lower bound, or give --column censored={NO_COLUMN}"
-            )
-        return [*names, censored] if censored else names
+        """The names of the columns that hold a row's labels."""
+        return self.study.task.label_headers(self.roles["label"])
 
     def unused(self, taken: Sequence[Any] = ()) -> list[int]:
         """The places of the columns that could name people, since they have no other part."""
-        labels = self.study.task.label_headers(self.roles["label"])
-        idle = ("person",) if self.study.groups else ("person", "group")
+        idle = {"person"} | ({"group"} if not self.study.groups else set())
+        idle |= set() if self.study.horizon else {"event"}
         roles = [name for role, name in self.roles.items() if role not in idle]
-        return places_without(self.header, [*self.output_names, *labels, *roles, *taken])
+        return places_without(self.header, [*self.output_names, *self.labels(), *roles, *taken])
 
     def _one_hot(self, name: str) -> str:
         parts = [f"{name}{mark}{label}" for mark in "_." for label in self.study.classes or ()]

@@ -27,6 +27,7 @@ class Columns:
     header_line: int | None = None
     quotes: bool = True
     censored: str = "censored"
+    event: str = "event"
 
     @property
     def roles(self) -> dict[str, str]:

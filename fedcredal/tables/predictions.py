@@ -1,19 +1,17 @@
 """A table with each row's region added, a batch at a time."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import polars as pl
 
 from fedcredal.credal.measures import Uncertainty, uncertainty
-from fedcredal.errors import FedcredalWarning, InputError
+from fedcredal.errors import InputError
 from fedcredal.inputs.names import name_of
-from fedcredal.server.predictor import Predictor, unlisted
-from fedcredal.tables.cells import LINE, find_columns, names_in
-from fedcredal.tables.columns import NO_COLUMN
+from fedcredal.server.predictor import Predictor
+from fedcredal.tables.cells import LINE, find_columns
 from fedcredal.tables.flag_counts import FlagCounts
 from fedcredal.tables.study_table import StudyTable
 from fedcredal.tables.table import Progress
@@ -66,16 +64,14 @@ class Predictions:
         self, source: StudyTable, *, typed: bool, progress: Progress | None = None
     ) -> Iterator[pl.DataFrame]:
         """If `typed`, the model's outputs become numbers. All other cells stay as they are."""
-        rows, site_column = 0, source.role("site")
+        rows = 0
         # With a stated decimal mark, a cell such as 7.844 would be misread in our own output.
         typed = typed or source.columns.decimal is not None
         for batch in source.batches(source.frames(progress, as_text=not typed)):
-            if site_column:
-                way_out = f"To go on with no promise, give --column site={NO_COLUMN}"
-                marked = names_in(source.cells(batch.cells, site_column))[0]
-                self.predictor.check_sites(marked, self.site, way_out)
             with source.table.located(batch.cells[LINE]):
-                found = self._of(source.outputs(batch), source.groups(batch.cells))
+                column = partial(source.role_in, batch.cells)
+                groups = self.predictor.groups_of(column, len(batch.cells), self.site)
+                found = self._of(source.outputs(batch), groups)
             added = [_column(cells).alias(f"new {k}") for k, cells in enumerate(found)]
             rows += len(batch.cells)
             yield (source.typed(batch) if typed else batch.cells).drop(LINE).hstack(added)
@@ -95,8 +91,6 @@ class Predictions:
         return self.predictor.study.task.contour_labels(self.at) if self.contours or self.at else ()
 
     def _of(self, outputs: Floats, groups: Ints | None) -> list[Any]:
-        if groups is not None and (groups < 0).any():
-            warnings.warn(unlisted(self.predictor.study), FedcredalWarning, stacklevel=1)
         rule = self.predictor.rule(self.alpha, self.site)
         columns = rule.task.cells(outputs, Cut(rule.thresholds, groups))
         if self.counts:

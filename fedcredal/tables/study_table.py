@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import polars as pl
 
 from fedcredal.errors import InputError
 from fedcredal.files import PathLike
 from fedcredal.inputs.names import listed, name_of
-from fedcredal.site.reading import check_model
-from fedcredal.study import scoring
 from fedcredal.study.layout import Layout, completed, enough_alone, output_headers
 from fedcredal.study.study import Study
-from fedcredal.tables.cells import LINE, names_in
+from fedcredal.tables.cells import LINE, missing_cell
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.numbers import Numbers, answers_as_digits
 from fedcredal.tables.summary_rows import SummaryRows
 from fedcredal.tables.table import Progress, Table, open_table
-from fedcredal.types import Floats, Ints
+from fedcredal.types import Floats
 
 _ADVICE = (
     ". If one has another name, give --column NAME=HEADER. "
@@ -31,9 +31,6 @@ class Batch:
 
     cells: pl.DataFrame
     numbers: Floats
-
-    def column_at(self, place: int) -> pl.Series:
-        return self.cells.get_column(str(place))
 
 
 class StudyTable:
@@ -68,9 +65,7 @@ class StudyTable:
             labelled = self.role("label") is not None
         self.label_names = label = self.layout.labels() if labelled else []
         self._numeric = self.output_names + ([] if study.task.classes else label)
-        self._yes_or_no = set(
-            label if study.strata.labelled else label[1:] if study.horizon else ()
-        )
+        self._yes_or_no = set(label if study.strata.labelled else ())
         for name in (*self.output_names, *label, *([columns.group] if study.groups else [])):
             self.require(name)
         self._numbers = Numbers(columns.decimal, plain_points=self.table.is_comma_separated)
@@ -85,6 +80,12 @@ class StudyTable:
     def cells(self, frame: pl.DataFrame, name: str) -> pl.Series:
         return frame[str(self.require(name))].alias(name)
 
+    def column_at(self, frame: pl.DataFrame, place: int) -> pl.Series:
+        return frame.get_column(str(place))
+
+    def role_in(self, frame: pl.DataFrame, role: str) -> pl.Series | None:
+        return None if (name := self.role(role)) is None else self.cells(frame, name)
+
     def frames(
         self, progress: Progress | None = None, *, as_text: bool = False
     ) -> Iterator[pl.DataFrame]:
@@ -96,15 +97,13 @@ class StudyTable:
 
     def batches(self, frames: Iterator[pl.DataFrame]) -> Iterator[Batch]:
         """The frames' numbers. The last batch comes only once the whole table has passed."""
-        summaries, ready, model = SummaryRows(), None, self.study.model and self.role("model")
+        summaries, ready = SummaryRows(), None
         numeric = [str(self.layout.place(name)) for name in self._numeric]
         for frame in frames:
             if ready:
                 yield ready
             ready = self.with_numbers(frame)
             summaries.add(ready.numbers, frame.drop(numeric))
-            if model:
-                check_model(self.study, *names_in(self.cells(frame, model))[0])
         if not ready:
             return
         if found := summaries.find():
@@ -115,14 +114,18 @@ class StudyTable:
         yield ready
 
     def outputs(self, batch: Batch) -> Floats:
-        """The model's outputs in the study's order, not yet checked beyond being finite."""
+        """The model's outputs in the study's order, not yet checked."""
         values = batch.numbers[:, : len(self.output_names)]
         return completed(self.study, values, self.layout.only)
 
-    def groups(self, frame: pl.DataFrame) -> Ints | None:
-        if not self.study.groups:
+    def labels(self, batch: Batch) -> Any:
+        """The labels, not yet checked; or None if they are not read."""
+        if not self.label_names:
             return None
-        return scoring.group_positions(self.study, *names_in(self.cells(frame, self.columns.group)))
+        if self.study.task.classes:
+            return self.cells(batch.cells, self.label_names[0])
+        values = batch.numbers[:, len(self.output_names) :]
+        return values if self.study.targets or self.study.classes else values[:, 0]
 
     def typed(self, batch: Batch) -> pl.DataFrame:
         """The batch's cells, with numbers in place of the text that they were read from."""
@@ -138,6 +141,11 @@ class StudyTable:
         ]
         with self.table.located(frame[LINE]):
             numbers = self._numbers(columns, self._numeric)
+            # A tag's label may be unknown, which its task judges.
+            needed = numbers[:, : len(self._numeric) - len(self._yes_or_no)]
+            if np.isnan(needed.min(initial=0)):
+                row, column = np.argwhere(np.isnan(needed))[0].tolist()
+                raise missing_cell(self._numeric[column], row)
         try:
             self._numbers.check_settled()
         except InputError as error:

@@ -12,7 +12,7 @@ from fedcredal.keeping.batches import Batch
 from fedcredal.monitoring.rechecking import RecheckQuery
 from fedcredal.monitoring.verdicts import monitoring_of
 from fedcredal.server.aggregation import predictor_of
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
 from fedcredal.site.sample import Sample
 

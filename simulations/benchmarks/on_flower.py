@@ -11,7 +11,7 @@ from printing import table
 import fedcredal as fc
 from fedcredal.experiments.engine.runtimes import deployed, run_flower
 from fedcredal.flower.deploy.simulation import federation, simulating
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 
 ROWS = 2000
 

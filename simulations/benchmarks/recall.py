@@ -13,7 +13,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 
 GENRES = ["Action", "Animation", "Comedy", "Drama", "Documentary", "Romance", "Short"]
 NOISES = (0.2, 0.4, 0.6, 1.0)

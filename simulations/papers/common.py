@@ -9,7 +9,7 @@ from PIL import Image
 
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import fedcredal as fc
 from fedcredal.experiments.engine.population import Population
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.study.study_file import EARLIER_HEADING
 from fedcredal.tables.reading import read_rows
 

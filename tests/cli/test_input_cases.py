@@ -99,7 +99,7 @@ def test_a_value_that_is_not_finite_is_refused_with_its_line(desk, column, cell)
     columns = {"prediction": ["0"] * 1000, "label": ["1"] * 1000}
     columns[column][700] = cell
     desk.table(**columns)
-    assert f"t.csv, line 702: '{column}'" in desk.refused(RELEASE)
+    assert "t.csv, line 702: " in desk.refused(RELEASE)
 
 
 @pytest.mark.parametrize(

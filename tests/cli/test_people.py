@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 import fedcredal as fc
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.person_column import PersonColumn
-from fedcredal.site.reading import checked_rows
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.reading import read_rows
 

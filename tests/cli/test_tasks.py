@@ -88,7 +88,7 @@ def test_yes_and_no_are_read_however_they_are_spelled(desk, name, column, suffix
     assert np.array_equal(read_rows(study, f"u.{suffix}").rows.labels, expected)
     cells[7] = "Maybe"
     write(pl.DataFrame(columns | {column: cells}), f"u.{suffix}")
-    with pytest.raises(fc.InputError, match=f"(line 9|row 8): '{column}' is 'Maybe'"):
+    with pytest.raises(fc.InputError, match=f"(line 9|row 8): .{column}. .*'Maybe'"):
         read_rows(study, f"u.{suffix}")
 
 

@@ -10,7 +10,7 @@ from flwr.clientapp import ClientApp
 import fedcredal as fc
 from fedcredal.experiments.engine.runtimes import _write_table, check_deployable
 from fedcredal.flower import calibrate, register
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.reading import read_rows
 from tests.combinations.tasks import SITES, TASKS

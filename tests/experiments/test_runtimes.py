@@ -14,7 +14,7 @@ from fedcredal.experiments.engine.runtimes import run_deployment, run_flower
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.flower.deploy import requirements
 from fedcredal.flower.deploy.simulation import simulating
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from tests.flower.consortium import PATIENCE, ROOT, alive, contacts, until, watched
 from tests.keeping.stored import STUDY as STORED
 from tests.steps import site_step
@@ -29,7 +29,7 @@ KEPT = STUDY.replace(guarantee="pooled", threshold_range=(500, 5000), keepers=ST
 _SCRIPT = """
 import numpy as np, fedcredal as fc
 from fedcredal.experiments.engine import runtimes
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 study = fc.Study(score="absolute", epsilon=1)
 sites = {{"a": checked_rows(study, np.zeros(1000), np.arange(1000))}}
 runtimes.{call}

@@ -4,7 +4,7 @@ from scipy.sparse import csr_matrix
 
 import fedcredal as fc
 from fedcredal.inputs.batches import unpaired, untracked
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 
 STUDY = fc.Study(score="lac", classes=[0, 1], private=False)
 

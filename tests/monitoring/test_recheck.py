@@ -9,7 +9,7 @@ import pytest
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.monitoring.rechecking import RecheckQuery
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
 from simulations.benchmarks.lives import calibrated
 from tests.monitoring.alerts import ALERT, risks

@@ -4,7 +4,7 @@ import pytest
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.monitoring.rechecking import RecheckQuery
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from tests.steps import seeded_release
 
 STUDY = fc.Study(score="absolute", epsilon=1, guarantee="coverage")

@@ -8,7 +8,7 @@ import pytest
 import fedcredal as fc
 from fedcredal.privacy.noise import OpenDPNoise
 from fedcredal.site.answering import answer
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
 from tests.site.watching import watched
 

@@ -11,7 +11,7 @@ import fedcredal as fc
 from fedcredal.inputs.arrays import are_probabilities
 from fedcredal.privacy import noise
 from fedcredal.site import ledger_file
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.sample import Sample
 from tests.privacy.laws import assert_follows
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fedcredal as fc
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.table_keys import TableKeys
 
 GENERATOR = np.random.default_rng(0)

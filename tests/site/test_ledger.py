@@ -14,7 +14,7 @@ import pytest
 
 import fedcredal as fc
 from fedcredal.site.answering import answer
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
 
 ROWS = 2000

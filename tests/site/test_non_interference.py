@@ -11,8 +11,8 @@ import fedcredal as fc
 from fedcredal.flower.protocol import RecheckQuestion, Request
 from fedcredal.flower.responder import Responder
 from fedcredal.server.rule import Rule
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.policy import Policy
-from fedcredal.site.reading import checked_rows
 
 SIZE, HUGE = 1200, 1e50
 STUDY = fc.Study(score="absolute", epsilon=2, guarantee="coverage", prediction_range=(0, 100))

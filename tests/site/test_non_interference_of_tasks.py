@@ -7,8 +7,8 @@ import fedcredal as fc
 from fedcredal.flower.protocol import RecheckQuestion, Request
 from fedcredal.flower.responder import Responder
 from fedcredal.server.rule import Rule
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.policy import Policy
-from fedcredal.site.reading import checked_rows
 
 SIZE, NOISY = 600, {"body", "counts", "missed", "covered"}
 TASKS = {

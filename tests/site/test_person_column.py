@@ -12,7 +12,7 @@ import pytest
 import fedcredal as fc
 from fedcredal.cli.main import app
 from fedcredal.site.answering import answer
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
 from tests.test_stored_formats import STORED, ledger_from
 

@@ -10,8 +10,8 @@ from fedcredal.privacy.pool_noise import PoolNoise
 from fedcredal.privacy.pool_rule import PoolRule
 from fedcredal.schemes.pool import _chance_unbounded
 from fedcredal.schemes.scheme import Size, Stratum
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.policy import Policy
-from fedcredal.site.reading import checked_rows
 from tests.steps import seeded_release
 
 ALERT = fc.Study(

@@ -104,7 +104,7 @@ def spoiled(values, value):
     ("outputs", "labels", "message"),
     [
         (PROBA, spoiled(LABELS, "measles"), "row 7.*'measles' is not among"),
-        (PROBA, spoiled(LABELS, 3).astype(int), "row 7.*3 is not among"),
+        (PROBA, spoiled(LABELS, 3).astype(int), "row 7.*3.? is not among"),
         (PROBA, spoiled(LABELS, np.nan), "row 7.*missing"),
         (PROBA, spoiled(LABELS, None), "row 7.*missing"),
         (PROBA, pd.Series(spoiled(LABELS, None), dtype="Int64"), "row 7.*missing"),

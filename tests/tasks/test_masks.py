@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import logit
 
 import fedcredal as fc
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 
 STUDY = fc.Study(score="recall", private=False)
 

@@ -12,8 +12,8 @@ import fedcredal as fc
 from fedcredal.experiments.engine.population import Population
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.monitoring.recheck_cells import recheck_sample
+from fedcredal.site.frames import checked_rows
 from fedcredal.site.person_weights import pick_chances, picked
-from fedcredal.site.reading import checked_rows
 from fedcredal.site.releasing import ReleaseQuery
 from simulations.benchmarks.people import ALERT, RECALL, patients, recall, sensitivity, volumes
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fedcredal as fc
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.tasks import losses, masks, tags
 
 OUTPUTS = np.array([[9, 5, 1], [8, 2, 6], [3, 7, 4], [0.5, 1.5, 2.5], [6.5, 3.5, 7.5]]) / 10

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 import fedcredal as fc
-from fedcredal.site.reading import checked_rows
+from fedcredal.site.frames import checked_rows
 from fedcredal.tasks.task import Cut
 
 TIMES = st.floats(0.01, 60)

@@ -15,11 +15,10 @@ from fedcredal.experiments.splits import Split
 from fedcredal.inputs import arrays
 from fedcredal.inputs.names import as_spelled_in
 from fedcredal.site.admission import check_guesses, site_name
+from fedcredal.site.frames import read_frame
 from fedcredal.site.person_weights import pick_chances
-from fedcredal.site.reading import check_model, checked_rows
-from fedcredal.site.rows import SiteRows
+from fedcredal.site.reading import Purpose, Reading
 from fedcredal.study import scoring
-from fedcredal.study.layout import Layout, completed, places_without
 from fedcredal.study.study import Study
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.reading import read_rows
@@ -58,11 +57,15 @@ class Population:
             raise InputError("the study's `pools` name the table's sites, so it takes no split")
         check_guesses(study)
         along = [split.along] if split and split.along else []
+        columns = columns or Columns()
         if isinstance(table, str | os.PathLike):
-            read = read_rows(study, table, columns, by=along, private=False)
-            rows, by = read.rows, read.by
+            read: Reading = read_rows(study, table, columns, by=along, private=False)
+        elif arrays.header_of(table) is None:
+            raise InputError("the table must be a file's path, a frame, or a mapping of columns")
         else:
-            rows, by = _frame_rows(study, table, columns or Columns(), along)
+            purpose = Purpose(by=along, private=False)
+            read = read_frame(study, table, None, purpose, columns.roles, columns.outputs)
+        rows, by = read.rows, read.by
         if remark := study.task.remark(rows.labels):
             warnings.warn(remark, FedcredalWarning, stacklevel=4)
         scored = Scored.of(study, rows, scorer)
@@ -116,49 +119,6 @@ class Population:
                 SimulatedSite(name, members[k], starts, counts, int(wanted), pool or None, chances)
             )
         return sites
-
-
-def _frame_rows(
-    study: Study, frame: Any, columns: Columns, along: list[str]
-) -> tuple[SiteRows, dict[str, Coded]]:
-    if (header := arrays.header_of(frame)) is None:
-        raise InputError("the table must be a file's path, a frame, or a mapping of columns")
-    layout = Layout(study, header, columns.roles, columns.outputs)
-
-    def column(name: str | None) -> Any:
-        return None if name is None else np.asarray(frame[layout.key(name)])
-
-    labels = [layout.key(name) for name in layout.labels()]
-    censored = frame[labels.pop()] if study.horizon and labels[1:] else None
-    several = study.task.label_headers(columns.label) != [columns.label]
-    truth = arrays.stacked(frame, labels, "labels") if several else frame[labels[0]]
-    values = None
-    if not study.task.tabular:
-        others = frame[layout.key(layout.output_names[0])]
-    elif study.scoring.columns:
-        values = arrays.stacked(frame, [layout.key(name) for name in layout.output_names])
-    else:  # A custom score takes every column that has no other part.
-        places = places_without(layout.header, [*along, *columns.roles.values()])
-        values = arrays.stacked(frame, [layout.header[k] for k in places])
-    if values is not None:  # If the person column is lacking, the error lists those that could be.
-        others = {layout.header[k]: frame[layout.header[k]] for k in layout.unused()}
-        others = others if study.unit == "person" and not layout.role("person") else None
-    rows = checked_rows(
-        study,
-        others,
-        truth,
-        person=column(layout.role("person")),
-        group=column(columns.group) if study.groups else None,
-        censored=censored,
-        private=False,
-        matrix=None if values is None else completed(study, values, layout.only),
-    )
-    if study.model and (model := layout.role("model")):
-        check_model(study, outputs={"model": column(model)})
-    by = {name: column(name) for name in along} | {"site": column(layout.role("site"))}
-    return rows, {
-        k: arrays.coded(v, k, len(rows), required=True) for k, v in by.items() if v is not None
-    }
 
 
 def _ordered(column: Coded, name: str) -> Floats:
