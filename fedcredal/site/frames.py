@@ -137,6 +137,8 @@ def read_frame(
         headers.pop("group", None)
     beside = {k: v for k, v in columns.items() if v is not None and k not in headers}
     arrays.check_aligned(outputs, labels, *beside.values())
+    if study.task.tabular:  # Masks are read case by case.
+        outputs, labels = batches.unpaired(outputs, labels)
     frame, shapes = Frame(study, outputs, headers, renamed, tuple(purpose.by)), frozenset[Any]()
     for role, header in headers.items():
         is_stated = header != NO_COLUMN and (header != role or renamed is None)
