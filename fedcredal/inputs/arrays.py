@@ -22,8 +22,6 @@ _TARGETS = (
 
 def numbers(values: Any, what: str) -> Floats:
     """`values` as float64, not copied if they already are. They may not be finite."""
-    if np.ma.isMaskedArray(values):
-        values = np.ma.filled(values.astype(float), np.nan)
     try:
         array = np.asarray(values := untracked(values))
         if array.dtype.kind not in "biufOU":
@@ -93,25 +91,30 @@ def matrix(outputs: Any, names: Sequence[Any] | None, what: str = "outputs") -> 
     return array
 
 
-def named_columns(values: Any, names: Sequence[Any], what: str, prefix: str = "") -> Floats:
-    """(rows, names): a frame's columns by name, with the `prefix` or without; or an array's."""
-    if (header := header_of(values)) is None or is_numbered(header):
-        return finite(matrix(values, names, what), what)
+def label_matrix(labels: Any, names: Sequence[Any]) -> Floats:
+    """(rows, names): a frame's columns by name, with "label_" before it or not; or an array's.
+
+    Text may be yes or no, and a value may be missing.
+    """
+    if (header := header_of(labels)) is None or is_numbered(header):
+        return matrix(labels, names, "labels")
     header = list(header)
-    for start in (prefix, ""):
-        found = find_columns(header, [start + name_of(name) for name in names])
+    for prefix in ("label_", ""):
+        found = find_columns(header, [prefix + name_of(name) for name in names])
         if all(len(places) == 1 for places in found):
-            return finite(stacked(values, [header[k] for [k] in found], what), what)
+            columns = {k: _spelled_numbers(labels[header[k]]) for [k] in found}
+            return stacked(columns, list(columns), "labels")
     raise InputError(
-        f"the {what} need one column for each of {_listed(names)}, but have {_listed(header)}"
+        f"the labels need one column for each of {_listed(names)}, but have {_listed(header)}"
     )
 
 
-def zeros_and_ones(values: Floats, what: str) -> Floats:
-    if (others := (values != 0) & (values != 1)).any():
-        where = tuple(np.argwhere(others)[0])
-        raise RowError(int(where[0]), f"{what} must be 0 or 1, but one is {values[where]:g}")
-    return values
+def _spelled_numbers(values: Any) -> Any:
+    if np.asarray(untracked(values)).dtype.kind not in "OU":
+        return values
+    names, codes = coded(values, "labels")
+    read = ("nan" if re.match(MISSING, n) else _ANSWERS.get(n.lower(), n) for n in names)
+    return np.array(list(read), dtype=object)[codes]
 
 
 def check_aligned(*parts: Any) -> None:

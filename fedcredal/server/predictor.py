@@ -389,7 +389,7 @@ class Predictor:
         if self.study.task.tabular and not as_given:
             matrix = frame.matrix()
         else:  # The cases are read later.
-            known = np.ndim(group) and hasattr(outputs, "__len__")
+            known = np.ndim(group) and is_array(outputs)
             matrix = np.empty((len(outputs) if known else np.size(group), 0))
         return matrix, self.groups_of(frame.column, len(matrix), site, group)
 

@@ -152,7 +152,7 @@ class Reader:
                 f"the score {study.score!r} takes no labels: its rows are the outcomes"
             )
         censored = self._censoring.read(column_at)
-        if isinstance(task, CensoredTimes) and censored is not None:
+        if isinstance(task, CensoredTimes):
             truth: Any = task.labels(labels, censored)
         elif optional:
             truth = arrays.class_positions(labels, task.classes or (), optional=True)

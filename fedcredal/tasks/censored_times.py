@@ -8,7 +8,6 @@ import numpy as np
 from fedcredal.conformal.interval_scores import IntervalScore
 from fedcredal.conformal.score import Score
 from fedcredal.errors import InputError, RowError
-from fedcredal.inputs import arrays
 from fedcredal.privacy.noise import Noise
 from fedcredal.tasks.blocks import checked
 from fedcredal.tasks.intervals import Intervals
@@ -46,16 +45,16 @@ class CensoredTimes(Intervals):
     def horizon(self) -> float:
         return self.score.horizon or 0.0
 
-    def labels(self, labels: Any, censored: Any = False) -> Floats:
+    def labels(self, labels: Any, censored: Floats | None = None) -> Floats:
         times = super().labels(labels)
         if (times < 0).any():
             raise RowError(int((times < 0).argmax()), "a time cannot be negative")
-        flags = np.full(len(times), censored) if np.isscalar(censored) else censored
-        flags = arrays.zeros_and_ones(arrays.column(flags, "values of `censored`"), "`censored`")
-        if len(flags) != len(times):
-            raise InputError(f"there are {len(times):,} labels but {len(flags):,} of `censored`")
+        if censored is not None and len(censored) != len(times):
+            raise InputError(f"there are {len(times):,} labels but {len(censored):,} of `censored`")
         least = np.minimum(times, self.horizon)
-        return np.column_stack([least, np.where(flags, self.horizon, least)])
+        return np.column_stack(
+            [least, least if censored is None else np.where(censored, self.horizon, least)]
+        )
 
     def known_by(self, labels: Floats) -> Floats:
         """A time that was seen is known as it is in a study with no horizon."""

@@ -15,7 +15,6 @@ from fedcredal.conformal.rows import count, in_blocks
 from fedcredal.errors import InputError, RowError
 from fedcredal.inputs import arrays, cases
 from fedcredal.inputs.logits import check_are_logits
-from fedcredal.inputs.names import find_columns, listed, name_of
 from fedcredal.privacy.noise import Noise, uniform
 from fedcredal.tasks.blocks import checked
 from fedcredal.tasks.class_sets import ClassSets, spelled
@@ -92,7 +91,7 @@ class Tags(Task):
 
     def labels(self, labels: Any) -> Floats:
         """1 for a true tag, 0 for a false one, and -1 for one that is unknown."""
-        true, unknown = self.score.marked(_label_matrix(labels, self.score.classes))
+        true, unknown = self.score.marked(arrays.label_matrix(labels, self.score.classes))
         return true.astype(float) if unknown is None else np.where(unknown, -1.0, true)
 
     def scores(self, outputs: Floats, labels: Floats, noise: Noise) -> Floats:
@@ -190,20 +189,6 @@ class Tags(Task):
             raise RowError(first + row, problem)
         if logits:
             check_are_logits(values.min(), values.max(), values.size)
-
-
-def _label_matrix(labels: Any, classes: Sequence[Any]) -> Floats:
-    """(rows, classes): a frame's columns by name, or an array's. A value may be missing."""
-    if (header := arrays.header_of(labels)) is None or arrays.is_numbered(header):
-        return arrays.matrix(labels, classes, "labels")
-    header = list(header)
-    for prefix in ("label_", ""):
-        found = find_columns(header, [prefix + name_of(name) for name in classes])
-        if all(len(places) == 1 for places in found):
-            return arrays.stacked(labels, [header[k] for [k] in found], "labels")
-    raise InputError(
-        f"the labels need one column for each of {listed(classes)}, but have {listed(header)}"
-    )
 
 
 def _bars(cutoffs: Floats, kind: Any, logits: bool) -> Any:

@@ -67,7 +67,7 @@ class Targets(Task):
         return headers_for(label, self.score.columns)
 
     def labels(self, labels: Any) -> Floats:
-        values = arrays.named_columns(labels, self.score.columns, "labels", "label_")
+        values = arrays.finite(arrays.label_matrix(labels, self.score.columns), "labels")
         return within_range(values, self.score.label_range)
 
     def regions(self, outputs: Floats, cut: Cut) -> Floats:

@@ -204,3 +204,16 @@ def test_the_groups_that_are_not_listed_are_shown(caplog):
 @pytest.mark.parametrize("site", ["St\xa0Luke", "\u0645\u06cc\u200c\u0634\u0648\u062f"])
 def test_a_name_may_hold_a_no_break_space_or_a_non_joiner(site):
     assert fc.release(EXACT, TIMES | {"site": [site] * 100}, site=site).site == site
+
+
+def test_tags_in_a_frame_may_be_yes_or_no_as_in_a_file():
+    study, outputs = (
+        fc.Study(score="recall", classes=["x", "y"], private=False),
+        {"x": [0.9, 0.2] * 50},
+    )
+    outputs |= {"y": [0.1] * 100, "label_y": [0] * 100}
+    made = [
+        fc.release(study, outputs | {"label_x": cells * 50}, site="a")
+        for cells in (["Yes", "no"], [1, 0])
+    ]
+    assert made[0] == made[1]
