@@ -67,6 +67,8 @@ def release(
     answer, statement = spending.answer(query, rows, target, held_out)
     for caution in () if answer.stored else cautions(settings, site, answer.size):
         warn(caution)
+    if remark := settings.task.remark(rows.rows.labels):
+        warn(remark)
     if held_out and answer.held is None and not held_out.exists():
         warn("an older fedcredal made this release, and kept no record of the rows it held back")
     statement["Coverage"] = coverage_statement(settings, site)
@@ -77,4 +79,4 @@ def release(
 
         write_text(page, statement_page(settings, site, statement | spending.standing()))
         more += f"\nWrote the statement to {page}."
-    spending.report(settings, answer, statement, target, more, held_back_rows=held)
+    spending.report(settings, answer, statement, target, more, read=rows.rows, held_back_rows=held)

@@ -42,7 +42,7 @@ def survey(
     answer, statement = spending.answer(query, rows, target)
     if answer.size:
         statement["Rows"] = f"{answer.size:,} of {rows.rows.size:,}, which will never calibrate"
-    spending.report(settings, answer, statement, target)
+    spending.report(settings, answer, statement, target, read=rows.rows)
 
 
 @options.reads_a_table

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fedcredal.site.answering import Answer
     from fedcredal.site.ledger import Ledger
     from fedcredal.site.query import Query
+    from fedcredal.site.rows import SiteRows
     from fedcredal.study.study import Study
     from fedcredal.tables.reading import TableRows
 
@@ -97,9 +98,18 @@ class Spending:
         statement: dict[str, str],
         target: Path | None,
         more: str = "",
+        *,
+        read: "SiteRows | None" = None,
         **facts: Any,
     ) -> None:
-        """Print the statement, how the ledger stands and what was written, and then `more`."""
+        """Print the statement, how the ledger stands and what was written, and then `more`.
+
+        Given the rows that were `read`, it also says how they were, and shows any preview.
+        """
+        from fedcredal.site.preview import read_as
+
+        units = None if read is None else read_as(study, read)
+        preview = result.preview and f"{result.preview}. This is NOT private: keep it at the site"
         entries, totals = self.ledger.entries(self.site), self.ledger.totals(self.site)
         total, stored = totals.most, result.stored
         if study.private and any(entry.cost is None for entry in entries):
@@ -110,11 +120,13 @@ class Spending:
             facts |= {"epsilon": result.cost[0], "delta": result.cost[1]}
             facts |= {"site": self.site, "study": study.fingerprint, "statement": statement}
             facts |= {"ledger": str(self.ledger.path), "new_ledger": self.new_ledger}
+            facts |= {"read_as": units, "preview": preview} if units else {}
             say_json(facts | {"spent": dict(zip(total._fields, total.spelled(), strict=True))})
             return
         lines = {"Study": f"{study.name or ''} {study.fingerprint[:12]}".strip(), **statement}
         spent = totals.lines() if study.private else []
         lines["Ledger"] = " ".join([f"{self.ledger.path}.", *spent])
+        lines |= {key: text for key, text in [("Read as", units), ("Preview", preview)] if text}
         say_table([[f"{heading}:", text] for heading, text in lines.items()], "<<")
         if self.new_ledger and (entries or not target):
             say(

@@ -61,7 +61,8 @@ def register(
     rows : callable
         `rows(message, context)` returns `(site, outputs, labels)`: the site's name, and the model's
         outputs on rows that it was not trained on. A fourth item may be a dict with `person`,
-        `group` and `censored`. `person` is an array, the header of a column of the outputs, or "-"
+        `group`, and `censored` or `event`.
+        `person` is an array, the header of a column of the outputs, or "-"
         if no column names people. For a recheck with no labels, `labels` may be None.
         Weights given to `calibrate` are in `message.content["arrays"]`. Up to 1% of the rows may
         have outputs that are not valid, and get the worst score. With more, nothing is spent.
@@ -129,7 +130,7 @@ def register(
         def checked(study: Study) -> SiteRows:
             if from_table:
                 return given()[1](study)
-            return _model_rows(study, request, own_ledger.person_column(site), *given()[1:])
+            return _model_rows(study, request, site, own_ledger.person_column(site), *given()[1:])
 
         real, simulated = of_node(ledger) or Ledger(), simulated_nodes.is_simulated()
         in_use = simulated_nodes.ledger_for_run(real, context) if simulated else nullcontext(real)
@@ -144,6 +145,7 @@ def register(
                 of_node(own_noise),
                 compares_table=not (from_table or request.weighted),
                 simulated=simulated,
+                from_table=from_table,
             )
             reply = responder(request)
             if request.task == "survey" and isinstance(reply, Offer) and reply.stored:
@@ -160,6 +162,7 @@ def register(
 def _model_rows(
     study: Study,
     request: Request,
+    site: str,
     remembered: PersonColumn | None,
     outputs: Any,
     labels: Any,
@@ -172,6 +175,7 @@ def _model_rows(
         study,
         outputs,
         labels,
+        site=site,
         **(more or {}),
         remembered=remembered,
         tolerant=True,

@@ -12,8 +12,9 @@ from fedcredal.privacy.sealing import hpke
 from fedcredal.site.answering import answer, check_unchanged
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.policy import Code, Policy, Refusal
+from fedcredal.site.preview import log_preview, preview
+from fedcredal.site.releasing import ReleaseQuery
 from fedcredal.site.rows import SiteRows
-from fedcredal.site.usable_rows import check_usable
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study
 
@@ -50,6 +51,7 @@ class Responder:
     own_noise: bool = False
     compares_table: bool = False
     simulated: bool = False
+    from_table: bool = False
 
     def __call__(self, request: Request) -> Reply:
         study, size = request.study, None
@@ -85,7 +87,9 @@ class Responder:
             if request.question and (remark := agreed.task.remark(rows.labels)):
                 log.warning("%s", remark)
             if request.task == "release":
-                check_usable(agreed, self.site, rows, query.scorer, attended=False)
+                agreed.task_with(query.scorer).check_function(rows.outputs, rows.labels)
+            if not request.recheck and self._previews(agreed):
+                log_preview(agreed, self.site, rows, preview(agreed, self.site, rows, self.scorer))
             result = answer(query, rows, self.ledger, dry_run=request.question)
         except (Refusal, TooFewRowsError, BudgetError) as error:
             refusal = (
@@ -105,6 +109,11 @@ class Responder:
             log.warning(note)
         log.info("Spent epsilon = %g on %s", result.cost[0] or 0, title)
         return result.document
+
+    def _previews(self, agreed: Study) -> bool:
+        """A site that starts with no preview, as it has answered, must not fail one later."""
+        release = ReleaseQuery(agreed, self.site, self.cohort)
+        return not (self.from_table and release.stored_in(self.ledger.entries()))
 
     def _rows_for(self, request: Request) -> SiteRows:
         rows = self.rows(request.study)

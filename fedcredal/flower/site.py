@@ -15,6 +15,7 @@ from fedcredal.keeping.keeper import Keeper
 from fedcredal.site.answering import answer
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.policy import Policy, Refusal, reading
+from fedcredal.site.preview import preview, read_as
 from fedcredal.site.releasing import ReleaseQuery
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.study import Study
@@ -40,9 +41,9 @@ class DeployedSite:
             lines.append(self._keeping(Keeper(self.file.keeper)))
         for path, study in zip(self.file.studies, self.policy.studies, strict=True):
             rows = self.rows(study)
-            lines.append(
-                f"{path.name}: {rows.size:,} {study.units}; {self._prospect(study, rows)}."
-            )
+            lines.append(f"{path.name}: {read_as(study, rows)}; {self._prospect(study, rows)}.")
+            if shown := self._preview(study, rows):
+                lines.append(f"Preview (not private): {shown}.")
         return lines + [note for table in self._tables.values() for note in table.notes]
 
     def rows(self, study: Study) -> SiteRows:
@@ -74,6 +75,14 @@ class DeployedSite:
         named = any(keeper.public_key in study.roster.keepers for study in self.policy.studies)
         note = "" if named else ", which NONE of its studies names"
         return f"It holds the keeper {keeper.public_key}{note}."
+
+    def _preview(self, study: Study, rows: SiteRows) -> str | None:
+        """A site does not start with a useless table, unless the study has been answered."""
+        query = ReleaseQuery(study, self.file.name, self.file.cohort)
+        if rows.labels is None or query.stored_in(self.ledger.entries()):
+            return None
+        scorer = self.scorer if study.scoring.needs_scorer else None
+        return preview(study, self.file.name, rows, scorer)
 
     def _prospect(self, study: Study, rows: SiteRows) -> str:
         if study.is_alert and rows.labels is None:

@@ -22,6 +22,7 @@ from fedcredal.site.ledger import Ledger
 from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.marks import check_model
 from fedcredal.site.parts import Part, Selection, Split
+from fedcredal.site.preview import log_preview, preview
 from fedcredal.site.query import Cost, Query
 from fedcredal.site.releasing import check_private
 from fedcredal.site.rows import SiteRows
@@ -140,13 +141,14 @@ def survey(
         raise InputError("a survey needs a `ledger`, which keeps its rows out of the calibration")
     remembered = ledger.person_column(site)
     rows = checked_rows(
-        study, predictions, labels, person=person, group=group, remembered=remembered
+        study, predictions, labels, site=site, person=person, group=group, remembered=remembered
     )
     check_model(study, model)
     check_private(study, ledger.allow_non_private)
-    made = answer(SurveyQuery(study, site, cohort, own_noise=own_noise), rows, ledger).document
-    assert made
-    return made
+    result = answer(SurveyQuery(study, site, cohort, own_noise=own_noise), rows, ledger)
+    log_preview(study, site, rows, result.preview)
+    assert result.document
+    return result.document
 
 
 def check_surveyable(study: Study) -> Bins:
@@ -214,6 +216,9 @@ class SurveyQuery(Query[Survey]):
         labels = np.asarray(rows.labels, dtype=float)
         cells = check_surveyable(self.study).cells(rows.outputs[:, 0], labels)
         return Sample(cells.astype(float), rows.people)
+
+    def preview(self, rows: SiteRows) -> str | None:
+        return preview(self.study, self.site, rows) if self.attended else None
 
     def select(self, account: Account, table: TableKeys) -> Selection:
         """The units to survey.

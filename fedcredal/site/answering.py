@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import cache
 from typing import Any, Generic
 
 from fedcredal.errors import BudgetError, TableConflictError, TooFewRowsError
@@ -30,7 +31,7 @@ class Answer(Generic[D]):
 
     `size` units paid the `cost`. `stored` means that an earlier document was returned, at no cost.
     `held` marks the rows that were held back, and `unknown` counts the units that were left out
-    because they may have been surveyed.
+    because they may have been surveyed. The `preview` of a new answer has no noise.
     """
 
     document: D | None
@@ -40,6 +41,7 @@ class Answer(Generic[D]):
     stored: bool = False
     held: Bools | None = None
     unknown: int = 0
+    preview: str | None = None
 
     def notes(self) -> list[str]:
         """Remarks on the answer, for the operator alone."""
@@ -62,7 +64,7 @@ def answer(
 
     `keep` is given any held-back rows first, so that nothing is spent if they cannot be written.
     """
-    sample = query.sample(rows)
+    sample, preview = query.sample(rows), cache(lambda: query.preview(rows))
     if query.keepers:
         hpke()  # A dry run must find that it is missing too.
 
@@ -71,7 +73,7 @@ def answer(
         placed = query.placed(account, table)
         if entry := placed.stored_in(account.entries):
             return _again(placed, entry, account, table, None if dry_run else keep)
-        return _anew(placed, sample, account, table, ledger, None if dry_run else keep)
+        return _anew(placed, sample, preview, account, table, ledger, None if dry_run else keep)
 
     if ledger is None:
         return attempt(None, dry_run=dry_run)
@@ -161,6 +163,7 @@ def _again(
 def _anew(
     query: Query[D],
     sample: Sample,
+    preview: Callable[[], str | None],
     account: Account,
     table: TableKeys,
     ledger: Ledger | None,
@@ -183,6 +186,7 @@ def _anew(
     if ledger and selection.size:
         entry = _entry(query, selection, cost, account, table, ledger)
         account.check_budget(entry, table.named, column, ledger.budget, selection.remedy)
+    shown = preview()
     if keep and held is not None:
         keep(held)
     if keep or not selection.size:
@@ -199,7 +203,9 @@ def _anew(
             account.file.add_person_column(query.site, column)
         if selection.drawn and selection.part.split:
             account.file.keep(selection.part.split, selection.drawn.arrays())
-    return Answer(document, selection.size, cost, query.cohort, False, held, selection.unknown)
+    return Answer(
+        document, selection.size, cost, query.cohort, False, held, selection.unknown, shown
+    )
 
 
 def _entry(

@@ -68,6 +68,10 @@ class Query(ABC, Generic[D]):
     def sample(self, rows: SiteRows) -> Sample:
         """What the mechanism reads from each row. It depends on that row alone."""
 
+    def preview(self, rows: SiteRows) -> str | None:
+        """What the operator is shown before a new answer. It refuses one that would be useless."""
+        return None
+
     @abstractmethod
     def select(self, account: Account, table: TableKeys) -> Selection:
         """The units that it reads."""

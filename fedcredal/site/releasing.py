@@ -23,12 +23,12 @@ from fedcredal.site.ledger import Ledger
 from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.marks import check_model
 from fedcredal.site.parts import MOST_LOST, Part, Selection, Split, held_count
+from fedcredal.site.preview import log_preview, preview
 from fedcredal.site.query import Cost, Query
 from fedcredal.site.rows import SiteRows
 from fedcredal.site.sample import Sample
 from fedcredal.site.surveyed import part_of, survey_of
 from fedcredal.site.table_keys import TableKeys
-from fedcredal.site.usable_rows import check_usable
 from fedcredal.study.release import Release
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study
@@ -52,6 +52,9 @@ def release(
     own_noise: bool = False,
 ) -> Release:
     """Make a site's release. It is (epsilon, delta)-private when one row or person is replaced.
+
+    Before it spends, the site previews its own exact rule, and refuses one that is clearly useless.
+    The rule's size is logged at the level INFO on the logger "fedcredal.site". It is not private.
 
     Parameters
     ----------
@@ -96,13 +99,15 @@ def release(
     """
     columns = {"person": person, "group": group, "censored": censored}
     remembered = ledger.person_column(site) if ledger else None
-    rows = checked_rows(study, outputs, labels, **columns, remembered=remembered)
+    rows = checked_rows(study, outputs, labels, site=site, **columns, remembered=remembered)
     query = ReleaseQuery(study, site, cohort, scorer, own_noise=own_noise)
     check_model(study, model)
     allowed = ledger.allow_non_private if ledger else not study.is_received
     check_private(study, allowed or allow_non_private)
     result = answer(query, rows, ledger)
-    for caution in (*result.notes(), *cautions(study, query.site, result.size)):
+    log_preview(study, query.site, rows, result.preview)
+    remarks = filter(None, [study.task.remark(rows.labels)])
+    for caution in (*result.notes(), *remarks, *cautions(study, query.site, result.size)):
         warnings.warn(caution, FedcredalWarning, stacklevel=2)
     assert result.document
     return result.document
@@ -129,8 +134,11 @@ class ReleaseQuery(Query[Release]):
 
     def sample(self, rows: SiteRows) -> Sample:
         if self.attended:
-            check_usable(self.study, self.site, rows, self.scorer)
+            self.study.task_with(self.scorer).check_function(rows.outputs, rows.labels)
         return rows.sample(self.study, self.scorer)
+
+    def preview(self, rows: SiteRows) -> str | None:
+        return preview(self.study, self.site, rows, self.scorer) if self.attended else None
 
     def select(self, account: Account, table: TableKeys) -> Selection:
         """The units that calibrate. Rows surveyed for a model never do, under any study."""

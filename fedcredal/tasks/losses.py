@@ -74,11 +74,6 @@ class Losses(ThresholdOnly):
                 raise RowError(int(sound.argmin()), f"{problem}. {advice}")
             before = losses
 
-    def check_useful(self, outputs: Floats, labels: Floats) -> str | None:
-        if (least := self.score.at(outputs, labels, _FARTHEST).mean()) > self.strata.alpha:
-            raise InputError(f"no threshold brings the mean loss below {least:.2g}")
-        return None
-
     def scores(self, outputs: Floats, labels: Floats, noise: Noise) -> Floats:
         """By bisection, on a scale that is even in the threshold's order of magnitude."""
         bars, unit = uniform(noise, len(labels)), 1 / _FARTHEST

@@ -88,10 +88,6 @@ class Task(ABC):
         """Refuse a function of the user's own that is not what the proofs assume."""
         return
 
-    def check_useful(self, outputs: Floats, labels: Any) -> str | None:
-        """Refuse rows that are valid but could only give a useless rule. Returns any caution."""
-        return None
-
     def remark(self, labels: Any) -> str | None:
         """What the operator should know before these labels are judged. It refuses nothing."""
         return None

@@ -9,7 +9,7 @@ from pathlib import Path
 # A process starts with its parent's peak memory, so the parts that measure it come first.
 PARTS = "commands scale budgets shapes pools strata monitoring tax contours small_sites speed"
 PARTS += " keepers ledger tallies tasks_by_interface on_flower refusals recall times recall_speed"
-PARTS += " people"
+PARTS += " people preview"
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"Of: {PARTS}. Default: all")
