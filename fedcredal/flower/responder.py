@@ -89,7 +89,7 @@ class Responder:
             if request.task == "release":
                 agreed.task_with(query.scorer).check_function(rows.outputs, rows.labels)
             if not request.recheck and self._previews(agreed):
-                log_preview(agreed, self.site, rows, preview(agreed, self.site, rows, self.scorer))
+                log_preview(agreed, self.site, rows, preview(agreed, self.site, rows, query.scorer))
             result = answer(query, rows, self.ledger, dry_run=request.question)
         except (Refusal, TooFewRowsError, BudgetError) as error:
             refusal = (

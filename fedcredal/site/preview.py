@@ -34,7 +34,7 @@ _MARGIN = 0.05
 # A weak regression still gives honest intervals, so they must be this many times too wide.
 _TOO_WIDE = 10
 # A stratum with this part of the cases that a release needs will most likely get no bound.
-_HOPELESS = 0.25
+_HOPELESS = 0.6
 # A larger table is judged on a random part, which is plenty to tell a useless model.
 _MOST_ROWS, _MOST_VALUES, _LEAST_ROWS = 50_000, 2_000_000, 500
 
@@ -129,7 +129,8 @@ def _thresholds(scores: Floats, strata: Ints, levels: tuple[float, ...]) -> tupl
     for k in np.flatnonzero(np.diff(starts)):
         inside = ordered[starts[k] : starts[k + 1]]
         exact[k] = inside[int(np.ceil((1 - levels[k]) * len(inside))) - 1]
-        hopeful[k] = _least_quantile(inside, 1 - levels[k])
+        if len(inside) * levels[k] >= 1:  # Fewer would not be expected to show even one miss.
+            hopeful[k] = _least_quantile(inside, 1 - levels[k])
     return exact, hopeful
 
 
@@ -153,7 +154,8 @@ def _least_mean(shares: Floats) -> float:
 
 
 def _size_in_words(task: Task, rows: SiteRows, cut: Cut) -> str:
-    if not isinstance(task, ClassSets | Tags | Intervals | Targets):
+    # A function of the user's own may be slow, so it is asked only about each row's own label.
+    if task.score.needs_scorer:
         return f"has a threshold of {cut.thresholds.max():.3g}"
     outcomes = task.outcomes(rows.outputs, rows.labels, cut)
     if outcomes.flagged is not None:
@@ -171,7 +173,7 @@ def _fault(task: Task, rows: SiteRows, hopeful: Cut) -> str | None:
         )
     if isinstance(task, Intervals | Targets):
         return _fault_of_intervals(task, rows, hopeful)
-    if not isinstance(task, ClassSets | Tags):
+    if task.score.needs_scorer or not isinstance(task, ClassSets | Tags):
         return None
     # A rule that ignores the model keeps a wrong outcome as often as it keeps the right one.
     alpha = float(np.mean(task.strata.levels))

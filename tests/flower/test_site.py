@@ -224,3 +224,12 @@ def test_a_site_whose_table_has_no_labels_answers_only_a_recheck_with_none(file)
 
     assert ask(app, study) is recheck(True) is Code.NO_LABELS
     assert recheck(False).form == "flagged"
+
+
+def test_a_site_does_not_start_with_a_table_that_fails_the_preview(file):
+    running = DeployedSite(file)
+    assert any(line.startswith("Preview") for line in running.check())
+    rows = running.rows(running.policy.studies[0])
+    rows.labels[:] = rows.outputs.argmin(axis=1)
+    with pytest.raises(fc.InputError, match="ignoring the model"):
+        running.check()

@@ -169,7 +169,7 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
 
 def test_a_rare_class_that_is_as_good_as_in_every_set_is_reported():
     study = fc.Study(score="lac", classes=["well", "ill"], private=False, per_class=True)
-    risks, labels = np.append(np.full(100, 0.2), np.full(20, 9e-16)), ["well"] * 100 + ["ill"] * 20
+    risks, labels = np.append(np.full(100, 0.0), np.full(20, 9e-16)), ["well"] * 100 + ["ill"] * 20
     with pytest.warns(fc.FedcredalWarning, match="class 'ill' is in every set"):
         fc.aggregate(study, [fc.release(study, risks, labels, site="a")])
 

@@ -37,7 +37,8 @@ TABLES = {
     "far": lambda x, noise: (200 + 9 * x, 200 + noise),
     "constant": lambda x, noise: (0 * x, 0 * x),
     "coarse": lambda x, noise: (x.round(), np.sign(noise)),
-    "extreme": lambda x, noise: (1.7e308 * np.sign(x - 0.5), 1.7e308 * np.sign(noise)),
+    # Scores overflow in a few rows. With many more, the preview finds the table not valid.
+    "extreme": lambda x, noise: (1.7e308 * (x < 0.08), -1.7e308 * (x < 0.08) + noise),
 }
 STEPS = st.tuples(
     st.sampled_from(["release", "release", "survey", "recheck"]),

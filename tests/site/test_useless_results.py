@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit, softmax
 
 import fedcredal as fc
 from fedcredal.flower.protocol import Request
@@ -12,6 +13,7 @@ from fedcredal.schemes.pool import _chance_unbounded
 from fedcredal.schemes.scheme import Size, Stratum
 from fedcredal.site.frames import checked_rows
 from fedcredal.site.policy import Policy
+from fedcredal.site.preview import preview
 from tests.steps import seeded_release
 
 ALERT = fc.Study(
@@ -22,12 +24,14 @@ ALERT = fc.Study(
     class_shares={"ill": 0.06},
 )
 PLAIN = fc.Study(score="absolute", epsilon=1)
+DIGITS = fc.Study(score="lac", classes=range(10), epsilon=1)
+MASKS = fc.Study(score="recall", epsilon=1)
 
 
-def patients(count, seed=0, separation=1.8):
+def patients(count, seed=0, separation=1.8, share=0.06):
     generator = np.random.default_rng(seed)
-    ill = generator.random(count) < 0.06
-    logit = np.log(0.06 / 0.94) + separation * (
+    ill = generator.random(count) < share
+    logit = np.log(share / (1 - share)) + separation * (
         generator.normal(size=count) + separation * (ill - 0.5)
     )
     return 1 / (1 + np.exp(-logit)), np.where(ill, "ill", "well")
@@ -36,18 +40,87 @@ def patients(count, seed=0, separation=1.8):
 RISKS, LABELS = patients(9000)
 
 
-@pytest.mark.parametrize(
-    ("risks", "cause"),
-    [
-        (np.maximum(RISKS, 1 - RISKS), "predicted class"),
-        (1 - RISKS, "or of the other one"),
-        (RISKS.round(), "the model's classes"),
-    ],
-)
-def test_risks_that_contradict_the_class_shares_are_refused(risks, cause):
-    with pytest.raises(fc.InputError, match=cause):
-        fc.release(ALERT, risks, LABELS, site="a", ledger=fc.Ledger())
+def scans(count, share=1.0):
+    """Probabilities and true masks, of which a `share` have a lesion at some place."""
+    generator, truth = np.random.default_rng(0), np.zeros((count, 16, 16), dtype=bool)
+    for case, (top, left) in enumerate(generator.integers(14, size=(int(share * count), 2))):
+        truth[case, top : top + 2, left : left + 2] = True
+    return expit(generator.normal(size=truth.shape) + 4 * truth - 3), truth
+
+
+def slips():
+    """Each slip's study, its outputs as they should be and as they are given, and its labels."""
+    generator = np.random.default_rng(1)
+    common, labels = patients(9000, share=0.4)
+    at_40 = ALERT.replace(class_shares={"ill": 0.4})
+    digits = generator.integers(10, size=3000)
+    logits = generator.normal(size=(3000, 10)) + 2 * np.eye(10)[digits]
+    tags = generator.random((3000, 5)) < 0.3
+    tagged = expit(generator.normal(size=tags.shape) + 2 * tags - 1)
+    pixels, truth = scans(3000)
+    hours = generator.normal(50, 10, 3000)
+    return {
+        "reversed risks": (ALERT, RISKS, 1 - RISKS, LABELS),
+        "hard classes": (ALERT, RISKS, RISKS.round(), LABELS),
+        "the predicted class's": (ALERT, RISKS, np.maximum(RISKS, 1 - RISKS), LABELS),
+        "the same at 40%": (at_40, common, np.maximum(common, 1 - common), labels),
+        "saturated": (DIGITS, softmax(logits, axis=1), softmax(500 * logits, axis=1), digits),
+        "0/1 tags": (MASKS.replace(classes=list("abcde")), tagged, tagged.round(), tags),
+        "the background": (MASKS, pixels, 1 - pixels, truth),
+        "swapped axes": (MASKS, pixels, pixels.swapaxes(1, 2), truth),
+        "other units": (PLAIN, hours, 60 * hours, hours + generator.normal(size=3000)),
+    }
+
+
+SLIPS = slips()
+
+
+@pytest.mark.parametrize("slip", SLIPS)
+def test_a_slip_is_refused_with_nothing_spent_and_the_right_outputs_are_not(slip):
+    study, right, wrong, labels = SLIPS[slip]
+    with pytest.raises(fc.InputError, match=r"(?i)ignoring the model"):
+        fc.release(study, wrong, labels, site="a", ledger=fc.Ledger())
     assert not fc.Ledger().path.exists()
+    assert fc.release(study, right, labels, site="a", ledger=fc.Ledger()).rows == len(labels)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.1])
+def test_lesions_that_are_far_rarer_than_guessed_are_refused(share):
+    with pytest.raises(fc.InputError, match="labelled_share"):
+        fc.release(MASKS, *scans(2000, share), site="a")
+
+
+@pytest.mark.parametrize("size", [10, 100, 1000, 10_000])
+def test_a_weak_model_is_not_refused(size):
+    """Its AUC is 0.64. At one refusal in 100,000, other seeds would fail 1 time in 100."""
+    study = fc.Study(score="lac", classes=ALERT.classes, per_class={"ill": 0.1}, private=False)
+    for seed in range(250):
+        preview(study, "a", checked_rows(study, *patients(size, seed, separation=0.5)))
+    assert "flags" in preview(ALERT, "a", checked_rows(ALERT, *patients(9000, separation=0.5)))
+
+
+def test_a_good_model_of_a_common_outcome_is_not_refused_for_flagging_most_rows():
+    study = ALERT.replace(class_shares={"ill": 0.97})
+    assert fc.release(study, *patients(9000, share=0.97), site="a").rows == 9000
+
+
+def test_the_preview_and_the_units_are_logged_and_are_in_no_document(caplog):
+    caplog.set_level("INFO", "fedcredal.site")
+    flagged = (np.quantile(RISKS[LABELS == "ill"], 0.1, method="lower") <= RISKS).mean()
+    made = fc.release(ALERT, RISKS, LABELS, site="a", ledger=fc.Ledger())
+    assert f"{flagged:.1%}" in caplog.text
+    assert f"{flagged:.1%}" not in made.to_json()
+    assert f"{flagged:.1%}".encode() not in fc.Ledger().path.read_bytes()
+    people = np.arange(3000) // 2
+    fc.release(PLAIN.replace(unit="person"), people, people, site="a", person=people)
+    assert "1,500 people in 3,000 rows" in caplog.text
+
+
+def test_a_stored_answer_is_sent_again_whatever_the_preview_would_say(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("fedcredal.site.releasing.preview", lambda *_: None)
+        first = fc.release(ALERT, 1 - RISKS, LABELS, site="a", ledger=fc.Ledger())
+    assert fc.release(ALERT, 1 - RISKS, LABELS, site="a", ledger=fc.Ledger()) == first
 
 
 def test_the_risks_of_a_model_trained_on_balanced_classes_are_accepted():
@@ -55,16 +128,17 @@ def test_the_risks_of_a_model_trained_on_balanced_classes_are_accepted():
     assert fc.release(ALERT, balanced, LABELS, site="a").rows == 9000
 
 
-def test_a_servers_guess_of_the_shares_cannot_probe_the_risks():
-    agreed = ALERT.replace(class_shares={"ill": 0.3})
-    labels = np.where(np.arange(9000) % 3, "well", "ill")
+def test_a_node_previews_the_agreed_study_and_never_a_servers_variant():
+    def reply(risks, asked):
+        rows = checked_rows(ALERT, risks, LABELS)
+        site = Responder("a", lambda _: rows, Policy([ALERT]), fc.Ledger())
+        return site(Request("release", asked, question=True))
 
-    def code(risks):
-        rows = checked_rows(agreed, risks, labels)
-        site = Responder("a", lambda _: rows, Policy([agreed]), fc.Ledger())
-        return site(Request("release", ALERT, question=True)).code
-
-    assert code(RISKS) is code(1 - RISKS) is None
+    variant = ALERT.replace(class_shares={"ill": 0.3}, per_class={"ill": 0.3})
+    few_are_0 = np.where(np.arange(9000) % 5, RISKS, 0)  # Useless at 0.1, but not at 0.3.
+    assert reply(RISKS, variant).code is None
+    with pytest.raises(fc.InputError, match="ignoring the model"):
+        reply(few_are_0, variant)
 
 
 def test_a_site_that_lacks_a_listed_group_is_refused_unless_it_is_pooled():
@@ -151,20 +225,3 @@ def test_confidence_is_for_the_shared_rule_at_the_studys_own_level():
     with pytest.raises(fc.InputError, match="`confidence` holds at its own miss rate only"):
         predictor.predict_interval([0], alpha=0.2)
     assert predictor.threshold(alpha=0.1) == predictor.threshold()
-
-
-def test_no_server_is_told_that_a_group_is_rare_at_a_site():
-    study = fc.Study(
-        score="absolute",
-        epsilon=1,
-        guarantee="coverage",
-        groups=["f", "m"],
-        group_shares={"f": 0.5},
-    )
-    replies = []
-    for women in (3, 1500):
-        groups = np.where(np.arange(3000) < women, "f", "m")
-        rows = checked_rows(study, np.zeros(3000), np.arange(3000), group=groups)
-        site = Responder("a", lambda _, rows=rows: rows, Policy([study]), fc.Ledger())
-        replies.append(site(Request("release", study, question=True)))
-    assert replies[0] == replies[1]

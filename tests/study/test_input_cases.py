@@ -88,7 +88,7 @@ def test_a_certain_and_correct_model_gives_its_one_class(score):
 )
 def test_float32_and_rounded_probabilities_give_the_sets_of_their_float64_cast(outputs):
     sets = [
-        exact(given, LABELS, classes=range(10)).predict_set(given)
+        exact(given[:9], LABELS[:9], classes=range(10)).predict_set(given)
         for given in (outputs, outputs.astype(float))
     ]
     assert (sets[0] == sets[1]).all()

@@ -20,7 +20,7 @@ STUDY = fc.Study(**KEYS, private=False)
 def rows(seed, count=600):
     generator = np.random.default_rng(seed)
     outputs = generator.dirichlet(np.ones(3), count)
-    labels = np.array(KEYS["classes"])[generator.integers(3, size=count)]
+    labels = np.array(KEYS["classes"])[(outputs * generator.random((count, 3))).argmax(axis=1)]
     return outputs, labels, generator.choice(["f", "m", "x"], count)
 
 

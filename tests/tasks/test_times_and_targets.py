@@ -114,7 +114,7 @@ def test_logits_give_what_their_probabilities_give(score):
 def test_a_loss_that_the_proof_does_not_cover_is_refused(loss, cause):
     with pytest.raises(fc.InputError, match=cause):
         fc.release(
-            fc.Study(score="loss:x", private=False), range(9), range(9), site="a", scorer=loss
+            fc.Study(score="loss:x", private=False), range(99), range(99), site="a", scorer=loss
         )
 
 
