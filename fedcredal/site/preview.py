@@ -24,7 +24,7 @@ from fedcredal.tasks.intervals import Intervals
 from fedcredal.tasks.masks import Masks
 from fedcredal.tasks.tags import Tags
 from fedcredal.tasks.targets import Targets
-from fedcredal.tasks.task import Cut, Outcomes, Task
+from fedcredal.tasks.task import Cut, Task
 from fedcredal.types import Floats, Ints
 
 # The chance that one confidence bound is wrong.
@@ -177,7 +177,7 @@ def _fault(task: Task, rows: SiteRows, hopeful: Cut) -> str | None:
         return None
     # A rule that ignores the model keeps a wrong outcome as often as it keeps the right one.
     alpha = float(np.mean(task.strata.levels))
-    kept = _wrongly_kept(task, rows, task.outcomes(rows.outputs, rows.labels, hopeful))
+    kept = _wrongly_kept(task, rows, hopeful)
     if _least_mean(kept) <= 1 - alpha - min(_MARGIN, alpha / 2):
         return None
     return (
@@ -187,12 +187,13 @@ def _fault(task: Task, rows: SiteRows, hopeful: Cut) -> str | None:
     )
 
 
-def _wrongly_kept(task: ClassSets | Tags, rows: SiteRows, outcomes: Outcomes) -> Floats:
+def _wrongly_kept(task: Task, rows: SiteRows, cut: Cut) -> Floats:
     """The share of each row's wrong outcomes that its region holds, or NaN if it has none."""
+    outcomes = task.outcomes(rows.outputs, rows.labels, cut)
     if isinstance(task, Masks):
         return outcomes.size  # Few of a scan's pixels are true.
     if outcomes.flagged is not None and task.flagged_classes is not None:
-        return np.where(task.flagged_classes[rows.labels], np.nan, outcomes.flagged)
+        return np.where(task.flagged_classes[np.asarray(rows.labels)], np.nan, outcomes.flagged)
     true = task.amounts(len(rows), rows.labels)
     wrong = rows.outputs.shape[1] - true
     kept = outcomes.size - np.nan_to_num(outcomes.covered * true)
@@ -203,7 +204,7 @@ def _fault_of_intervals(task: Intervals | Targets, rows: SiteRows, hopeful: Cut)
     labels, alpha = np.asarray(rows.labels, dtype=float), task.strata.alpha
     # A row that is censored early must be covered up to the horizon, whatever the model says.
     censored = isinstance(task, CensoredTimes) and task.score.side != "lower"
-    if censored and _least_mean(1.0 * (labels[:, 0] < labels[:, 1])) > 2 * alpha:
+    if censored and _least_mean((labels[:, 0] < labels[:, 1]).astype(float)) > 2 * alpha:
         return f"Censoring decides that, and not the model: {task.remark(labels)}"
     if task.score.side:
         return None
@@ -211,7 +212,7 @@ def _fault_of_intervals(task: Intervals | Targets, rows: SiteRows, hopeful: Cut)
     lows = [_least_quantile(column, alpha / 2) for column in columns]
     highs = [-_least_quantile(-column[::-1], alpha / 2) for column in columns]
     blind = float(np.mean(np.subtract(highs, lows)))
-    widths = np.sort(task.outcomes(rows.outputs, rows.labels, hopeful).size)
+    widths = np.sort(task.outcomes(rows.outputs, labels, hopeful).size)
     if not 0 < _TOO_WIDE * blind < _least_quantile(widths, 0.5):
         return None
     return (

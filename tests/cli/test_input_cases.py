@@ -65,8 +65,8 @@ def test_a_perfect_model_gets_single_classes(desk):
 
 @pytest.mark.parametrize("rounded", [False, True])
 def test_float32_and_rounded_probabilities_match_their_float64_cast(desk, rounded):
-    proba = np.random.default_rng(0).dirichlet([1] * 10, 50).round(2) if rounded else [[0.1] * 10]
-    table = pl.DataFrame(np.resize(proba, (50, 10)).astype(np.float32), list("abcdefghij"))
+    proba = np.random.default_rng(0).dirichlet([1] * 10, 9).round(2) if rounded else [[0.1] * 10]
+    table = pl.DataFrame(np.resize(proba, (9, 10)).astype(np.float32), list("abcdefghij"))
     found = []
     for kind in (pl.Float32, pl.Float64):
         desk.study(classes=table.columns, name=str(kind))

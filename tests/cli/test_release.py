@@ -85,7 +85,8 @@ def test_people_must_match_the_studys_unit(desk):
     desk.numbers(rows=2000, Person=np.arange(2000) // 2)
     said = desk.run(RELEASE).out
     assert "people used (1,000)" in said
-    assert "2,000" not in said
+    assert "1,000 people in 2,000 rows" in said
+    assert said.count("2,000") == 1
     desk.study(epsilon=1)
     assert 'unit = "person"' in desk.refused(RELEASE)
 
@@ -191,3 +192,15 @@ def test_held_back_rows_can_be_rechecked_though_some_have_no_identifier(desk):
     desk.run("aggregate study.toml north.json -o p.json")
     desk.run("recheck p.json held.csv --site north --epsilon 1 -o r.json")
     assert "north: Nobody has paid more than epsilon = 1," in desk.run("ledger").out
+
+
+def test_a_dry_run_shows_the_preview_and_the_page_to_sign_does_not(desk):
+    desk.study(epsilon=1)
+    desk.table(prediction=np.arange(1000), label=np.arange(1000) + 61.5)
+    dry_run = f"{RELEASE} --dry-run --statement page.html"
+    assert "width of 123" in " ".join(desk.run(dry_run).out.split())
+    assert "width of" not in Path("page.html").read_text(encoding="utf-8")
+    facts = desk.run(f"{RELEASE} --dry-run --json").json
+    assert facts["read_as"] == "1,000 rows"
+    assert "NOT private" in facts["preview"]
+    assert "width of" not in str(facts["statement"])

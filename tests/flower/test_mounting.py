@@ -112,7 +112,7 @@ def test_outputs_that_are_no_probabilities_fail_before_spending(
 
 def test_a_few_rows_that_are_no_probabilities_are_logged_and_answered_for(caplog):
     outputs = np.vstack([-PROBA[:7], PROBA[7:]])
-    register(app := ClientApp(), lambda *_: ("a", outputs, [0] * 1000), studies=[CLASSES])
+    register(app := ClientApp(), lambda *_: ("a", outputs, PROBA.argmax(axis=1)), studies=[CLASSES])
     assert calibrated(app, CLASSES).sites == ("a",)
     assert "7 of 1000 rows" in caplog.text
 

@@ -21,7 +21,7 @@ def test_names_stay_text_and_the_page_needs_no_other_file():
     study = fc.Study(
         name=MARKUP, score="lac", classes=classes, epsilon=2, pools={"<b>": sites[1:]}, **keys
     )
-    rows = RISKS, np.resize(classes, 4000)
+    rows = RISKS, np.take(classes, RISKS > 0.5)
     predictor = fc.aggregate(study, [fc.release(study, *rows, site=site) for site in sites])
     made = fc.recheck(
         predictor, RISKS / 9, rows[1], site=MARKUP, epsilon=1, ledger=fc.Ledger(), cohort="<i>"

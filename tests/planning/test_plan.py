@@ -33,7 +33,8 @@ def test_the_least_rows_and_epsilon_are_what_release_requires(keys):
     least = fc.plan(study).outlooks[0].least_rows
 
     def release(study, rows):
-        return fc.release(study, [[0.5, 0.5]] * rows, np.arange(rows) % 2, site="a")
+        labels = np.arange(rows) % 2
+        return fc.release(study, 0.2 + 0.6 * labels, labels, site="a")
 
     release(study, least)
     with pytest.raises(fc.TooFewRowsError):
