@@ -44,6 +44,7 @@ def release(
     person: Any = None,
     group: Any = None,
     censored: Any = None,
+    event: Any = None,
     scorer: Scorer | None = None,
     ledger: Ledger | None = None,
     cohort: str | None = None,
@@ -69,8 +70,9 @@ def release(
     person, group : array of shape (rows,), optional
         Whose each row is, and its group if the study lists `groups`. `person` may also be the
         header of a frame's column, or "-" to say that none names people.
-    censored : array of shape (rows,), optional
-        With a `horizon`: true where the time is only a lower bound.
+    censored, event : array of shape (rows,), optional
+        With a `horizon`: true where the time is only a lower bound, or for `event`, where it was
+        seen. Give one of the two.
     scorer : callable, optional
         The function behind a custom score, a loss or an embedding.
     ledger : Ledger, optional
@@ -97,7 +99,7 @@ def release(
     >>> release(study, [0] * 9, range(1, 10), site="north").contour([9, 9.5]).tolist()
     [0.2, 0.1]
     """
-    columns = {"person": person, "group": group, "censored": censored}
+    columns = {"person": person, "group": group, "censored": censored, "event": event}
     remembered = ledger.person_column(site) if ledger else None
     rows = checked_rows(study, outputs, labels, site=site, **columns, remembered=remembered)
     query = ReleaseQuery(study, site, cohort, scorer, own_noise=own_noise)

@@ -5,8 +5,8 @@ import real_tables
 from printing import table
 
 import fedcredal as fc
-from fedcredal.site.preview import preview
 from fedcredal.site.frames import checked_rows
+from fedcredal.site.preview import preview
 
 SIZES = (10, 100, 300, 1000, 3000, 10_000)
 DRAWS, SLIP_DRAWS = 3000, 100
