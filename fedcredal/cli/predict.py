@@ -56,7 +56,7 @@ def predict(
     from fedcredal.tables.flag_counts import FlagCounts
     from fedcredal.tables.predictions import Predictions
     from fedcredal.tables.study_table import StudyTable
-    from fedcredal.tables.writing import is_text, write_delimited, write_table
+    from fedcredal.tables.writing import separator_of, write_delimited, write_table
 
     output = None if output == Path("-") else output
     if output:
@@ -72,7 +72,7 @@ def predict(
     if output and not force:
         check_own_predictions(output, source.table.header)
     with progress("Predicting", wanted=bool(output) or not sys.stdout.isatty()) as advance:
-        batches = wanted.batches(source, typed=not is_text(output), progress=advance)
+        batches = wanted.batches(source, separator_of(output) if output else ",", advance)
         if output is None:
             write_delimited(sys.stdout.buffer, header, batches)
         else:

@@ -15,14 +15,17 @@ from typing import Any, TextIO
 import polars as pl
 
 from fedcredal.errors import InputError
-from fedcredal.tables.cells import LINE
+from fedcredal.tables.cells import LINE, is_number
 from fedcredal.tables.header import Line
 
 MOST_LINE = 2**24
 SEPARATORS = "\t,;|"
 _BLOCK = 2**23
 # Polars pays a fixed cost for each column of a block, so blocks grow with a width beyond this.
-_WIDE = 2**11
+WIDE = 2**11
+TEXT = "text"
+# A cell that no spreadsheet or terminal would act on: a signed number, or text with a plain start.
+_SAFE_CELL = r'(?:[-+][0-9.]+(?:[eE][-+]?[0-9]+)?|[^-+=@",\s\p{Cc}][^",\p{Cc}]*)?'
 _QUOTES = (
     "If quotes are ordinary text in this file, as ditto marks are, give --no-quotes. "
     "If not, fix that cell"
@@ -34,7 +37,8 @@ class Delimited:
     """The rows below a header that ends on line `skipped`.
 
     `needed` are the columns that make a line a row. With `row_names`, as R writes them, the
-    header's first name is not in the file.
+    header's first name is not in the file. With `verbatim`, no number loses its spelling: a
+    batch either has each row's TEXT, fit to be copied to a CSV file, or has only cells of text.
     """
 
     path: Path
@@ -45,6 +49,7 @@ class Delimited:
     skipped: int
     needed: tuple[int, ...]
     row_names: bool
+    verbatim: bool = False
 
     def batches(self, numeric: Collection[int] = ()) -> Iterator[tuple[pl.DataFrame, float]]:
         """Columns "0", "1", ... and LINE, with the share of the file that has been read.
@@ -54,23 +59,38 @@ class Delimited:
         size, read, first = self.path.stat().st_size, 0, self.skipped + 1
         with open_text(self.path, self.encoding) as file:
             rest = islice(lines_of(file, self.path), self.skipped, None)
-            step = _BLOCK * max(len(self.header) // _WIDE, 1)
+            step = _BLOCK * max(len(self.header) // WIDE, 1)
             while block := next(rest, "") + file.read(step) + next(rest, ""):
-                if (frame := self._by_polars(block, numeric)) is None:
+                content = f"{self.separator.join(self._names)}\n{block}".encode()
+                text = self._copied(content) if self.verbatim and self.separator == "," else None
+                typed = () if self.verbatim and text is None else numeric
+                if (frame := self._by_polars(block, content, typed)) is None:
                     frame, first = self._by_python(block, rest, first)
                 else:
                     frame, first = frame.with_row_index(LINE, first), first + len(frame)
+                frame = frame if text is None else frame.hstack([text])
                 read += len(block)
                 yield self._as_wide_as_the_header(frame), min(read / size, 1.0)
 
-    def _by_polars(self, block: str, numeric: Collection[int]) -> pl.DataFrame | None:
-        """Parse a block, unless polars might misread it: each line must plainly be one row."""
+    def _copied(self, content: bytes) -> pl.Series | None:
+        """A block's lines, if each is a whole row with no quote, and none can hold a formula."""
+        row = rf"^{_SAFE_CELL}(?:,{_SAFE_CELL})*$"
+        lines = pl.read_lines(content, name=TEXT).to_series()[1:]
+        whole = (lines.str.count_matches(",", literal=True) == len(self.header) - 1).all()
+        return lines if whole and lines.str.contains(row).all() else None
+
+    def _by_polars(
+        self, block: str, content: bytes, numeric: Collection[int]
+    ) -> pl.DataFrame | None:
+        """Parse a block, unless polars might misread it: each line must plainly be one row.
+
+        `content` is the block as bytes, under a header.
+        """
         quote = '"' if self.quotes and '"' in block else None
         cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{self.separator}]*)'
         plain = rf"^(?:{cell}[\n{self.separator}])*{cell}$"
         if self.separator == " " or (quote and not pl.Series([block]).str.contains(plain)[0]):
             return None
-        content = f"{self.separator.join(self._names)}\n{block}".encode()
         for typed in [set(numeric), ()] if numeric and self.separator == "," else [()]:
             schema = {n: pl.Float64 if k in typed else pl.String for k, n in enumerate(self._names)}
             with suppress(pl.exceptions.ComputeError, pl.exceptions.SchemaError):
@@ -111,7 +131,8 @@ class Delimited:
             cells = re.sub(rf'"[^"]*"(?=[\n{self.separator}]|$)', "0", line).split(self.separator)
             cells = list(filter(None, cells)) if self.separator == " " else cells
             needed = [cells[k] for k in self.needed if k < len(cells)]
-            if len(cells) <= max((1, *self.needed)) or not re.search(r"\d", "".join(needed)):
+            whole = len(cells) >= len(self.header) or '"' in map(str.strip, cells)
+            if not whole or not any(is_number(cell.strip('"% \n')) for cell in needed):
                 return False
             spaced.add(any(cell.startswith(" ") for cell in needed))
         return len(spaced) == 1
@@ -133,7 +154,8 @@ class Delimited:
                     "a cell is missing, and nothing shows which. Write NA in it, or save the "
                     "table as CSV with a name for every column",
                 )
-        return frame.drop(str(width))
+        frame.drop_in_place(str(width))
+        return frame
 
     @cached_property
     def _names(self) -> list[str]:

@@ -61,20 +61,24 @@ class Predictions:
         return [*source.table.header, *added]
 
     def batches(
-        self, source: StudyTable, *, typed: bool, progress: Progress | None = None
+        self, source: StudyTable, separator: str | None, progress: Progress | None = None
     ) -> Iterator[pl.DataFrame]:
-        """If `typed`, the model's outputs become numbers. All other cells stay as they are."""
+        """The rows for a text file with this `separator`, or else with the outputs as numbers."""
         rows = 0
         # With a stated decimal mark, a cell such as 7.844 would be misread in our own output.
-        typed = typed or source.columns.decimal is not None
-        for batch in source.batches(source.frames(progress, as_text=not typed)):
+        typed = separator is None or source.columns.decimal is not None
+        verbatim = separator == "," and not typed
+        frames = source.frames(progress, as_text=not (typed or verbatim), verbatim=verbatim)
+        for batch in source.batches(frames):
             with source.table.located(batch.cells[LINE]):
                 column = partial(source.role_in, batch.cells)
                 groups = self.predictor.groups_of(column, len(batch.cells), self.site)
                 found = self._of(source.outputs(batch), groups)
             added = [_column(cells).alias(f"new {k}") for k, cells in enumerate(found)]
             rows += len(batch.cells)
-            yield (source.typed(batch) if typed else batch.cells).drop(LINE).hstack(added)
+            cells = (source.typed(batch) if typed else batch.cells).hstack(added)
+            cells.drop_in_place(LINE)  # `drop` would plan a query over every column.
+            yield cells
         if not rows:
             raise InputError(f"{source.table.path} has no rows")
 

@@ -68,6 +68,7 @@ class StudyTable:
         self._yes_or_no = set(label if study.strata.labelled else ())
         for name in (*self.output_names, *label, *([columns.group] if study.groups else [])):
             self.require(name)
+        self._places = [self.layout.place(name) for name in self._numeric]
         self._numbers = Numbers(columns.decimal, plain_points=self.table.is_comma_separated)
 
     def require(self, name: str) -> int:
@@ -87,23 +88,25 @@ class StudyTable:
         return None if (name := self.role(role)) is None else self.cells(frame, name)
 
     def frames(
-        self, progress: Progress | None = None, *, as_text: bool = False
+        self, progress: Progress | None = None, *, as_text: bool = False, verbatim: bool = False
     ) -> Iterator[pl.DataFrame]:
-        """The table's cells, in batches. `as_text` keeps the spelling of a text file's numbers."""
+        """The table's cells, in batches. `as_text` keeps the spelling of a text file's numbers.
+
+        `verbatim` does so more quickly, but only for writing them to a CSV file.
+        """
         typed = not as_text and self.columns.decimal != "comma"
-        return self.table.batches(
-            progress, [self.layout.place(n) for n in self._numeric] if typed else ()
-        )
+        return self.table.batches(progress, self._places if typed else (), verbatim)
 
     def batches(self, frames: Iterator[pl.DataFrame]) -> Iterator[Batch]:
         """The frames' numbers. The last batch comes only once the whole table has passed."""
         summaries, ready = SummaryRows(), None
-        numeric = [str(self.layout.place(name)) for name in self._numeric]
+        places = set(map(str, self._places))
         for frame in frames:
             if ready:
                 yield ready
             ready = self.with_numbers(frame)
-            summaries.add(ready.numbers, frame.drop(numeric))
+            others = [frame.get_column(name) for name in frame.columns if name not in places]
+            summaries.add(ready.numbers, pl.DataFrame(others))
         if not ready:
             return
         if found := summaries.find():
@@ -129,12 +132,15 @@ class StudyTable:
 
     def typed(self, batch: Batch) -> pl.DataFrame:
         """The batch's cells, with numbers in place of the text that they were read from."""
-        places = [str(self.layout.place(name)) for name in self._numeric]
-        schema, pairs = batch.cells.schema, zip(places, batch.numbers.T, strict=True)
-        return batch.cells.with_columns(pl.Series(*p) for p in pairs if schema[p[0]] == pl.String)
+        schema, pairs = (
+            batch.cells.schema,
+            zip(map(str, self._places), batch.numbers.T, strict=True),
+        )
+        numbers = [pl.Series(*pair) for pair in pairs if schema[pair[0]] == pl.String]
+        return batch.cells.with_columns(numbers) if numbers else batch.cells
 
     def with_numbers(self, frame: pl.DataFrame) -> Batch:
-        columns = [frame.get_column(str(self.layout.place(name))) for name in self._numeric]
+        columns = [self.column_at(frame, place) for place in self._places]
         columns = [
             answers_as_digits(cells) if name in self._yes_or_no else cells
             for name, cells in zip(self._numeric, columns, strict=True)

@@ -53,16 +53,17 @@ class SummaryRows:
 
     def _candidates(self, size: int) -> np.ndarray:
         """A row, the start and stop of those that it may sum up, and how many such are tried."""
-        above, tried = range(3, size), len(self._groups)
-        return np.array(
-            [
-                *((row, 0, row, 1) for row in above[-_BOTTOM:]),
-                (0, 1, size, 1),
-                *((stop, start, stop, tried) for start, stop in self._groups if stop < size),
-                *((start - 1, start, stop, tried) for start, stop in self._groups if start),
-                *((row, 0, row, row) for row in above),
-            ]
-        )
+        above, groups = np.arange(3, size), np.array(self._groups, int).reshape(-1, 2)
+        (starts, stops), last = groups.T, above[-_BOTTOM:]
+        kinds = [
+            (last, 0, last, 1),
+            ([0], 1, size, 1),
+            (stops, starts, stops, len(groups)),
+            (starts - 1, starts, stops, len(groups)),
+            (above, 0, above, above),
+        ]
+        found = np.vstack([np.column_stack(np.broadcast_arrays(*kind)) for kind in kinds])
+        return found[(found[:, 0] >= 0) & (found[:, 0] < size)]
 
 
 def _ends(rows: np.ndarray) -> np.ndarray:
@@ -85,4 +86,4 @@ def _is_telling(row: Floats, others: Floats, slack: Floats, tries: int) -> bool:
         return False
     spreads = np.linalg.svd((others - others.mean(axis=0)) / slack, compute_uv=False)
     distinct = np.maximum(spreads / np.sqrt(len(others)), 1).prod()
-    return bool(distinct > _DISTINCT * tries or (abs(row) > 5 * abs(others).max(axis=0)).any())
+    return bool(distinct > _DISTINCT * tries or (abs(row) > 10 * abs(others).max(axis=0)).any())

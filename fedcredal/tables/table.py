@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -50,7 +50,8 @@ class Parquet:
 
     def batches(self, numeric: Collection[int] = ()) -> Iterator[tuple[pl.DataFrame, float]]:
         scan, first = self.scan.rename({name: str(k) for k, name in enumerate(self.header)}), 0
-        for frame in scan.collect_batches(chunk_size=_BATCH_CELLS // len(self.header) + 1):
+        rows = _BATCH_CELLS // min(len(self.header), delimited.WIDE) + 1
+        for frame in scan.collect_batches(chunk_size=rows):
             yield frame.with_row_index(LINE, first + 1), (first + len(frame)) / max(self.rows, 1)
             first += len(frame)
 
@@ -71,14 +72,24 @@ class Table:
         return isinstance(self.source, Delimited) and self.source.separator == ","
 
     def batches(
-        self, progress: Progress | None = None, numeric: Collection[int] = ()
+        self,
+        progress: Progress | None = None,
+        numeric: Collection[int] = (),
+        verbatim: bool = False,
     ) -> Iterator[pl.DataFrame]:
-        """Every row but the wholly blank ones that people leave in text files and sheets."""
-        previous = None
+        """Every row but the wholly blank ones that people leave in text files and sheets.
+
+        With `verbatim`, the spelling of a text file's `numeric` columns is kept for the writer.
+        """
+        previous, source = None, self.source
+        if isinstance(source, Delimited):
+            source = replace(source, verbatim=verbatim)
         with _reading(self.path):
-            for frame, done in one_ahead(self.source.batches(numeric)):
+            for frame, done in one_ahead(source.batches(numeric)):
                 if not isinstance(self.source, Parquet):
-                    frame = _without_blank_rows(frame, min(numeric, default=0))
+                    frame = _without_blank_rows(
+                        frame, [min(numeric, default=0), *range(len(self.header))]
+                    )
                 if len(frame) and len(self.header) == 1:
                     previous = self._check_no_gap(frame[LINE], previous)
                 if len(frame):
@@ -231,10 +242,10 @@ def _codec(encoding: str) -> str:
         raise InputError(f"{encoding!r} is not a known text encoding") from None
 
 
-def _without_blank_rows(frame: pl.DataFrame, first: int) -> pl.DataFrame:
-    """Drop the blank rows. Column `first` is checked first, as it is seldom blank."""
+def _without_blank_rows(frame: pl.DataFrame, places: list[int]) -> pl.DataFrame:
+    """Drop the rows that are blank in all these columns, of which the first is seldom blank."""
     blank = pl.repeat(True, len(frame), eager=True)
-    for k in (first, *range(frame.width - 1)):
+    for k in places:
         blank &= ~delimited.is_filled(frame[str(k)])
         if not blank.any():
             return frame

@@ -1,5 +1,6 @@
 """Writing tables that are safe to open in a spreadsheet."""
 
+import csv
 import gzip
 import io
 import math
@@ -15,6 +16,7 @@ import polars as pl
 
 from fedcredal.errors import InputError
 from fedcredal.tables.ahead import one_ahead
+from fedcredal.tables.delimited import TEXT
 from fedcredal.tables.table import PARQUET, WORKBOOKS
 
 _FORMULA = r"^(\s*[-=+@]|[\t\r])"
@@ -24,14 +26,9 @@ _TIME = "yyyy-mm-dd hh:mm:ss"
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_TEXT = 1_048_576, 16_384, 32_767
 
 
-def is_text(path: Path | None) -> bool:
-    """Whether a table written here keeps no types."""
-    return path is None or path.suffix.lower() not in (*PARQUET, ".xlsx")
-
-
 def separator_of(path: Path) -> str | None:
     """The separator of a table written here, if it is text. Refuses an unwritable format."""
-    if not is_text(path):
+    if path.suffix.lower() in (*PARQUET, ".xlsx"):
         return None
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in (*PARQUET, *WORKBOOKS, ".json"):
@@ -57,18 +54,37 @@ def write_delimited(
     file: BinaryIO, header: Sequence[str], batches: Iterable[pl.DataFrame], separator: str = ","
 ) -> None:
     """UTF-8. Text that a spreadsheet would run gets an apostrophe first; numbers do not."""
-    pending = [pl.DataFrame([[name or None for name in header]], orient="row")]
-    terminal = file.isatty()
+    terminal, names = file.isatty(), io.StringIO()
+    safe = _guarded(pl.Series(header, dtype=pl.String), terminal)
+    csv.writer(names, delimiter=separator, lineterminator="\r\n").writerow(safe)
+    # The header waits for the first batch, so that a refusal prints nothing.
+    pending = names.getvalue()[:-2].encode() + b"\n"
     for batch in one_ahead(iter(batches)):
-        for frame in (*pending, batch):
-            safe = pl.DataFrame([_guarded(_plain(cells), terminal) for cells in frame])
-            if separator != ",":  # Here 7.844 could be read back as 7844, but 7.8440 cannot.
-                floats = pl.col(pl.Float32, pl.Float64).cast(pl.String)
-                safe = safe.with_columns(floats.str.replace(r"^-?[1-9]\d{0,2}\.\d{3}$", "${0}0"))
-            safe.write_csv(text := io.BytesIO(), include_header=False, separator=separator)
-            file.write(text.getbuffer())
-        pending = []
+        file.writelines([pending, _as_lines(batch, separator, terminal).getbuffer()])
+        pending = b""
     file.flush()
+
+
+def _as_lines(frame: pl.DataFrame, separator: str, terminal: bool) -> io.BytesIO:
+    """A column TEXT holds a row's cells as they were read, and stands for the columns before it."""
+    names, text = frame.columns, io.BytesIO()
+    start = names.index(TEXT) + 1 if TEXT in names else 0
+    safe = pl.DataFrame([_guarded(_plain(frame.get_column(n)), terminal) for n in names[start:]])
+    if separator != ",":  # Here 7.844 could be read back as 7844, but 7.8440 cannot.
+        floats = pl.col(pl.Float32, pl.Float64).cast(pl.String)
+        safe = safe.with_columns(floats.str.replace(r"^-?[1-9]\d{0,2}\.\d{3}$", "${0}0"))
+    if start:
+        safe = pl.DataFrame([frame[TEXT], *map(_quoted, safe)])
+    style: Any = "never" if start else "necessary"
+    safe.write_csv(text, include_header=False, separator=separator, quote_style=style)
+    return text
+
+
+def _quoted(cells: pl.Series) -> pl.Series:
+    if cells.dtype != pl.String or not (needed := cells.str.contains(r'^$|[",\n\r]')).any():
+        return cells
+    quoted = '"' + cells.str.replace_all('"', '""', literal=True) + '"'
+    return quoted.zip_with(needed, cells).alias(cells.name)
 
 
 def _guarded(cells: pl.Series, terminal: bool) -> pl.Series:
@@ -105,11 +121,10 @@ def _parquet(
     for number, batch in enumerate(batches):
         parts.append(scratch.absolute() / f"{number}.arrow")
         with parts[-1].open("wb") as part:
-            batch.rename(dict(zip(batch.columns, names, strict=True))).write_ipc(
-                part, compression="lz4"
-            )
+            batch.write_ipc(part)
     try:
-        pl.scan_ipc(parts, glob=False).sink_parquet(path.absolute())
+        rows = pl.scan_ipc(parts, glob=False)
+        rows.rename(dict(zip(batch.columns, names, strict=True))).sink_parquet(path.absolute())
     except pl.exceptions.PolarsError as error:
         raise OSError(str(error)) from error
 

@@ -65,6 +65,19 @@ def test_output_is_safe_in_a_spreadsheet_and_can_be_read_back(desk):
     assert sheet["D2"].value == "=1+1"
 
 
+@pytest.mark.parametrize("odd", ["plain", "-2+3", " =A1", "-1e5x", "\tx", "a,b"])
+def test_copied_rows_keep_their_spelling_and_hold_no_formula(desk, monkeypatch, odd):
+    monkeypatch.setattr(delimited, "_BLOCK", 100)
+    desk.study(classes=["a, b", "=c"])
+    columns = {"a, b": ["0.90"] * 40, "=c": ["1e-1"] * 40}
+    desk.table(**columns, label=["a, b"] * 40)
+    desk.calibrate()
+    desk.table(**columns, note=["-007"] * 39 + [odd])
+    *rows, last = desk.run("predict p.json t.csv").table.rows()
+    assert set(rows) == {("0.90", "1e-1", "-007", "a, b", "1")}
+    assert last == ("0.90", "1e-1", odd if odd[0].isalpha() else f"'{odd}", "a, b", "1")
+
+
 def test_a_late_bad_row_leaves_the_earlier_output_alone(desk, proba, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK", 1000)
     for kind in ("csv", "parquet", "xlsx"):
