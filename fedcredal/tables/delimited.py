@@ -74,8 +74,14 @@ class Delimited:
 
     def _copied(self, content: bytes) -> pl.Series | None:
         """A block's lines, if each is a whole row with no quote, and none can hold a formula."""
+        if b"\0" in content:
+            return None
         row = rf"^{_SAFE_CELL}(?:,{_SAFE_CELL})*$"
-        lines = pl.read_lines(content, name=TEXT).to_series()[1:]
+        lines = (
+            pl.read_csv(content, separator="\0", quote_char=None, infer_schema=False)
+            .to_series()
+            .alias(TEXT)
+        )
         whole = (lines.str.count_matches(",", literal=True) == len(self.header) - 1).all()
         return lines if whole and lines.str.contains(row).all() else None
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from fedcredal.tables.cells import LINE
 from fedcredal.types import Floats
@@ -55,7 +56,7 @@ class SummaryRows:
         """A row, the start and stop of those that it may sum up, and how many such are tried."""
         above, groups = np.arange(3, size), np.array(self._groups, int).reshape(-1, 2)
         (starts, stops), last = groups.T, above[-_BOTTOM:]
-        kinds = [
+        kinds: list[tuple[ArrayLike, ...]] = [
             (last, 0, last, 1),
             ([0], 1, size, 1),
             (stops, starts, stops, len(groups)),

@@ -78,6 +78,16 @@ def test_copied_rows_keep_their_spelling_and_hold_no_formula(desk, monkeypatch, 
     assert last == ("0.90", "1e-1", odd if odd[0].isalpha() else f"'{odd}", "a, b", "1")
 
 
+def test_blank_and_short_lines_shift_no_copied_row(desk):
+    desk.study()
+    desk.numbers()
+    desk.calibrate()
+    for middle, note in (("\n\n,\n2.0,b", "b"), ("2.0", None)):
+        Path("t.csv").write_text(f"prediction,note\n1.0,a\n{middle}\n3.0,c\n\n")
+        table = desk.run("predict p.json t.csv").table.select("prediction", "note")
+        assert table.rows() == [("1.0", "a"), ("2.0", note), ("3.0", "c")]
+
+
 def test_a_late_bad_row_leaves_the_earlier_output_alone(desk, proba, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK", 1000)
     for kind in ("csv", "parquet", "xlsx"):
