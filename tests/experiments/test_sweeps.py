@@ -230,7 +230,7 @@ def test_a_verdict_of_short_needs_more_than_chance():
         ({"sites": 5000, "split": "equal"}, "too few"),
         ({"repeats": 1_000_000, "epsilon": [1, 2, 3, 4]}, "limit"),
         ({"runtime": "flower"}, "needs `out`"),
-        ({"columns": Columns(site="airline")}, "no column named 'airline'"),
+        ({"columns": Columns(site="airline")}, "'airline' names no column"),
     ],
 )
 def test_bad_settings_are_refused_with_their_cause(keys, cause):

@@ -95,7 +95,7 @@ def predictor_for(study):
 
 
 def simulated(study, table):
-    results = fc.simulate(study, table, repeats=1, methods=["local"], seed=0)
+    results = fc.simulate(study, table, repeats=2, method="local", seed=0)
     return results["coverage"].to_list()
 
 
@@ -156,6 +156,9 @@ def test_files_frames_and_arrays_agree_in_release_predict_audit_and_simulate(cas
         first, *others = [of_file(study, predictor, path) for path in files]
         others += [of_frame(study, predictor, frame) for frame in frames]
         assert others == [first] * 5
+        assert "refused" not in first or any(
+            None in own or {"A", "F"} & {*own} for own in columns.values()
+        )
         if first[0] != "refused" and study.unit == "row":  # A person's row is picked at random.
             ours = {name: cells[arrays["site"] == "a"] for name, cells in arrays.items()}
             outputs = ours["yes" if study.classes else "prediction"].astype(float)
