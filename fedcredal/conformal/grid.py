@@ -6,7 +6,7 @@ from math import asinh, ceil, log, log2, nextafter
 from typing import Literal, TypeAlias
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from fedcredal.types import Floats
 
@@ -78,7 +78,7 @@ def _knots(domain: Domain, size: int) -> Floats:
         above = np.exp(spread(-_LOG_RANGE, _LOG_RANGE))
         parts = [-above[::-1] if domain == "signed" else above[:0], [0.0], above]
     else:
-        inside = expit(_BEND * np.sinh(spread(-_BENT_RANGE, _BENT_RANGE) / _BEND))
+        inside = scipy.special.expit(_BEND * np.sinh(spread(-_BENT_RANGE, _BENT_RANGE) / _BEND))
         parts = [[0.0], inside, [nextafter(1.0, 0.0)]]
         if domain == "penalised":
             parts.append(1 + np.exp(spread(*_PENALTY_RANGE)))

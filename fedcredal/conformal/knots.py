@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from scipy.special import expit, logit, ndtri
+import scipy
 
 from fedcredal.conformal.grid import Domain
 from fedcredal.types import Floats
@@ -38,7 +38,7 @@ class Span:
     def between(cls, domain: Domain, low: float, high: float) -> "Span":
         """It is never narrow: a noisy threshold needs knots well above the exact one."""
         if domain == "unit":
-            ends = logit(np.clip([low, high], 1e-3, 1 - 1e-9))
+            ends = scipy.special.logit(np.clip([low, high], 1e-3, 1 - 1e-9))
             return cls("logit", float(ends.mean()), max(float(np.ptp(ends)) / 2, 1.0))
         if low > 0:
             ends = np.log([low, high])
@@ -50,7 +50,7 @@ class Span:
     @classmethod
     def of_cutoff(cls, domain: Domain, low: float, high: float) -> "Span":
         """For a class whose cut-off should be a probability between these."""
-        ends = -logit(np.clip([low, high], 1e-9, 0.999))
+        ends = -scipy.special.logit(np.clip([low, high], 1e-9, 0.999))
         scale: Literal["lac", "nll"] = "lac" if domain == "unit" else "nll"
         return cls(scale, float(ends.mean()), max(float(np.ptp(ends)) / 2, 0.8))
 
@@ -60,9 +60,11 @@ class Span:
 
         If log odds are normal, it is at most z²/2 below the class's own, for z = Φ⁻¹(alpha).
         """
-        z = max(-float(ndtri(alpha)), 0.0)
-        centre = logit(min(prevalence, 0.99)) - 0.4 * z**2
-        return cls.of_cutoff(domain, expit(centre - 0.78 * z), expit(centre + 0.78 * z))
+        z = max(-float(scipy.special.ndtri(alpha)), 0.0)
+        centre = scipy.special.logit(min(prevalence, 0.99)) - 0.4 * z**2
+        return cls.of_cutoff(
+            domain, scipy.special.expit(centre - 0.78 * z), scipy.special.expit(centre + 0.78 * z)
+        )
 
     @classmethod
     def anywhere(cls, domain: Domain) -> "Span":
@@ -85,11 +87,11 @@ class Span:
             against = self.centre + self.reach * below
             if self.scale == "nll":
                 return np.logaddexp(0, against)
-            return np.minimum(expit(against), np.nextafter(1.0, 0.0))
+            return np.minimum(scipy.special.expit(against), np.nextafter(1.0, 0.0))
         position = self.centre + self.reach * (place + np.tan(np.pi / 2 * place) / 4)
         with np.errstate(over="ignore"):
             if self.scale == "logit":
-                return np.minimum(expit(position), np.nextafter(1.0, 0.0))
+                return np.minimum(scipy.special.expit(position), np.nextafter(1.0, 0.0))
             if self.scale == "log":
                 return np.clip(np.exp(position), _SMALLEST, _LARGEST)
             return np.clip(self.unit * np.sinh(position), -_LARGEST, _LARGEST)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
-from scipy.special import entr
+import scipy
 
 from fedcredal.types import Floats
 
@@ -39,7 +39,7 @@ def uncertainty(contours: Floats) -> Uncertainty[Floats]:
     total = np.empty(len(rising))
     for start in range(0, len(rising), _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
-        total[rows] = entr(flattest(rising[rows])).sum(axis=1)
+        total[rows] = scipy.special.entr(flattest(rising[rows])).sum(axis=1)
     epistemic = hartley(rising)
     second = rising[:, -2].copy() if rising.shape[1] > 1 else np.zeros(len(rising))
     return Uncertainty(total, epistemic, np.maximum(total - epistemic, 0), second)

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import entr
 
 from fedcredal.credal.measures import Uncertainty, hartley
 from fedcredal.errors import InputError
@@ -78,7 +78,7 @@ class Polytope(ABC):
 
     def upper_entropy(self) -> float:
         """The greatest entropy of a member, in nats."""
-        return float(entr(self.max_entropy()).sum())
+        return float(scipy.special.entr(self.max_entropy()).sum())
 
     def uncertainty(self) -> Uncertainty[float]:
         """This set's own upper entropy, split by the Hartley measure of its upper probability."""

@@ -1,7 +1,7 @@
 """A model's logits, as probabilities."""
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from fedcredal.conformal import rows
 from fedcredal.errors import InputError
@@ -19,7 +19,7 @@ def from_logits(values: Floats, *, exclusive: bool) -> Floats:
     A row that has no probabilities, such as one with a NaN, gets NaN.
     """
     if not exclusive or values.shape[1] == 1:
-        return expit(values)
+        return scipy.special.expit(values)
     chances = np.empty(values.shape)
 
     def fill(block: slice) -> None:

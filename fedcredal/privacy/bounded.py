@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from math import exp, isqrt, log, sqrt
 
 import numpy as np
-from scipy.special import gammaincc
+import scipy
 
 from fedcredal.privacy.noise import Noise, geometric
 from fedcredal.types import Ints
@@ -52,7 +52,9 @@ class BoundedLaplace:
         """A bound on the chance of the outer shell, which a neighbour may not reach."""
         cell = sqrt(self.dimension) / 2
         lengths = self.bound + np.array([-self.sensitivity - cell, cell, -cell])
-        inner, outer, whole = gammaincc(self.dimension, self.rate * np.maximum(lengths, 0))
+        inner, outer, whole = scipy.special.gammaincc(
+            self.dimension, self.rate * np.maximum(lengths, 0)
+        )
         if whole > 0.5 or self.bound < self.sensitivity:
             return 1.0
         shell = (1 + _SLACK) * exp(self.rate * (2 * cell + 1)) * (inner - outer) / (1 - whole)

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from math import ceil, log1p
 
 import numpy as np
-from scipy.special import bdtr, ndtr
+import scipy
 
 from fedcredal.conformal.contour import rank
 from fedcredal.types import Floats, Ints
@@ -21,7 +21,10 @@ def chance_short(
     chances.
     """
     above = ceil(bar) + offset[0] - 1
-    return float(offset[1] @ np.where(above < 0, 0.0, bdtr(np.clip(above, 0, rows), rows, level)))
+    return float(
+        offset[1]
+        @ np.where(above < 0, 0.0, scipy.special.bdtr(np.clip(above, 0, rows), rows, level))
+    )
 
 
 def confident_rank(level: float, rows: int, confidence: float) -> int:
@@ -56,4 +59,4 @@ def chance_below_line(tilt: float, drops: Floats) -> Floats:
 
     The slope s is that of the `tilt`.
     """
-    return np.where(drops < 0, 1.0, ndtr(-np.sqrt(2 * tilt * np.maximum(drops, 0))))
+    return np.where(drops < 0, 1.0, scipy.special.ndtr(-np.sqrt(2 * tilt * np.maximum(drops, 0))))

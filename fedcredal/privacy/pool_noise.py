@@ -5,7 +5,7 @@ from functools import cached_property
 from math import ceil, sqrt
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from fedcredal.types import Floats, Ints
 
@@ -59,7 +59,7 @@ class PoolNoise:
         if not self.draws:
             return np.broadcast_to(1.0 * (self.points >= 0), (self.cells - 1, len(self.points)))
         middle = len(self.points) // 2
-        size = fft.next_fast_len(2 * len(self.points))
+        size = scipy.fft.next_fast_len(2 * len(self.points))
         chances = np.ones((self.cells - 1, len(self.points)))
         for k in range(1, self.cells // 2 + 1):
             laws = self.sum_over(k), self.sum_over(self.cells - k)
@@ -67,8 +67,8 @@ class PoolNoise:
                 w, transform = self.weights[knot], np.ones(size // 2 + 1, dtype=complex)
                 for factor, (values, masses) in ((1 - w, above), (-w, below)):
                     places = np.floor(factor * values / self.step).astype(np.int64) % size
-                    transform *= fft.rfft(np.bincount(places, masses, size))
-                law = np.roll(fft.irfft(transform, size), middle)[: len(self.points)]
+                    transform *= scipy.fft.rfft(np.bincount(places, masses, size))
+                law = np.roll(scipy.fft.irfft(transform, size), middle)[: len(self.points)]
                 chances[knot] = np.cumsum(law) + _SAFETY
         return np.minimum(np.maximum.accumulate(chances, axis=1), 1.0)
 
@@ -86,12 +86,14 @@ class PoolNoise:
         transform, size = self._log_transform
         reach = ceil(self._reach(sqrt(cells * self.cell_variance)))
         values = np.arange(-reach, reach + 1)
-        return values, fft.irfft(np.exp(cells * transform), size)[values]
+        return values, scipy.fft.irfft(np.exp(cells * transform), size)[values]
 
     @cached_property
     def _log_transform(self) -> tuple[Floats, int]:
         """The logarithm of one cell's characteristic function, and the period that it is for."""
-        size = fft.next_fast_len(2 * ceil(self._reach(sqrt(self.cells * self.cell_variance))) + 1)
+        size = scipy.fft.next_fast_len(
+            2 * ceil(self._reach(sqrt(self.cells * self.cell_variance))) + 1
+        )
         waves = np.sin(np.pi * np.arange(size // 2 + 1) / size) ** 2
         terms = (
             times * np.log1p(waves / np.sinh(min(rate, 100) / 2) ** 2) for rate, times in self.draws

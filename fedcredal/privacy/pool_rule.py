@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy.special import bdtr
+import scipy
 
 from fedcredal.privacy.confidence import slope_at
 from fedcredal.privacy.pool_noise import PoolNoise
@@ -163,7 +163,9 @@ def _few_above(counts: Ints, alpha: float, rows: int) -> Floats:
     """A bound on the chance of at most `counts` successes in `rows` independent trials whose
     chances average `alpha` or more (Hoeffding 1956)."""
     values = np.arange(counts.min(), counts.max() + 1)
-    chances = np.where(values > alpha * rows - 1, 1.0, bdtr(np.clip(values, 0, rows), rows, alpha))
+    chances = np.where(
+        values > alpha * rows - 1, 1.0, scipy.special.bdtr(np.clip(values, 0, rows), rows, alpha)
+    )
     return np.where(values < 0, 0.0, chances)[counts - values[0]]
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from math import ceil, floor, inf, sqrt
 from typing import NamedTuple
 
-from scipy.special import ndtri
+import scipy
 
 from fedcredal.conformal.contour import decimal
 from fedcredal.privacy.allotment import LEAST_PER_UNIT, Allotment, stratum_allotments
@@ -127,7 +127,7 @@ def _confident_share(
     alpha, finest = tuning.alpha, min(_FINEST, ceil(epsilon / LEAST_PER_UNIT) - 1)
     # Without noise, the line that touches the most misses allowed is this much less steep.
     deviation = sqrt(alpha * (1 - alpha) / max(tuning.rows, 1))
-    tangent = max(ndtri(tuning.confidence), 0.5) * deviation / 2
+    tangent = max(scipy.special.ndtri(tuning.confidence), 0.5) * deviation / 2
     gaps = [min(float(factor * tangent), alpha / 2) for factor in _GAPS]
 
     # The best allotments give about this part of epsilon to their offsets.

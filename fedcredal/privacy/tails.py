@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import erfcx
+import scipy
 
 from fedcredal.types import Floats
 
@@ -58,5 +58,5 @@ class LaplaceSum:
         curvatures = 2 * scales**2 * (1 + squares) / (1 - squares) ** 2 @ counts
         w, u = np.sqrt(2 * (tilts * heights + np.log1p(-squares) @ counts)), tilts * curvatures**0.5
         # Far out the chance itself underflows, so its factor exp(-w² / 2) is kept apart.
-        rest = erfcx(w / np.sqrt(2)) / 2 + (1 / u - 1 / w) / np.sqrt(2 * np.pi)
+        rest = scipy.special.erfcx(w / np.sqrt(2)) / 2 + (1 / u - 1 / w) / np.sqrt(2 * np.pi)
         return np.append(0, heights), np.append(np.log(0.5), np.log(rest) - w**2 / 2)

@@ -7,7 +7,7 @@ from math import exp, hypot, inf, sqrt
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import scipy
 
 from fedcredal.conformal.class_scores import ClassScore
 from fedcredal.conformal.contour import StepContour, envelope, meant
@@ -159,7 +159,7 @@ class PoolScheme(Scheme):
         if prevalence is not None:
             # A calibrated model's cut-off is seldom far below the odds of the class itself.
             odds = prevalence / max(1 - prevalence, 0.01)
-            lowest = exp(-(min(ndtri(alpha), 0) ** 2) / 2 - 0.8)
+            lowest = exp(-(min(scipy.special.ndtri(alpha), 0) ** 2) / 2 - 0.8)
             likely = [odds * factor / (1 + odds * factor) for factor in (1.5, lowest)]
         else:
             # The likeliest class is in every set, so thresholds matter only beyond its score.
@@ -185,7 +185,11 @@ class PoolScheme(Scheme):
         alpha = stratum.alpha if stratum else self.alpha
         rows = expected_rows(stratum, member.rows) if stratum else member.rows
         total = sqrt(8 * cells) / member.epsilon if member.epsilon else 0.0
-        misses, rare, sampling = alpha * rows, -ndtri(self.risk), sqrt(alpha * (1 - alpha) * rows)
+        misses, rare, sampling = (
+            alpha * rows,
+            -scipy.special.ndtri(self.risk),
+            sqrt(alpha * (1 - alpha) * rows),
+        )
         known, at_top = span or Span.anywhere(self.score.domain), -inf
         if stratum:
             margin, gate = _margin_and_gate(member, cells, alpha)
@@ -198,7 +202,7 @@ class PoolScheme(Scheme):
         else:
             spread = total / 2
             margin = 0.1 * spread + 0.4 * spread**2 / max(misses, 1)
-            caution = max(ndtri(self.confidence or 0.5), 0) * hypot(spread, sampling)
+            caution = max(scipy.special.ndtri(self.confidence or 0.5), 0) * hypot(spread, sampling)
             margin += caution
             # With no span, even the knots in the middle can be absurdly far out.
             needed = (0.3 + (0.77 if span else 1.0) * rare) * spread + caution / 2
@@ -221,7 +225,7 @@ class PoolScheme(Scheme):
         ):
             return None
         allowed = useful_part(lenient=bool(stratum or self.confidence))
-        short = float(ndtr(-margin / hypot(spread, sampling)))
+        short = float(scipy.special.ndtr(-margin / hypot(spread, sampling)))
         note = None if span else "a `threshold_range` would make the pool's region tighter"
         useful = overshoot <= allowed * misses
         name = stratum.name if stratum else None
@@ -245,7 +249,9 @@ def _margin_and_gate(member: Size, cells: int, alpha: float) -> tuple[float, flo
     more, less, deviation = max(alpha, 1 - alpha), min(alpha, 1 - alpha), sqrt(8) / member.epsilon
     widest = deviation * sqrt(more**2 * (cells - 1) + less**2)
     margin = widest * usual_margin(cells, member.draws, alpha)
-    return margin, (GATE * widest + margin) / alpha - ndtri(alpha) * deviation * sqrt(cells)
+    return margin, (GATE * widest + margin) / alpha - scipy.special.ndtri(alpha) * deviation * sqrt(
+        cells
+    )
 
 
 def _chance_unbounded(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
+import scipy
 
 from fedcredal.types import Floats
 
@@ -36,8 +36,8 @@ class Rate(NamedTuple):
         if a <= 0:
             return cls(float(value), 0.0, 1.0)
         noisy = (b + np.array([-1, 1]) * np.sqrt(max(b**2 - a * c, 0.0))) / a
-        low = betaincinv(yes, no + 1, tail) if yes > 1e-9 else 0.0
-        high = betaincinv(yes + 1, no, 1 - tail) if no > 1e-9 else 1.0
+        low = scipy.special.betaincinv(yes, no + 1, tail) if yes > 1e-9 else 0.0
+        high = scipy.special.betaincinv(yes + 1, no, 1 - tail) if no > 1e-9 else 1.0
         reach = np.hypot(np.array([low, high]) - value, noisy - value)
         return cls(float(value), float(max(value - reach[0], 0)), float(min(value + reach[1], 1)))
 

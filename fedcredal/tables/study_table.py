@@ -106,7 +106,12 @@ class StudyTable:
                 yield ready
             ready = self.with_numbers(frame)
             others = [frame.get_column(name) for name in frame.columns if name not in places]
-            summaries.add(ready.numbers, pl.DataFrame(others))
+            numbers = ready.numbers
+            if numbers.shape[1] == 1 and not self.label_names and self.has(self.columns.label):
+                # Totals show only in two columns, so the label counts though it is not read.
+                label = frame.get_column(str(self.layout.place(self.columns.label)))
+                numbers = np.column_stack([numbers, label.cast(pl.Float64, strict=False)])
+            summaries.add(numbers, pl.DataFrame(others))
         if not ready:
             return
         if found := summaries.find():

@@ -11,7 +11,7 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from fedcredal.conformal.rows import count
 from fedcredal.errors import InputError, RowError
@@ -175,7 +175,7 @@ class Masks(Tags):
 
     def _row(self, known: Any, true: Any, truth: Bools, least: float, most: float) -> Floats:
         row, true = np.full(_SAMPLED + QUANTILES + 2, -1.0), np.sort(true)
-        as_probability = expit if self.score.logits else np.asarray
+        as_probability = scipy.special.expit if self.score.logits else np.asarray
         sample = as_probability(known[_spread(len(known))].astype(float)) if len(known) else 0
         row[:_SAMPLED] = sample
         if len(true):

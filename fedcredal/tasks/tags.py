@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from scipy.special import logit
+import scipy
 
 from fedcredal.conformal.class_scores import Lac
 from fedcredal.conformal.rows import count, in_blocks
@@ -195,7 +195,7 @@ def _bars(cutoffs: Floats, kind: Any, logits: bool) -> Any:
     """The cut-offs in the outputs' own scale and precision."""
     if logits:
         # Lowered by more than `expit` can round. A cut-off above 1 gives NaN, which none reach.
-        cutoffs = logit(cutoffs * (1 - 1e-15))
+        cutoffs = scipy.special.logit(cutoffs * (1 - 1e-15))
         cutoffs = cutoffs - 1e-14 * abs(cutoffs)
     bars = np.asarray(cutoffs, dtype=kind)
     return np.where(bars < cutoffs, np.nextafter(bars, kind.type(np.inf)), bars)

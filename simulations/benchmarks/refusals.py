@@ -13,7 +13,8 @@ from fedcredal.tables.reading import read_rows
 STUDY = fc.Study(score="absolute", epsilon=4, guarantee="coverage")
 CAUSES = {
     "is missing": "A missing value",
-    "not a finite number": "An infinite value",
+    "is infinite": "An infinite value",
+    "only lower bounds": "A column that suggests censoring",
     "of other rows": "A row of totals or means",
 }
 
