@@ -232,6 +232,10 @@ def _factorized(values: Any, what: str) -> tuple[list[Any], Ints]:
         distinct, codes = np.unique(array, return_inverse=True)
         return distinct.tolist(), codes
     items = array.tolist()
+    if array.dtype == object and {bool, np.bool_} & set(map(type, items)):
+        items = [
+            str(item) if isinstance(item, bool | np.bool_) else item for item in items
+        ]  # Not 1.
     try:
         seen = {value: k for k, value in enumerate(dict.fromkeys(items))}
     except TypeError:

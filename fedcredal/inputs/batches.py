@@ -39,12 +39,28 @@ def unpaired(outputs: Any, labels: Any) -> tuple[Any, Any]:
     """The outputs and the labels, which may have come together as pairs (outputs, labels)."""
     if labels is not None or not (_is_stream(outputs) or isinstance(outputs, list)):
         return outputs, labels
-    join = _joined if comes_in_batches(outputs) else list
     items = list(items_of(outputs)) if _is_stream(outputs) else outputs
     if not (items and all(map(_is_pair, items))):
-        return (outputs if items is outputs else join(items)), None
-    outputs, labels = map(join, zip(*items, strict=True))
-    return outputs, labels
+        return (_joined(items, stated=True) if comes_in_batches(outputs) else items), None
+    first, second = map(list, zip(*items, strict=True))
+    if comes_in_batches(outputs):
+        return _joined(first, stated=True), _joined(second, stated=True)
+    return first, second
+
+
+def listed_once(values: Any) -> Any:
+    """A column that can be read again, and whose rows can be picked."""
+    return list(items_of(values)) if _is_stream(values) and not comes_in_batches(values) else values
+
+
+def check_not_shuffled(*parts: Any) -> None:
+    """Rows are paired by position, so refuse a loader that shuffles beside any other column."""
+    samplers = (type(getattr(part, "sampler", None)).__name__ for part in parts)
+    if sum(part is not None for part in parts) > 1 and any("Random" in name for name in samplers):
+        raise InputError(
+            "a loader shuffles its rows, so they would not match the other columns. Set "
+            "shuffle=False, or have it yield pairs of outputs and labels"
+        )
 
 
 def untracked(values: Any) -> Any:
@@ -60,7 +76,7 @@ def untracked(values: Any) -> Any:
     if not _is_list_of_arrays(values):
         return plain(values)
     if batched or values[0].ndim > 1 or len({value.shape for value in values}) > 1:
-        return _joined(values)
+        return _joined(values, stated=batched)
     return values if type(values[0]) is np.ndarray else np.array([plain(v) for v in values])
 
 
@@ -108,11 +124,12 @@ def _is_list_of_arrays(values: Any) -> bool:
     return isinstance(values, list | tuple) and len(values) > 0 and all(map(_is_tensor, values))
 
 
-def _joined(batches: Sequence[Any]) -> Any:
+def _joined(batches: Sequence[Any], *, stated: bool = False) -> Any:
+    """Unless they are `stated` to be batches, all but the last must have one length."""
     parts = [np.atleast_1d(plain(batch)) for batch in batches] or [np.empty(0)]
     if len(shapes := {part.shape[1:] for part in parts}) > 1:
         raise InputError(f"the batches cannot be joined: their rows have shapes {sorted(shapes)}")
-    if len({len(part) for part in parts[:-1]}) > 1:
+    if not stated and len({len(part) for part in parts[:-1]}) > 1:
         raise InputError(
             f"the {len(parts):,} items differ in length, so they may be sentences or visits, and "
             "not batches. Join them with numpy.concatenate(items). To protect each item as a "

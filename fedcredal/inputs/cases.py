@@ -64,6 +64,15 @@ def batch_shape(shape: tuple[int, ...], axes: int | None, row: int) -> tuple[int
     return prod(before), *own
 
 
+def check_has_one_reading(shape: tuple[int, ...], axes: int | None) -> None:
+    """Refuse an item that could be one case with a channel last, or a batch of cases with one."""
+    if axes and len(shape) == axes + 1 and shape[-1] == 1 != shape[0]:
+        raise InputError(
+            f"with axes = {axes}, an item of shape {tuple(shape)} may be one case or a batch of "
+            f"{shape[0]}. Drop its last axis, as in item[..., 0], and do not count that in `axes`"
+        )
+
+
 def not_cases(shape: tuple[int, ...], axes: int | None) -> InputError:
     return InputError(
         f"the study has axes = {axes}, but the shape {tuple(shape)} is not that of such cases. "

@@ -15,9 +15,14 @@ from fedcredal.errors import InputError
 from fedcredal.inputs.arrays import MOST_ROWS
 
 
+def is_printable(text: str) -> bool:
+    """Names have no-break spaces, and some scripts need the zero-width joiner and non-joiner."""
+    plain = re.sub(r"[\xa0\u2000-\u200d\u202f\u3000]", "", text)
+    return bool(plain.strip()) and plain.isprintable()
+
+
 def _printable(text: str) -> str:
-    # Names have no-break spaces, and some scripts need the zero-width joiner and non-joiner.
-    if not text.strip() or not re.sub(r"[\xa0\u2000-\u200d\u202f\u3000]", "", text).isprintable():
+    if not is_printable(text):
         raise ValueError("must be one line of printable text, and not blank")
     return text.strip()
 

@@ -137,8 +137,11 @@ def read_frame(
         headers.pop("group", None)
     beside = {k: v for k, v in columns.items() if v is not None and k not in headers}
     arrays.check_aligned(outputs, labels, *beside.values())
+    batches.check_not_shuffled(outputs, labels, *beside.values())
     if study.task.tabular:  # Masks are read case by case.
-        outputs, labels = batches.unpaired(outputs, labels)
+        outputs, labels = batches.unpaired(
+            batches.listed_once(outputs), batches.listed_once(labels)
+        )
     frame, shapes = Frame(study, outputs, headers, renamed, tuple(purpose.by)), frozenset[Any]()
     for role, header in headers.items():
         is_stated = header != NO_COLUMN and (header != role or renamed is None)
@@ -174,7 +177,11 @@ def read_frame(
 def _whole(role: str, values: Any, rows: int) -> Any:
     """A column that may have come in batches, or as one value for all the rows."""
     one_for_all = np.isscalar(values) and role in ("censored", "event")
-    return np.full(rows, values) if one_for_all else batches.unbatched(values, rows)
+    return (
+        np.full(rows, values)
+        if one_for_all
+        else batches.unbatched(batches.listed_once(values), rows)
+    )
 
 
 def _taken(values: Any, keep: Bools | None) -> Any:
@@ -183,6 +190,7 @@ def _taken(values: Any, keep: Bools | None) -> Any:
         return values
     if isinstance(values, Mapping):
         return {name: _taken(column, keep) for name, column in values.items()}
+    values = batches.untracked(values)
     if len(values) != len(keep):
         raise InputError(
             f"there are {len(keep):,} rows of outputs, but a column has {len(values):,}"

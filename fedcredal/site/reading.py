@@ -86,8 +86,7 @@ class Reader:
     def add(self, outputs: Floats, labels: Any, column_at: Callable[[int], Any]) -> None:
         """Take in a batch. `column_at` gives the column at a place in the header."""
         score, parts = self.study.scoring, self._parts
-        if sum(map(len, parts["outputs"])) + len(outputs) > arrays.MOST_ROWS:
-            raise InputError(f"the table has more than the limit of {arrays.MOST_ROWS:,} rows")
+        check_size(sum(map(len, parts["outputs"])) + len(outputs))
         # A prototype's rows are points, among which there is no worst.
         tolerant = self.purpose.tolerant and score.labelled
         outputs, invalid = mended(score, outputs) if tolerant else (outputs, None)
@@ -179,6 +178,11 @@ class Reader:
                 f"promise: {listed(sorted(self._unlisted))}."
             )
         return notes
+
+
+def check_size(rows: int) -> None:
+    if rows > arrays.MOST_ROWS:
+        raise InputError(f"the table has more than the limit of {arrays.MOST_ROWS:,} rows")
 
 
 def _all_or_none(labels: Any) -> Any:

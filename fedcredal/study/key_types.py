@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 from fedcredal.conformal.contour import meant
 from fedcredal.errors import InputError
 from fedcredal.inputs.names import name_of
-from fedcredal.inputs.values import Name, RowCount, composed, numeral
+from fedcredal.inputs.values import Name, RowCount, composed, is_printable, numeral
 from fedcredal.privacy.sealing import checked_public_key
 from fedcredal.tasks.catalogue import score_type
 
@@ -67,7 +67,7 @@ def _refuse_repeats(names: Iterable[str]) -> None:
 def _distinct(names: tuple[Any, ...]) -> tuple[Any, ...]:
     names = tuple(name.item() if isinstance(name, np.generic) else name for name in names)
     for name in names:
-        named = isinstance(name, str) and name.strip() and name.isprintable()
+        named = isinstance(name, str) and is_printable(name)
         if not (named or (isinstance(name, int | float) and abs(name) < 2**63)):
             raise ValueError(f"each must be a name or a number, not {name!r:.60}")
     _refuse_repeats(map(name_of, names))

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from fedcredal.files import PathLike
-from fedcredal.site.reading import Purpose, Reader, Reading
+from fedcredal.site.reading import Purpose, Reader, Reading, check_size
 from fedcredal.study.study import Study
 from fedcredal.tables.cells import LINE
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.study_table import StudyTable
-from fedcredal.tables.table import Progress
+from fedcredal.tables.table import Parquet, Progress
 from fedcredal.types import Ints
 
 
@@ -40,6 +40,8 @@ def read_rows(
     optional = study.is_alert and not purpose.needs_labels
     source = StudyTable(study, path, columns or Columns(), labelled=None if optional else True)
     reader, table, lines = Reader(source.layout, purpose), source.table, [np.zeros(0, np.int64)]
+    if isinstance(table.source, Parquet):  # A small file can stand for a huge table.
+        check_size(table.source.rows)
     roles = map(source.role, ("site", "censored", "event") if study.horizon else ("site",))
     for name in (*purpose.by, *filter(None, roles)):
         source.require(name)

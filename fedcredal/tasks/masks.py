@@ -149,24 +149,26 @@ class Masks(Tags):
     def _cases(self, outputs: Any, labels: Any) -> Iterator[tuple[Any, Bools, Bools | None]]:
         """Each case's outputs, its true pixels, and its unknown ones if there can be any."""
         done, axes = 0, self.score.axes
-        one_hot: set[int] | None = None
+        one_hot = 0  # How many more items look one-hot than do not.
         for pair in self._items(outputs, labels):
             scans, masks = _checked_pair(done, pair)
             true, unknown = self.score.marked(masks, done)
-            one_hot = _one_hot_axes(true, unknown, axes, among=one_hot)
+            one_hot += 1 if _looks_one_hot(true, axes) else -1
             try:
                 shape = cases.batch_shape(scans.shape, axes, done)
                 if shape[0] != 1 and cases.is_array(outputs):
                     raise cases.not_cases(outputs.shape, axes)
+                if not cases.is_array(outputs):
+                    cases.check_has_one_reading(scans.shape, axes)
             except InputError:
-                if one_hot:  # That is the better explanation of the extra axis.
+                if one_hot > 0:  # That is the better explanation of the extra axis.
                     break
                 raise
             scans, true = scans.reshape(shape), true.reshape(shape)
             for k in range(shape[0]):
                 yield scans[k], true[k], None if unknown is None else unknown.reshape(shape)[k]
             done += shape[0]
-        if one_hot:
+        if one_hot > 0:
             raise InputError(
                 "the masks add up to 1 along an axis, so they are one-hot, and the background "
                 "would count as true pixels. Give one class's probabilities and mask, as in "
@@ -228,21 +230,15 @@ def _checked_pair(case: int, pair: Any) -> tuple[Any, Any]:
     return scan, truth
 
 
-def _one_hot_axes(
-    true: Bools, unknown: Bools | None, axes: int | None, among: set[int] | None
-) -> set[int]:
-    """The axes, counted from the last, along which each known pixel is true exactly once."""
-    true = true.squeeze()
+def _looks_one_hot(true: Bools, axes: int | None) -> bool:
+    """Whether along some axis no pixel is true twice, and most are true once. Some may be void."""
+    true, found = true.squeeze(), np.count_nonzero(true)
     if true.ndim < 2 or true.ndim == axes == 2:
-        return set()
-    found = set()
-    for axis in range(-true.ndim, 0):
-        if among is None or axis in among:
-            once = true.sum(axis=axis) == 1
-            excused = False if unknown is None else unknown.squeeze().any(axis=axis)
-            if (once | excused).all() and (among or once.any()):
-                found.add(axis)
-    return found
+        return False
+    return any(
+        true.size / 2 < found * length <= true.size and true.sum(axis=axis).max() == 1
+        for axis, length in enumerate(true.shape)
+    )
 
 
 @lru_cache(maxsize=16)

@@ -95,7 +95,7 @@ def predictor_for(study):
 
 
 def simulated(study, table):
-    results = fc.simulate(study, table, repeats=2, method="local", seed=0)
+    results = fc.simulate(study, table, repeats=2, baselines=["local"], jobs=1, seed=0)
     return results["coverage"].to_list()
 
 
@@ -206,7 +206,8 @@ def test_the_groups_that_are_not_listed_are_shown(caplog):
 
 @pytest.mark.parametrize("site", ["St\xa0Luke", "\u0645\u06cc\u200c\u0634\u0648\u062f"])
 def test_a_name_may_hold_a_no_break_space_or_a_non_joiner(site):
-    assert fc.release(EXACT, TIMES | {"site": [site] * 100}, site=site).site == site
+    frame = TIMES | dict.fromkeys(["site", "group"], [site] * 100)
+    assert fc.release(EXACT.replace(groups=[site, "other"]), frame, site=site).site == site
 
 
 def test_tags_in_a_frame_may_be_yes_or_no_as_in_a_file():

@@ -44,7 +44,7 @@ def test_an_array_a_dataset_a_loader_and_batches_give_the_same_count_and_recall(
 
 
 def test_the_shape_of_a_case_leaves_out_batches_and_channels():
-    last = list(OUTPUTS[:, 0, ..., None]), list(TRUTH[:, 0])
+    last = OUTPUTS[:, 0, ..., None], TRUTH[:, 0]
     for form in ((OUTPUTS, TRUTH), (in_batches(), None), last):
         outputs, _, shapes = STUDY.task.summarised(*form)
         assert (len(outputs), shapes) == (60, {(8, 9)})
@@ -116,3 +116,33 @@ def test_nan_as_the_unknown_label_survives_a_study_file(tmp_path):
 def test_keys_that_make_no_sense_are_refused(keys):
     with pytest.raises(fc.InputError, match=r"ignore_label|axes"):
         STUDY.replace(**keys)
+
+
+@pytest.mark.parametrize("axes", [2, 3])
+def test_a_void_pixel_or_an_odd_case_does_not_hide_that_masks_are_one_hot(axes):
+    lesion = np.random.default_rng(0).random((60, 6, 6)) < 0.2
+    masks = np.stack([~lesion, lesion], axis=1)
+    masks[5, :, 0, 0], masks[7] = False, True
+    study = fc.Study(score="recall", private=False, axes=axes)
+    with pytest.raises(fc.InputError, match="one-hot"):
+        fc.release(study, zip(0.1 + 0.8 * masks, masks, strict=True), site="a")
+
+
+def test_a_batch_with_a_channel_last_is_not_taken_for_a_volume():
+    masks = np.random.default_rng(0).random((20, 16, 6, 6, 1)) < 0.2
+    pairs = list(zip(0.1 + 0.8 * masks, masks, strict=True))
+    study = fc.Study(score="recall", private=False, axes=2)
+    assert fc.release(study, pairs, site="a").rows == 320
+    with pytest.raises(fc.InputError, match="one case or a batch"):
+        fc.release(study.replace(axes=3), pairs, site="a")
+
+
+def test_a_classifiers_batches_may_be_uneven_if_a_loader_states_them_and_are_never_shuffled_apart():
+    data = pytest.importorskip("torch.utils.data")
+    risks = np.linspace(0.01, 0.99, 200)
+    labels, study = (risks > 0.5).astype(int), fc.Study(score="lac", classes=[0, 1], private=False)
+    made = fc.release(study, risks, labels, site="a")
+    uneven = data.DataLoader(risks, batch_sampler=[range(3), range(3, 90), range(90, 200)])
+    assert fc.release(study, uneven, labels, site="a") == made
+    with pytest.raises(fc.InputError, match="shuffle"):
+        fc.release(study, data.DataLoader(risks, batch_size=40, shuffle=True), labels, site="a")
