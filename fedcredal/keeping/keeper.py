@@ -15,7 +15,7 @@ from fedcredal.errors import InputError
 from fedcredal.files import PathLike
 from fedcredal.inputs.names import listed
 from fedcredal.keeping.batches import question_of, terms_of
-from fedcredal.keeping.tally import Sum, Tally
+from fedcredal.keeping.tally import Sum, Tally, batch_name
 from fedcredal.privacy.noise import OpenDPNoise
 from fedcredal.privacy.sealing import PrivateKey, hpke
 from fedcredal.privacy.sharing import Sharing
@@ -101,6 +101,24 @@ class Keeper:
             key = self._own_key(database)
         return next(filter(None, (key.open(own, CHALLENGE) for own in challenges)), None)
 
+    def check(self, documents: Iterable[SiteDocument]) -> str:
+        """Raise whatever `tally` would, and record nothing.
+
+        Returns
+        -------
+        str
+            A short public name for the sealed documents. A tally cannot be undone, so the keepers
+            should see that they all have the same name before any of them tallies.
+        """
+        given = _sealed_among(documents)
+        with self._opened(write=True) as database:
+            key = self._own_key(database)
+            for batch in _new_batches(given, _stored(database, given)):
+                terms_of(batch.values())
+                for mark, document in batch.items():
+                    self._share(key, mark, document)
+        return batch_name(mark.hex() for mark in given)
+
     def tally(self, documents: Iterable[SiteDocument]) -> Tally:
         """Add up this keeper's shares, with noise. No share is ever in two sums.
 
@@ -119,12 +137,7 @@ class Keeper:
         given = _sealed_among(documents)
         with self._opened(write=True) as database:
             key, sums = self._own_key(database), _stored(database, given)
-            done = {mark for stored in sums for mark in stored.sites.values()}
-            batches: dict[object, dict[bytes, SiteDocument]] = {}
-            for mark, document in given.items():
-                if mark.hex() not in done:
-                    batches.setdefault(question_of(document), {})[mark] = document
-            sums += [self._added(database, key, batch) for batch in batches.values()]
+            sums += [self._added(database, key, batch) for batch in _new_batches(given, sums)]
         subject = next(iter(given.values())).subject
         return Tally(keeper=self.public_key, subject=subject, sums=sums)
 
@@ -135,9 +148,6 @@ class Keeper:
         self, database: sqlite3.Connection, key: PrivateKey, batch: dict[bytes, SiteDocument]
     ) -> Sum:
         """A new sum, which is recorded before it can leave."""
-        times = Counter(document.site for document in batch.values())
-        if twice := [site for site in times if times[site] > 1]:
-            raise InputError(f"more than one answer comes from {listed(twice)}")
         (blocks, cells), epsilon = terms_of(batch.values())
         shares = (self._share(key, mark, document) for mark, document in batch.items())
         made = Sum(
@@ -226,6 +236,21 @@ def _stored(database: sqlite3.Connection, given: dict[bytes, SiteDocument]) -> l
             error.absent = {site: stored.sites[site] for site in absent}
             raise error
     return sums
+
+
+def _new_batches(
+    given: dict[bytes, SiteDocument], stored: Sequence[Sum]
+) -> list[dict[bytes, SiteDocument]]:
+    """The documents that are in no stored sum, as they would be added up."""
+    done = {mark for earlier in stored for mark in earlier.sites.values()}
+    batches: dict[object, dict[bytes, SiteDocument]] = {}
+    for mark, document in given.items():
+        if mark.hex() not in done:
+            batches.setdefault(question_of(document), {})[mark] = document
+    times = Counter((question_of(document), document.site) for document in given.values())
+    if twice := [site for (_, site), count in times.items() if count > 1]:
+        raise InputError(f"more than one answer comes from {listed(twice)}")
+    return list(batches.values())
 
 
 def _title(document: SiteDocument) -> str:

@@ -1,12 +1,13 @@
 """What a keeper sends to the server."""
 
 from base64 import b64decode, b64encode
+from collections.abc import Iterable
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from fedcredal.inputs.values import Fingerprint, Name, Value
+from fedcredal.inputs.values import Fingerprint, Name, Value, digest
 from fedcredal.study.documents import Document
 from fedcredal.study.key_types import PublicKey
 from fedcredal.study.site_document import Shape
@@ -60,3 +61,8 @@ class Tally(Document):
     keeper: PublicKey
     subject: Fingerprint
     sums: Annotated[tuple[Sum, ...], Field(min_length=1)]
+
+
+def batch_name(marks: Iterable[str]) -> str:
+    """A short name for the sealed documents with these marks, in any order."""
+    return digest(sorted(marks))[:12]
