@@ -1,6 +1,5 @@
 """`fedcredal aggregate`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -33,12 +32,12 @@ def aggregate(
     """
     from fedcredal.cli.received import received
     from fedcredal.server import aggregation
-    from fedcredal.server.release_checks import check_release
+    from fedcredal.site.releasing import ReleaseQuestion
     from fedcredal.study.study import Study
 
     check_output(output, "predictor", [study, *releases])
     settings = Study.load(study)
-    given = received(releases, "release", settings, partial(check_release, settings))
+    given = received(releases, "release", settings, ReleaseQuestion(study=settings).check)
     predictor = aggregation.aggregate(settings, given, without=without or ())
     predictor.save(output)
     if not as_json:

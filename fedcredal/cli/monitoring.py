@@ -1,7 +1,6 @@
 """`fedcredal recheck`, `fedcredal monitor` and `fedcredal report`."""
 
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -43,30 +42,30 @@ def recheck(
     TABLE holds a new cohort, which --cohort names, or the rows that `release` held back. An
     alert's table needs no labels. --dry-run says what fall could be seen, and how soon.
     """
-    from fedcredal.monitoring.rechecking import RecheckQuery
+    from fedcredal.monitoring.rechecking import RecheckQuestion
     from fedcredal.server.predictor import Predictor
 
     rule = Predictor.load(predictor)
     warn_if_simulated(rule.simulated)
-    query = RecheckQuery.of(rule, spending.site, epsilon, spending.cohort)
+    question = RecheckQuestion.of(rule, epsilon, not no_labels)
+    question = question.at(spending.site, spending.cohort, own_noise=spending.own_noise)
     target = spending.target(output, "recheck", [predictor, table], dry_run=dry_run)
     if no_labels:
-        query, columns = replace(query, labelled=False), replace(columns, label=NO_COLUMN)
+        columns = replace(columns, label=NO_COLUMN)
     rows = spending.read(rule.study, table, columns, needs_labels=False)
-    if query.labelled and rows.rows.labels is None:
-        query = replace(query, labelled=False)
+    if question.labelled and rows.rows.labels is None:
+        question = question.model_copy(update={"labelled": False})
         note(
             f"{table} has no labels, so only the share flagged is counted. If they are in another "
             "column, give --column label=HEADER."
         )
-    query = replace(query, own_noise=spending.own_noise)
-    answer, statement = spending.answer(query, rows, target)
-    more, facts = "", dict[str, Any](labelled=query.labelled)
-    if dry_run and (foresight := query.foresight(answer.size)):
-        facts["foresight"] = foresight.in_words(labelled=query.labelled)
-        facts["falls_seen"] = foresight.falls() if query.labelled else None
+    answer, statement = spending.answer(question, rows, target)
+    more, facts = "", dict[str, Any](labelled=question.labelled)
+    if dry_run and (foresight := question.foresight(answer.size)):
+        facts["foresight"] = foresight.in_words(labelled=question.labelled)
+        facts["falls_seen"] = foresight.falls() if question.labelled else None
         more = f"\n{facts['foresight']}"
-        if rule.member_of(query.site).pooled:
+        if rule.member_of(question.site).pooled:
             more += " That takes the pool's cohorts to be in proportion to its releases."
     spending.report(rule.study, answer, statement, target, more, **facts)
 
@@ -107,11 +106,11 @@ def report(
 
 def _loaded(predictor: Path, rechecks: list[Path]) -> "tuple[Predictor, list[Any]]":
     from fedcredal.cli.received import received
-    from fedcredal.monitoring.verdicts import check_recheck
+    from fedcredal.monitoring.rechecking import RecheckQuestion
     from fedcredal.server.predictor import Predictor
 
     rule = Predictor.load(predictor)
-    return rule, received(rechecks, "recheck", rule.study, partial(check_recheck, rule))
+    return rule, received(rechecks, "recheck", rule.study, RecheckQuestion.of(rule).check)
 
 
 def show(result: "Monitoring", study: "Study", *, as_json: bool) -> None:

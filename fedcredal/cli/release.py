@@ -50,7 +50,7 @@ def release(
         raise typer.BadParameter(
             "is signed before the release: give --dry-run", param_hint="--statement"
         )
-    from fedcredal.site.releasing import ReleaseQuery, cautions, check_private
+    from fedcredal.site.releasing import ReleaseQuestion, cautions, check_private
     from fedcredal.site.statement import coverage_statement
     from fedcredal.study.study import Study
 
@@ -62,9 +62,9 @@ def release(
         check_not_used(held_out, used)
     if page:
         check_output(page, "statement", used)
-    query = ReleaseQuery(settings, site, spending.cohort, hold_back=hold_back)
+    question = ReleaseQuestion(study=settings).at(site, spending.cohort, hold_back=hold_back)
     rows = spending.read(settings, table, columns)
-    answer, statement = spending.answer(query, rows, target, held_out)
+    answer, statement = spending.answer(question, rows, target, held_out)
     for caution in () if answer.stored else cautions(settings, site, answer.size):
         warn(caution)
     if remark := settings.task.remark(rows.rows.labels):

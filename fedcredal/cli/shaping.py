@@ -1,6 +1,5 @@
 """`fedcredal survey` and `fedcredal refine`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -30,16 +29,16 @@ def survey(
     About 30% of the rows are picked in secret. The ledger keeps them out of the `release` that
     follows, so both cost one epsilon in all. Give both commands the same TABLE.
     """
-    from fedcredal.shaping.surveying import SurveyQuery
+    from fedcredal.shaping.surveying import SurveyQuestion
     from fedcredal.site.releasing import check_private
     from fedcredal.study.study import Study
 
     settings = Study.load(study)
-    query = SurveyQuery(settings, spending.site, spending.cohort)
+    question = SurveyQuestion(study=settings).at(spending.site, spending.cohort)
     check_private(settings, allow_non_private)
     target = spending.target(output, "survey", [study, table], dry_run=dry_run)
     rows = spending.read(settings, table, columns)
-    answer, statement = spending.answer(query, rows, target)
+    answer, statement = spending.answer(question, rows, target)
     if answer.size:
         statement["Rows"] = f"{answer.size:,} of {rows.rows.size:,}, which will never calibrate"
     spending.report(settings, answer, statement, target, read=rows.rows)
@@ -68,7 +67,7 @@ def refine(
         raise typer.BadParameter("give the sites' surveys, or else --public TABLE")
     from fedcredal.cli.received import received
     from fedcredal.shaping import refining
-    from fedcredal.shaping.surveying import check_surveyable
+    from fedcredal.shaping.surveying import SurveyQuestion, check_surveyable
     from fedcredal.study.study import Study
     from fedcredal.tables.reading import read_rows
 
@@ -81,7 +80,7 @@ def refine(
         refinement = refining.from_public_rows(settings, read.rows, read.by.get("site"))
     else:
         check_surveyable(settings)
-        check = partial(refining.check_survey, settings)
+        check = SurveyQuestion(study=settings).check
         given = received(surveys or (), "survey", settings, check)
         refinement = refining.from_surveys(settings, given)
     write_text(output, signed(refinement.study.to_toml(), "refine"))

@@ -1,6 +1,6 @@
 """What `release`, `survey` and `recheck` share: each reads a site's table, and spends on it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from fedcredal.tables.overwriting import check_output
 if TYPE_CHECKING:
     from fedcredal.site.answering import Answer
     from fedcredal.site.ledger import Ledger
-    from fedcredal.site.query import Query
+    from fedcredal.site.question import Question
     from fedcredal.site.rows import SiteRows
     from fedcredal.study.study import Study
     from fedcredal.tables.reading import TableRows
@@ -66,7 +66,7 @@ class Spending:
 
     def answer(
         self,
-        query: "Query[Any]",
+        question: "Question[Any]",
         rows: "TableRows",
         target: Path | None,
         held_out: Path | None = None,
@@ -75,11 +75,11 @@ class Spending:
         from fedcredal.site.statement import privacy_statement
         from fedcredal.tables.releasing import answer_table
 
-        query = replace(query, own_noise=self.own_noise)
-        result = answer_table(query, rows, self.ledger, target, held_out)
+        question = question.changed(own_noise=self.own_noise)
+        result = answer_table(question, rows, self.ledger, target, held_out)
         for text in result.notes():
             note(f"{text}.")
-        return result, privacy_statement(query, result, rows.rows.person_column)
+        return result, privacy_statement(question, result, rows.rows.person_column)
 
     def standing(self) -> dict[str, str]:
         """The ledger before a release, for the officer who signs it off."""

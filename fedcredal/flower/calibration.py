@@ -5,7 +5,6 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from flwr.serverapp import Grid
 from fedcredal.conformal.shape import Shape
 from fedcredal.errors import FedcredalWarning, InputError, TooFewRowsError
 from fedcredal.files import PathLike
-from fedcredal.flower.protocol import RecheckQuestion, Request, model_name
+from fedcredal.flower.protocol import Request, model_name
 from fedcredal.flower.retrying import keeping_weights, minding_earlier_weights
 from fedcredal.flower.rounds import Found, Rounds, refused
 from fedcredal.flower.tallying import collect
@@ -24,16 +23,16 @@ from fedcredal.keeping.batches import apart
 from fedcredal.keeping.tally import Tally
 from fedcredal.monitoring.foresight import Foresight
 from fedcredal.monitoring.recheck import Recheck
-from fedcredal.monitoring.verdicts import check_recheck
+from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.planning.plan import plan
 from fedcredal.server.aggregation import hull_of
 from fedcredal.server.cautions import cautions
 from fedcredal.server.predictor import Predictor
-from fedcredal.server.release_checks import check_release
-from fedcredal.shaping.refining import check_survey, from_surveys
-from fedcredal.shaping.surveying import as_refined, check_surveyable
+from fedcredal.shaping.refining import from_surveys
+from fedcredal.shaping.surveying import SurveyQuestion, as_refined, check_surveyable
 from fedcredal.site.admission import check_guesses, check_roster
 from fedcredal.site.policy import Code
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study, check_study
 from fedcredal.study.study_file import setting
@@ -120,20 +119,22 @@ def calibrate_in(
     check_guesses(study)
     if survey:
         check_surveyable(study)
-    first = Request("survey" if survey else "release", study, arrays=arrays)
+    first = Request((SurveyQuestion if survey else ReleaseQuestion)(study=study), arrays=arrays)
     with minding_earlier_weights(arrays, rounds.folder):
         asked, found = _agreed(rounds, first, sites or expected_sites(study, without))
     with keeping_weights(arrays, rounds.folder):
         if survey:
-            asked, found = _shaped(rounds, replace(first, study=asked), found, study)
+            asked, found = _shaped(
+                rounds, Request(SurveyQuestion(study=asked), arrays=arrays), found, study
+            )
             rounds = _after_surveys(rounds)
             study = study.replace(
                 **{key: getattr(asked, key) for key in ("shape", "threshold_range", "surveyed")}
             )
-        request = Request("release", asked, arrays=arrays)
+        request = Request(ReleaseQuestion(study=asked), arrays=arrays)
         # The solver takes a second to import. Once the requests are out, the server is idle.
         threading.Timer(0.4, import_module, ["fedcredal.credal.programs"]).start()
-        answers = collect(rounds, request, found, partial(check_release, study))
+        answers = collect(rounds, request, found, ReleaseQuestion(study=study).check)
         present = {release.site for release in apart(answers)[0]}
         predictor = hull_of(study, answers, [s for s in without if s not in present], scorer)
     for caution in cautions(predictor):
@@ -195,8 +196,8 @@ def recheck_in(
     """`recheck`, in rounds that the caller has set up."""
     if arrays is not None and predictor.study.model != _named(arrays):
         raise InputError("these weights are not those that the predictor was calibrated for")
-    question = RecheckQuestion(predictor.rule(), epsilon, labels)
-    request = Request("recheck", predictor.study, recheck=question, arrays=arrays)
+    question = RecheckQuestion.of(predictor, epsilon, labels)
+    request = Request(question, arrays=arrays)
     sites = expected_sites(
         predictor.study.replace(sites=predictor.sites, pools=None, site_epsilon=None), without
     )
@@ -204,7 +205,7 @@ def recheck_in(
     _check_offers(rounds, {s: f for s, f in found.items() if f.offer.code != Code.TOO_FEW_ROWS})
     _check_foresight(predictor, question, found)
     _check_offers(rounds, found)
-    return collect(rounds, request, found, partial(check_recheck, predictor))
+    return collect(rounds, request, found)
 
 
 def _check_foresight(
@@ -276,7 +277,7 @@ def _shaped(
     if len(surveyed) < len(found):
         # The shape will make it a study that nobody has answered, as this one does.
         unanswered = as_refined(request.study).replace(shape=Shape((0.0,), (0.0,), (1.0,), (1.0,)))
-        second = replace(request, task="release", study=unanswered)
+        second = replace(request, question=ReleaseQuestion(study=unanswered))
         _check_offers(rounds, rounds.question(second, list(found)))
     shaped, offers = _refined(rounds, request, found, list(found), whole)
     _check_offers(_after_surveys(rounds), offers)
@@ -291,14 +292,17 @@ def _refined(
     whole: Study,
 ) -> tuple[Study, dict[str, Found]]:
     """The study with the shape from some sites' surveys, and all the sites' offers for it."""
-    study, answers = request.study, collect(rounds, request, surveyed, partial(check_survey, whole))
+    study, answers = (
+        request.study,
+        collect(rounds, request, surveyed, SurveyQuestion(study=whole).check),
+    )
     if kept := [own.site for own in apart(answers)[0] if own.site not in surveyed and study.sites]:
         # They are left out, but were tallied with the others, so their surveys still count.
         sizes = {**dict.fromkeys(kept), **whole.roster.sites, **study.roster.sites}
         study = whole.replace(sites=sizes)
     refinement = from_surveys(study, answers)
     rounds.say(refinement.summary())
-    second = replace(request, task="release", study=refinement.study)
+    second = replace(request, question=ReleaseQuestion(study=refinement.study))
     return refinement.study, _after_surveys(rounds).question(second, sites)
 
 
@@ -321,7 +325,7 @@ def _agreed(
     if all(own.offer.stored for own in found.values()):
         return study, found
     try:
-        check_roster(as_refined(real) if request.task == "survey" else real)
+        check_roster(as_refined(real) if request.question.kind == "survey" else real)
     except TooFewRowsError as error:
         _check_offers(rounds, {s: f for s, f in found.items() if f.offer.code != Code.TOO_FEW_ROWS})
         advice = plan(real)
@@ -335,7 +339,9 @@ def _agreed(
         ) from None
     if any(own.offer.code == Code.TOO_FEW_ROWS for own in found.values()) and real != study:
         # A site may have refused for the sake of sizes that were wrong, or not stated.
-        found = rounds.question(replace(request, study=real), list(found))
+        found = rounds.question(
+            replace(request, question=type(request.question)(study=real)), list(found)
+        )
     _check_offers(rounds, found)
     return real, found
 

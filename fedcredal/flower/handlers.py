@@ -148,11 +148,11 @@ def register(
                 from_table=from_table,
             )
             reply = responder(request)
-            if request.task == "survey" and isinstance(reply, Offer) and reply.stored:
+            if request.question.kind == "survey" and isinstance(reply, Offer) and reply.stored:
                 # The release comes next, and needs the rows. This reply must not depend on them.
                 with suppress(Exception):
                     responder.rows(request.study)
-            elif request.task != "survey" and not request.question:
+            elif request.question.kind != "survey" and not request.free:
                 memory.start(site, from_table=from_table)
         return reply
 
@@ -169,7 +169,7 @@ def _model_rows(
     more: Mapping[str, Any] | None = None,
 ) -> SiteRows:
     """What an app's `rows` returned, checked against a study."""
-    if study.is_alert and not request.labelled:  # They may be in any state.
+    if study.is_alert and not request.question.reads_labels:  # They may be in any state.
         labels = None
     rows = checked_rows(
         study,
@@ -207,7 +207,7 @@ def _held_back(answer: Answering) -> Answering:
             if isinstance(request, KeeperRequest):
                 public = not request.documents
             else:
-                public = request.question and request.study.unit == "row"
+                public = request.free and request.study.unit == "row"
             time.sleep((start - time.monotonic()) % (TICK_SECONDS / (10 if public else 1)))
 
     return held

@@ -34,7 +34,13 @@ class NodeMemory:
         visit, study = message.metadata.group_id.partition(" ")[0], request.study
         # A node's state outlives the run, and `side` and `per_class` say what a lone column is.
         read_as = [reading(study), study.score, study.side, repr(study.per_class)]
-        parts = [context.run_id, visit, request.weighted, request.labelled, repr(cohort)]
+        parts = [
+            context.run_id,
+            visit,
+            request.weighted,
+            request.question.reads_labels,
+            repr(cohort),
+        ]
         return cls(context, digest([*parts, *read_as]) if visit else None)
 
     @property

@@ -4,9 +4,8 @@ import hashlib
 import json
 from dataclasses import dataclass, replace
 from datetime import date
-from typing import Annotated, Any, Literal, TypeAlias, get_args
+from typing import Annotated, Any, TypeAlias
 
-import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Error, RecordDict
 from pydantic import Field
 
@@ -15,17 +14,14 @@ from fedcredal.inputs.values import Fingerprint, Name, RowCount, Value, explaine
 from fedcredal.keeping.tally import Tally
 from fedcredal.loading import DOCUMENTS
 from fedcredal.monitoring.recheck import Recheck
-from fedcredal.monitoring.rechecking import RecheckQuery, check_recheckable
-from fedcredal.server.rule import Rule
-from fedcredal.shaping.surveying import Survey, SurveyQuery
-from fedcredal.site.ledger_entry import Kind
+from fedcredal.monitoring.rechecking import RecheckQuestion
+from fedcredal.shaping.surveying import Survey, SurveyQuestion
 from fedcredal.site.policy import MEANINGS, Code, Refusal
-from fedcredal.site.query import Query
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.question import Question
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.study.documents import Document
 from fedcredal.study.key_types import MOST_KEEPERS
 from fedcredal.study.release import Release
-from fedcredal.study.scoring import Scorer
 from fedcredal.study.site_document import SiteDocument
 from fedcredal.study.study import MOST_BYTES, Study
 
@@ -34,7 +30,7 @@ ACTION = "fedcredal"
 QUERY = f"query.{ACTION}"
 ARRAYS = "arrays"
 """The key of the model's weights in a request, as in Flower's own strategies."""
-_RECORD = "fedcredal-2"
+_RECORD = "fedcredal-3"
 MOD_ADVICE = (
     "Make `mod = fedcredal.flower.CalibrationMod()`, put it first in the ClientApp's `mods`, and "
     "give `register` `mod=mod`"
@@ -71,47 +67,32 @@ class Lacking(Value):
 
 
 Reply: TypeAlias = Release | Survey | Recheck | Tally | Offer | Proof | Lacking | Code
-ANSWERS: dict[str, type[Release | Survey | Recheck]] = {
-    kind.kind: kind for kind in (Release, Survey, Recheck)
-}
 _VALUES: dict[str, type[Offer | Proof | Lacking]] = {
     kind.__name__.lower(): kind for kind in (Offer, Proof, Lacking)
 }
 
 
-@dataclass(frozen=True)
-class RecheckQuestion:
-    """All that a site needs to know of a predictor to recheck it."""
-
-    rule: Rule
-    epsilon: float
-    labelled: bool = True
-
-    def __post_init__(self) -> None:
-        check_recheckable(self.rule.study, self.epsilon, labelled=self.labelled)
-
-
-class _Recheck(Value):
-    thresholds: Annotated[tuple[float | None, ...], Field(min_length=1)]
-    version: Literal[1, 2]
-    epsilon: float
-    labelled: bool = True
+QUESTIONS: dict[str, type[Question[Any]]] = {
+    kind.kind: kind for kind in (ReleaseQuestion, SurveyQuestion, RecheckQuestion)
+}
 
 
 @dataclass(frozen=True)
 class Request:
-    """What the server asks of a site.
+    """A question on its way to a site.
 
-    If it is only a `question`, the site says whether it would answer, and spends nothing. If
+    If it is `free`, the site only says whether it would answer, and spends nothing. If
     `arrays_sent`, the weights came with an earlier request of the same visit.
     """
 
-    task: Kind
-    study: Study
-    question: bool = False
-    recheck: RecheckQuestion | None = None
+    question: Question[Any]
+    free: bool = False
     arrays: ArrayRecord | None = None
     arrays_sent: bool = False
+
+    @property
+    def study(self) -> Study:
+        return self.question.study
 
     @property
     def weighted(self) -> bool:
@@ -121,39 +102,9 @@ class Request:
     def without_arrays(self) -> "Request":
         return replace(self, arrays=None, arrays_sent=self.weighted)
 
-    @property
-    def labelled(self) -> bool:
-        """Whether the answer reads the rows' labels."""
-        return self.recheck.labelled if self.recheck else self.study.scoring.labelled
-
-    def query(
-        self, site: str, cohort: str | None, scorer: Scorer | None, own_noise: bool = False
-    ) -> Query[Any]:
-        """The query that this request puts to one site, which answers without its operator."""
-        asked = self.study, site, cohort, scorer if self.study.scoring.needs_scorer else None, False
-        if self.recheck:
-            rule, epsilon = self.recheck.rule, self.recheck.epsilon
-            return RecheckQuery(
-                *asked, rule=rule, epsilon=epsilon, labelled=self.labelled, own_noise=own_noise
-            )
-        kind = SurveyQuery if self.task == "survey" else ReleaseQuery
-        return kind(*asked, own_noise=own_noise)
-
     def content(self) -> RecordDict:
-        fields: dict[str, Any] = {"task": self.task, "question": self.question}
-        fields["study"] = json.dumps(self.study.keys_set())
-        if self.recheck:
-            rule = self.recheck.rule
-            thresholds = tuple(None if t == np.inf else t for t in rule.thresholds.tolist())
-            asked = _Recheck(
-                thresholds=thresholds,
-                version=rule.version,
-                epsilon=self.recheck.epsilon,
-                labelled=self.labelled,
-            )
-            fields["recheck"] = asked.model_dump_json(exclude_defaults=True)  # As 0.2.0 reads it.
-        if self.arrays_sent:
-            fields["arrays_sent"] = True
+        fields: dict[str, Any] = {"free": self.free, "arrays_sent": self.arrays_sent}
+        fields[self.question.kind] = json.dumps(self.question.model_dump(mode="json"))
         weights = {} if self.arrays is None else {ARRAYS: self.arrays}
         return RecordDict({_RECORD: ConfigRecord(fields), **weights})
 
@@ -163,22 +114,17 @@ class Request:
         arrays = content.array_records.get(ARRAYS)
         try:
             match _fields(content, extra=arrays is not None):
-                case {"task": str(task), "question": bool(question), "study": str(keys), **rest}:
-                    sent = arrays is None and rest.pop("arrays_sent", None) is True
-                    expected = {"recheck"} if task == "recheck" else set()
-                    if (
-                        task in get_args(Kind)
-                        and rest.keys() == expected
-                        and len(keys) <= MOST_BYTES
-                    ):
-                        study = Study.received(json.loads(keys))
-                        if arrays is not None and study.model != model_name(arrays):
-                            raise ValueError("the study's `model` is not the digest of the weights")
-                        recheck = _read_recheck(study, str(rest["recheck"])) if rest else None
-                        return cls(task, study, question, recheck, arrays, sent)  # type: ignore[arg-type]
-        except (ValueError, TypeError, RecursionError) as error:
+                case {"free": bool(free), "arrays_sent": bool(sent), **rest}:
+                    [(kind, text)] = rest.items()
+                    if len(str(text)) > MOST_BYTES:
+                        raise ValueError("the question is too long")
+                    question = QUESTIONS[kind](**json.loads(str(text)))
+                    if arrays is not None and question.study.model != model_name(arrays):
+                        raise ValueError("the study's `model` is not the digest of the weights")
+                    return cls(question, free, arrays, sent and arrays is None)
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise Refusal(Code.BAD_REQUEST, str(error)) from None
-        raise Refusal(Code.BAD_REQUEST, "the request is not a task and a study")
+        raise Refusal(Code.BAD_REQUEST, "the request is not a question")
 
 
 @dataclass(frozen=True)
@@ -206,7 +152,7 @@ def read_request(content: RecordDict) -> Request | KeeperRequest:
                 if all(isinstance(own, bytes) for own in sealed):
                     return KeeperRequest(challenges=tuple(sealed))
             case {"tally": str(kind), "documents": [_, *_] as texts, **rest} if not rest:
-                read = ANSWERS[kind].model_validate_json
+                read = QUESTIONS[kind].document.model_validate_json
                 return KeeperRequest(documents=tuple(read(str(text)) for text in texts))
     except (ValueError, KeyError) as error:
         raise Refusal(Code.BAD_REQUEST, str(error)) from None
@@ -254,14 +200,6 @@ def read_error(error: Error) -> Code | str:
             f"`register`? Has it a `client_fn`, or mods? {MOD_ADVICE}"
         )
     return Code.FAILED
-
-
-def _read_recheck(study: Study, text: str) -> RecheckQuestion:
-    asked = _Recheck.model_validate_json(text)
-    if len(asked.thresholds) != len(study.strata):
-        raise ValueError("the thresholds do not fit the study")
-    thresholds = np.array([np.inf if t is None else t for t in asked.thresholds])
-    return RecheckQuestion(Rule(study, thresholds, asked.version), asked.epsilon, asked.labelled)
 
 
 def _fields(content: RecordDict, *, extra: bool = False) -> dict[str, object]:

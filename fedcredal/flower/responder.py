@@ -8,12 +8,13 @@ from fedcredal.errors import BudgetError, InputError, TableConflictError, TooFew
 from fedcredal.files import PathLike
 from fedcredal.flower.protocol import KeeperRequest, Lacking, Offer, Proof, Reply, Request
 from fedcredal.keeping.keeper import Keeper, PartialBatchError
+from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.privacy.sealing import hpke
 from fedcredal.site.answering import answer, check_unchanged
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.policy import Code, Policy, Refusal
 from fedcredal.site.preview import log_preview, preview
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study
@@ -54,26 +55,33 @@ class Responder:
     from_table: bool = False
 
     def __call__(self, request: Request) -> Reply:
-        study, size = request.study, None
-        title = f"the {request.task} for study {study.name or study.fingerprint[:12]!r}"
-        if request.question and not (self.ledger.must_exist or self.ledger.path.exists()):
+        asked, study, size = request.question, request.study, None
+        title = f"the {asked.kind} for study {study.name or study.fingerprint[:12]!r}"
+        if request.free and not (self.ledger.must_exist or self.ledger.path.exists()):
             log.warning(_NO_LEDGER, self.ledger.path)
         try:
-            epsilon = request.recheck.epsilon if request.recheck else None
+            epsilon = asked.epsilon if isinstance(asked, RecheckQuestion) else None
             agreed = self.policy.check(
                 study, self.site, epsilon=epsilon, any_model=request.weighted
             )
             own_noise = self.own_noise or not self.policy.trusts_keepers(study, self.site)
-            query = request.query(self.site, self.cohort, self.scorer, own_noise)
-            query = replace(query, simulated=self.simulated)
+            scorer = self.scorer if study.scoring.needs_scorer else None
+            query = asked.at(
+                self.site,
+                self.cohort,
+                scorer=scorer,
+                attended=False,
+                own_noise=own_noise,
+                simulated=self.simulated,
+            )
             if entry := query.stored_in(self.ledger.entries()):
                 stored = query.read(entry)
                 if self.own_noise and stored.sealed:
                     raise BudgetError("the stored answer is sealed, and `own_noise` is set")
                 if self.compares_table:
                     check_unchanged(query, self._rows_for(request), self.ledger)
-                if request.question:
-                    size = stored.rows if request.task == "release" else None
+                if request.free:
+                    size = stored.rows if asked.kind == "release" else None
                     made, seals = stored.made, bool(stored.sealed)
                     return Offer(site=self.site, rows=size, stored=True, made=made, seals=seals)
                 log.info("Sending %s again. Nothing is spent", title)
@@ -82,27 +90,27 @@ class Responder:
                 _check_can_seal()
             rows = self._rows_for(request)
             size = rows.size
-            if request.labelled and rows.labels is None:
+            if asked.reads_labels and rows.labels is None:
                 raise Refusal(Code.NO_LABELS, "the site's rows have no labels")
-            if request.question and (remark := agreed.task.remark(rows.labels)):
+            if request.free and (remark := agreed.task.remark(rows.labels)):
                 log.warning("%s", remark)
-            if request.task == "release":
-                agreed.task_with(query.scorer).check_function(rows.outputs, rows.labels)
-            if not request.recheck and self._previews(agreed):
-                log_preview(agreed, self.site, rows, preview(agreed, self.site, rows, query.scorer))
-            result = answer(query, rows, self.ledger, dry_run=request.question)
+            if asked.kind == "release":
+                agreed.task_with(scorer).check_function(rows.outputs, rows.labels)
+            if asked.kind != "recheck" and self._previews(agreed):
+                log_preview(agreed, self.site, rows, preview(agreed, self.site, rows, scorer))
+            result = answer(query, rows, self.ledger, dry_run=request.free)
         except (Refusal, TooFewRowsError, BudgetError) as error:
             refusal = (
                 error if isinstance(error, Refusal) else Refusal(_CODES[type(error)], str(error))
             )
-            if request.question and isinstance(error, TooFewRowsError):
+            if request.free and isinstance(error, TooFewRowsError):
                 # The server may yet learn the other sites' sizes, and ask again.
                 log.info("Asked about %s. Not with the sizes as stated: %.500r", title, error.cause)
             else:
                 log.warning("Refused %s (%s): %.1000r", title, refusal.code, refusal.reason)
             offer = Offer(site=self.site, rows=size, code=refusal.code)
-            return offer if request.question else refusal.code
-        if request.question or result.document is None:
+            return offer if request.free else refusal.code
+        if request.free or result.document is None:
             log.info("Asked about %s. The site can answer it", title)
             return Offer(site=self.site, rows=size, seals=bool(query.keepers))
         for note in result.notes():
@@ -112,12 +120,12 @@ class Responder:
 
     def _previews(self, agreed: Study) -> bool:
         """A site that starts with no preview, as it has answered, must not fail one later."""
-        release = ReleaseQuery(agreed, self.site, self.cohort)
+        release = ReleaseQuestion(study=agreed).at(self.site, self.cohort)
         return not (self.from_table and release.stored_in(self.ledger.entries()))
 
     def _rows_for(self, request: Request) -> SiteRows:
         rows = self.rows(request.study)
-        return rows if request.labelled else replace(rows, labels=None)
+        return rows if request.question.reads_labels else replace(rows, labels=None)
 
 
 def show_log() -> None:

@@ -11,7 +11,7 @@ from flwr.serverapp import Grid
 
 from fedcredal.errors import InputError
 from fedcredal.flower.exchange import Exchange, Node, Visit, malformed
-from fedcredal.flower.protocol import ANSWERS, KeeperRequest, Offer, Reply, Request
+from fedcredal.flower.protocol import KeeperRequest, Offer, Reply, Request
 from fedcredal.inputs.names import listed
 from fedcredal.site.policy import MEANINGS, Code
 
@@ -60,8 +60,8 @@ class Rounds:
 
         The `others` are nodes that are known to be none of these sites.
         """
-        self.say(f"Asking the sites whether they would answer the {request.task}, which is free.")
-        exchange = self.exchange(replace(request, question=True))
+        self.say(f"Asking, for free, if the sites would answer the {request.question.kind}.")
+        exchange = self.exchange(replace(request, free=True))
         found: dict[str, Found] = {}
         problems: dict[str, str] = {}
         unmatched: list[str] = []
@@ -132,7 +132,7 @@ class Rounds:
         self, request: Request, found: Mapping[str, Found], check: Callable[[Any], None]
     ) -> list[Any]:
         """Each site's answer, which must be of the right kind, and pass the `check`."""
-        self.say(f"Asking {len(found):,} site(s) for the {request.task}.")
+        self.say(f"Asking {len(found):,} site(s) for the {request.question.kind}.")
         answers: list[Any] = []
         problems: dict[str, str] = {}
         waiting, deadline, replied = dict(found), self.deadline(), set()
@@ -143,12 +143,12 @@ class Rounds:
                 site = site_of[node.id]
                 replied.add(node.id)
                 stored = waiting.pop(site).offer.stored
-                wrong = problem_with(reply, ANSWERS[request.task], site)
+                wrong = problem_with(reply, request.question.document, site)
                 if problem := wrong or self._invalid(reply, check):
                     problems[site] = problem
                     continue
                 answers.append(reply)
-                earlier = f", with its {request.task} of {reply.made or 'an earlier day'}"
+                earlier = f", with its {request.question.kind} of {reply.made or 'an earlier day'}"
                 mark = " in a SIMULATION" if reply.simulated else ""
                 self.say(f"{site}: answered{mark}{earlier if stored else ''}")
             if problems or not waiting or time.monotonic() >= deadline:

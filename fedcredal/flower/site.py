@@ -16,7 +16,7 @@ from fedcredal.site.answering import answer
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.policy import Policy, Refusal, reading
 from fedcredal.site.preview import preview, read_as
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.study import Study
 from fedcredal.tables.reading import TableRows, read_rows
@@ -78,7 +78,7 @@ class DeployedSite:
 
     def _preview(self, study: Study, rows: SiteRows) -> str | None:
         """A site does not start with a useless table, unless the study has been answered."""
-        query = ReleaseQuery(study, self.file.name, self.file.cohort)
+        query = ReleaseQuestion(study=study).at(self.file.name, self.file.cohort)
         if rows.labels is None or query.stored_in(self.ledger.entries()):
             return None
         scorer = self.scorer if study.scoring.needs_scorer else None
@@ -89,7 +89,9 @@ class DeployedSite:
             return "they have NO labels, so only a recheck with none can be answered"
         scorer = self.scorer if study.scoring.needs_scorer else None
         file = self.file
-        query = ReleaseQuery(study, file.name, file.cohort, scorer, own_noise=file.own_noise)
+        query = ReleaseQuestion(study=study).at(
+            file.name, file.cohort, scorer=scorer, own_noise=file.own_noise
+        )
         try:
             self.policy.check(study, self.file.name)
             result = answer(query, rows, self.ledger, dry_run=True)

@@ -21,12 +21,16 @@ from fedcredal.study.site_document import SiteDocument
 
 
 def collect(
-    rounds: Rounds, request: Request, found: Mapping[str, Found], check: Callable[[Any], None]
+    rounds: Rounds,
+    request: Request,
+    found: Mapping[str, Found],
+    check: Callable[[Any], None] | None = None,
 ) -> list[Any]:
     """The sites' answers, and the keepers' tallies of those that are sealed.
 
     If the keepers have already added up a site with these, its kept answer is among them too.
     """
+    check = check or request.question.check
     keepers = _Keepers(rounds, request.study.keepers or {})
     nodes = keepers.find(rounds.spent) if any(own.offer.seals for own in found.values()) else {}
     answers = rounds.ask(request, found, check)

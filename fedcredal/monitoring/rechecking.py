@@ -1,12 +1,13 @@
 """A site's recheck: a noisy count of a predictor's misses on rows that did not calibrate it."""
 
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import PrivateAttr, Strict
 
 from fedcredal.errors import (
     BudgetError,
@@ -33,12 +34,11 @@ from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.marks import check_model
 from fedcredal.site.older_ledgers import UNRECORDED
 from fedcredal.site.parts import Part, Selection
-from fedcredal.site.query import Cost, Query
+from fedcredal.site.question import Cost, Question
 from fedcredal.site.rows import SiteRows
 from fedcredal.site.sample import Sample
 from fedcredal.site.table_keys import TableKeys
 from fedcredal.study.key_types import Epsilon
-from fedcredal.study.study import Study
 
 _MOST_CLASSES_TRIED = 20
 _CONTENTS = {
@@ -106,53 +106,80 @@ def recheck(
     columns["remembered"] = ledger.person_column(site)
     rows = checked_rows(predictor.study, outputs, labels, site=site, **columns, labelled=labelled)
     check_model(predictor.study, model)
-    query = RecheckQuery.of(predictor, site, epsilon, cohort)
-    query = replace(query, own_noise=own_noise, labelled=labelled)
-    made = answer(query, rows, ledger).document
+    question = RecheckQuestion.of(predictor, epsilon, labelled).at(
+        site, cohort, own_noise=own_noise
+    )
+    made = answer(question, rows, ledger).document
     assert made
     return made
 
 
-def check_recheckable(study: Study, epsilon: float, *, labelled: bool = True) -> None:
-    if not (labelled or study.is_alert):
-        raise InputError("only an alert can be rechecked with no labels, by the share it flags")
-    if not study.scoring.labelled:
-        raise InputError(f"a {study.score!r} predictor cannot be rechecked")
-    with explained("invalid epsilon"):
-        TypeAdapter(Epsilon).validate_python(epsilon, strict=True)
+class RecheckQuestion(Question[Recheck]):
+    """Asks for a noisy count of a rule's misses. Its fields are all that a site needs of the rule.
 
-
-@dataclass(frozen=True, kw_only=True)
-class RecheckQuery(Query[Recheck]):
-    """The query for a noisy count of misses.
-
-    `rule` is all that a site needs of a predictor. `held` is set if a release held these rows back.
-    Unless it is `labelled`, it counts only the rows that an alert flags.
+    A threshold of None is unbounded. Unless it is `labelled`, it counts only the rows flagged.
     """
 
-    rule: Rule
-    epsilon: float
+    thresholds: tuple[float | None, ...]
+    version: Literal[1, 2] = 2
+    epsilon: Annotated[Epsilon, Strict()]
     labelled: bool = True
-    held: Selection | None = None
-    predictor: Predictor | None = None
 
     kind = "recheck"
     document = Recheck
+    _predictor: Predictor | None = PrivateAttr(None)
+    _held: Selection | None = PrivateAttr(None)  # If a release held these rows back.
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_recheckable(self.study, self.epsilon, labelled=self.labelled)
+    def __init__(self, **keys: Any) -> None:
+        with explained("invalid recheck"):
+            super().__init__(**keys)
+        if not (self.labelled or self.study.is_alert):
+            raise InputError("only an alert can be rechecked with no labels, by the share it flags")
+        if not self.study.scoring.labelled:
+            raise InputError(f"a {self.study.score!r} predictor cannot be rechecked")
+        if len(self.thresholds) != len(self.study.strata):
+            raise InputError("the thresholds do not fit the study")
 
     @classmethod
-    def of(
-        cls, predictor: Predictor, site: str, epsilon: float, cohort: str | None = None
-    ) -> "RecheckQuery":
-        if site_name(site) not in predictor.sites:
-            raise InputError(f"site {site!r} is not in the predictor, which promises it nothing")
+    def of(cls, predictor: Predictor, epsilon: float = 1.0, labelled: bool = True) -> Self:
+        """To check answers, the `epsilon` plays no part."""
         rule = predictor.rule()
-        return cls(
-            rule.study, site, cohort, rule.scorer, rule=rule, epsilon=epsilon, predictor=predictor
-        )
+        thresholds = [None if t == np.inf else t for t in rule.thresholds.tolist()]
+        keys = {"thresholds": thresholds, "version": rule.version, "labelled": labelled}
+        question = cls(study=rule.study, epsilon=epsilon, **keys)
+        question._predictor = predictor
+        return question
+
+    def at(self, site: str, cohort: str | None = None, **settings: Any) -> Self:
+        if predictor := self._predictor:
+            if site_name(site) not in predictor.sites:
+                raise InputError(
+                    f"site {site!r} is not in the predictor, which promises it nothing"
+                )
+            settings["scorer"] = predictor.scorer
+        return super().at(site, cohort, **settings)
+
+    @property
+    def rule(self) -> Rule:
+        thresholds = np.array([np.inf if t is None else t for t in self.thresholds])
+        return Rule(self.study, thresholds, self.version)
+
+    @property
+    def reads_labels(self) -> bool:
+        return self.labelled
+
+    @cached_property
+    def subjects(self) -> Collection[str]:
+        """A document names the predictor, whether or not its rows had labels."""
+        return {self.rule.fingerprint}
+
+    def fits(self, document: Recheck) -> bool:
+        takes_part = not self._predictor or document.site in self._sites
+        return takes_part and document.fits(self.study)
+
+    @cached_property
+    def _sites(self) -> frozenset[str]:
+        return frozenset(self._predictor.sites if self._predictor else ())
 
     @property
     def subject(self) -> str:
@@ -172,12 +199,12 @@ class RecheckQuery(Query[Recheck]):
         return "a noisy count of the rows that the predictor misses"
 
     def sample(self, rows: SiteRows) -> Sample:
-        if self.attended and (remark := self.study.task.remark(rows.labels)):
+        if self.to.attended and (remark := self.study.task.remark(rows.labels)):
             warnings.warn(remark, FedcredalWarning, stacklevel=4)
-        return recheck_sample(self.rule, rows, self.form, self.scorer)
+        return recheck_sample(self.rule, rows, self.form, self.to.scorer)
 
     def placed(self, account: Account, table: TableKeys) -> Self:
-        """The query in a release's cohort, if that release held these rows back."""
+        """The question in a release's cohort, if that release held these rows back."""
         calibrations = self._calibrations(account)
         for entry in reversed(calibrations):
             cohort = [other for other in calibrations if other.is_in(entry.cohort)]
@@ -185,14 +212,16 @@ class RecheckQuery(Query[Recheck]):
             if not (apart and (self.cohort is None or entry.is_in(self.cohort))):
                 continue
             if entry.held_digest == UNRECORDED and table.size < entry.release.rows:
-                return replace(self, cohort="held back")  # Only the operator knows that they were.
+                return self.changed(cohort="held back")  # Only the operator knows that they were.
             if held := _held_back(entry, account, table):
-                return replace(self, cohort=entry.cohort, held=held)
+                placed = self.changed(cohort=entry.cohort)
+                placed._held = held
+                return placed
         return self
 
     def select(self, account: Account, table: TableKeys) -> Selection:
-        if self.held:
-            return self.held
+        if self._held:
+            return self._held
         calibrations = self._calibrations(account)
         if self.cohort is None or any(entry.is_in(self.cohort) for entry in calibrations):
             # Whether these are the held-back rows depends on what they hold.
@@ -202,7 +231,7 @@ class RecheckQuery(Query[Recheck]):
                 "are not. Nothing was spent. Give the rows that the release held back, as they "
                 "were. Or if none of these rows calibrated, name a cohort for them (--cohort)"
             )
-        for entry in calibrations if self.attended else ():
+        for entry in calibrations if self.to.attended else ():
             if shared := copied(table, set(entry.marks.split()), account.sketch(entry)):
                 raise TableConflictError(
                     f"a recheck never runs on calibration rows, and this table has {shared} as "
@@ -217,9 +246,9 @@ class RecheckQuery(Query[Recheck]):
 
         A pooled site cannot then tell, and the server, which hears every site's size, does.
         """
-        if self.predictor:
+        if self._predictor:
             sealed = {self.site: bool(self.keepers)}
-            return Foresight.of(self.predictor, {self.site: size}, self.epsilon, sealed)
+            return Foresight.of(self._predictor, {self.site: size}, self.epsilon, sealed)
         if self.study.roster.pool_of(self.site):
             return None
         return Foresight(self.study, self.site, size, [self.epsilon])

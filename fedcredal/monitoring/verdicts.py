@@ -9,11 +9,12 @@ from datetime import date
 from fedcredal.auditing.observed import FALSE_ALARM
 from fedcredal.errors import InputError
 from fedcredal.inputs.names import listed
-from fedcredal.keeping.batches import Batch, apart, batches_of, check_sealing
+from fedcredal.keeping.batches import Batch, apart, batches_of
 from fedcredal.keeping.tally import Tally
 from fedcredal.monitoring.cohort import Cohort
 from fedcredal.monitoring.course import Course, Verdict
 from fedcredal.monitoring.recheck import Recheck
+from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.server.predictor import Predictor
 
 
@@ -94,8 +95,9 @@ def monitor(predictor: Predictor, rechecks: Iterable[Recheck | Tally]) -> Monito
     documents, tallies = apart(rechecks)
     if not documents:
         raise InputError("there are no rechecks")
+    question = RecheckQuestion.of(predictor)
     for recheck in documents:
-        check_recheck(predictor, recheck)
+        question.check(recheck)
     times = Counter((recheck.site, recheck.period, recheck.labelled) for recheck in documents)
     if twice := [site for (site, *_), count in times.items() if count > 1]:
         raise InputError(f"more than one recheck of one cohort comes from {listed(twice)}")
@@ -125,17 +127,6 @@ def monitoring_of(predictor: Predictor, batches: Iterable[Batch[Recheck]]) -> Mo
         unchecked=tuple(name for name in predictor.members if name not in judged),
         unclear=tuple(n for n in latest if n not in short and any(v.unclear for v in latest[n])),
     )
-
-
-def check_recheck(predictor: Predictor, recheck: Recheck) -> None:
-    if not isinstance(recheck, Recheck):
-        raise InputError(f"expected a Recheck, not a {type(recheck).__name__}")
-    if recheck.predictor != predictor.fingerprint:
-        raise InputError(f"the recheck of site {recheck.site!r} is for another predictor")
-    check_sealing(predictor.study, recheck)
-    member = predictor.members.get(predictor.study.roster.member_name(recheck.site))
-    if not (member and recheck.site in member.places and recheck.fits(predictor.study)):
-        raise InputError(f"the recheck of site {recheck.site!r} does not fit this predictor")
 
 
 def _in_time(batch: Batch[Recheck]) -> tuple[date, list[str]]:

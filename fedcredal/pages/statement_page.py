@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fedcredal.pages.rendering import rendered
-from fedcredal.site.query import today
+from fedcredal.site.question import today
 from fedcredal.study.study import Study
 
 

@@ -1,7 +1,7 @@
 """What rechecks of a study's predictor could show, before there is one."""
 
 from fedcredal.monitoring.foresight import Foresight
-from fedcredal.monitoring.rechecking import check_recheckable
+from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.study.study import Study
 
 
@@ -16,7 +16,7 @@ def recheck_foresight(
     epsilon = roster.epsilon if epsilon is None else epsilon
     if epsilon is None or not study.scoring.labelled:
         return []
-    check_recheckable(study, epsilon)
+    RecheckQuestion(study=study, thresholds=[0] * len(study.strata), epsilon=epsilon)
     members = len({roster.member_name(site) for site in roster.sites})
     if roster.alone:
         site, size = min(roster.alone.items(), key=lambda own: own[1].rows)

@@ -11,7 +11,8 @@ from fedcredal.server.bounds import bounds
 from fedcredal.server.cautions import cautions
 from fedcredal.server.members import members
 from fedcredal.server.predictor import Predictor
-from fedcredal.server.release_checks import check_release, check_sites
+from fedcredal.server.release_checks import check_sites
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.study.release import Release
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study, check_study
@@ -68,8 +69,9 @@ def hull_of(
         raise InputError("give the releases as a list")
     missing = tuple(sorted(set(map(composed, [without] if isinstance(without, str) else without))))
     given, tallies = apart(releases)
+    question = ReleaseQuestion(study=study)
     for release in given:
-        check_release(study, release)
+        question.check(release)
     check_sites(study, given, missing)
     return predictor_of(study, given, opened(study, given, tallies), missing, scorer)
 

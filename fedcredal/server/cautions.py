@@ -8,7 +8,7 @@ from fedcredal.server.bounds import Bound
 from fedcredal.server.members import Member
 from fedcredal.server.predictor import Predictor
 from fedcredal.site.feasibility import forecast_for
-from fedcredal.site.query import today
+from fedcredal.site.question import today
 
 OLD_AFTER = timedelta(days=30)
 # A class is as good as always in the set if this part of its usual probability is enough.

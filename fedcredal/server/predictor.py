@@ -26,11 +26,12 @@ from fedcredal.server.members import Member, highest, members
 from fedcredal.server.performance import performance
 from fedcredal.server.predictor_file import PredictorFile, Summed
 from fedcredal.server.rates import Performance
-from fedcredal.server.release_checks import check_form, check_sites
+from fedcredal.server.release_checks import check_sites
 from fedcredal.server.rule import Rule
 from fedcredal.server.summary import level_caution, summary
 from fedcredal.site.frames import Frame
 from fedcredal.site.marks import check_model, groups_in
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.study import scoring
 from fedcredal.study.key_types import checked_alpha
 from fedcredal.study.release import Release
@@ -342,8 +343,9 @@ class Predictor:
     @classmethod
     def from_file(cls, file: PredictorFile) -> "Predictor":
         study = Study.received(file.study.model_dump())
+        question = ReleaseQuestion(study=study)
         for release in file.releases:
-            check_form(study, release)
+            question.check_form(release)
         check_sites(study, file.releases, file.missing)
         spanned = members(study, file.releases, batches := file.batches, file.pools)
         stored = file.releases, spanned, file.bounds, file.missing

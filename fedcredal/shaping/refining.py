@@ -9,11 +9,11 @@ import numpy as np
 
 from fedcredal.errors import InputError
 from fedcredal.inputs.names import listed
-from fedcredal.keeping.batches import Batch, apart, batches_of, check_sealing
+from fedcredal.keeping.batches import Batch, apart, batches_of
 from fedcredal.keeping.tally import Tally
 from fedcredal.shaping.best_shape import Estimate, MemberCounts
 from fedcredal.shaping.bins import PREDICTION_BINS, RESIDUAL_BINS
-from fedcredal.shaping.surveying import Survey, check_surveyable
+from fedcredal.shaping.surveying import Survey, SurveyQuestion, check_surveyable
 from fedcredal.site.frames import read_frame
 from fedcredal.site.reading import Purpose
 from fedcredal.site.rows import SiteRows
@@ -105,7 +105,7 @@ def from_surveys(study: Study, given: Sequence[Survey | Tally]) -> Refinement:
     check_surveyable(study)
     surveys, tallies = apart(given)
     for survey in surveys:
-        check_survey(study, survey)
+        SurveyQuestion(study=study).check(survey)
     if twice := [site for site, times in Counter(s.site for s in surveys).items() if times > 1]:
         raise InputError(f"more than one survey comes from {listed(twice)}")
     return from_batches(study, batches_of(study, sorted(surveys, key=lambda s: s.site), tallies))
@@ -127,18 +127,6 @@ def from_batches(study: Study, batches: Sequence[Batch[Survey]]) -> Refinement:
     }
     rest = study.replace(sites=sizes or None, surveyed=tuple(spared))
     return _refined(rest, list(map(_summed, members.values())))
-
-
-def check_survey(study: Study, survey: Survey) -> None:
-    if not isinstance(survey, Survey):
-        raise InputError(f"expected a Survey, not a {type(survey).__name__}")
-    if survey.study != study.fingerprint:
-        raise InputError(f"the survey of site {survey.site!r} is for another study")
-    if study.sites is not None and survey.site not in study.sites:
-        raise InputError(f"site {survey.site!r} is not among the study's sites")
-    check_sealing(study, survey)
-    if survey.sealed and survey.sealed.shape != (PREDICTION_BINS, RESIDUAL_BINS):
-        raise InputError(f"the survey of site {survey.site!r} is not of the form of a survey")
 
 
 def from_public_rows(study: Study, rows: SiteRows, sites: Coded | None) -> Refinement:

@@ -1,6 +1,5 @@
 """A site's survey: noisy counts of a random part of its rows, which then never calibrate."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Self
 
@@ -23,7 +22,7 @@ from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.marks import check_model
 from fedcredal.site.parts import Part, Selection, Split
 from fedcredal.site.preview import log_preview, preview
-from fedcredal.site.query import Cost, Query
+from fedcredal.site.question import Cost, Question
 from fedcredal.site.releasing import check_private
 from fedcredal.site.rows import SiteRows
 from fedcredal.site.sample import Sample
@@ -145,7 +144,7 @@ def survey(
     )
     check_model(study, model)
     check_private(study, ledger.allow_non_private)
-    result = answer(SurveyQuery(study, site, cohort, own_noise=own_noise), rows, ledger)
+    result = answer(SurveyQuestion(study=study).at(site, cohort, own_noise=own_noise), rows, ledger)
     log_preview(study, site, rows, result.preview)
     assert result.document
     return result.document
@@ -199,14 +198,18 @@ def survey_size(study: Study, site: str, rows: int) -> int:
     return spared
 
 
-@dataclass(frozen=True)
-class SurveyQuery(Query[Survey]):
+class SurveyQuestion(Question[Survey]):
+    """Asks for counts of predictions by residuals, from a random part of a site's rows."""
+
     kind = "survey"
     document = Survey
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def __init__(self, **keys: Any) -> None:
+        super().__init__(**keys)
         check_surveyable(self.study)
+
+    def fits(self, document: Survey) -> bool:
+        return not document.sealed or document.sealed.shape == (PREDICTION_BINS, RESIDUAL_BINS)
 
     @property
     def content(self) -> str:
@@ -218,7 +221,7 @@ class SurveyQuery(Query[Survey]):
         return Sample(cells.astype(float), rows.people)
 
     def preview(self, rows: SiteRows) -> str | None:
-        return preview(self.study, self.site, rows) if self.attended else None
+        return preview(self.study, self.site, rows) if self.to.attended else None
 
     def select(self, account: Account, table: TableKeys) -> Selection:
         """The units to survey.

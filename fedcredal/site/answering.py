@@ -17,7 +17,7 @@ from fedcredal.site.ledger import Ledger
 from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.ledger_file import LedgerFile
 from fedcredal.site.parts import Selection
-from fedcredal.site.query import Cost, D, Query
+from fedcredal.site.question import Cost, D, Question
 from fedcredal.site.rows import SiteRows
 from fedcredal.site.sample import Sample
 from fedcredal.site.table_keys import TableKeys, smallest
@@ -27,7 +27,7 @@ from fedcredal.types import Bools, Keys
 
 @dataclass(frozen=True)
 class Answer(Generic[D]):
-    """The result of a query. Only the `document`, which a dry run lacks, may leave the site.
+    """The result of a question. Only the `document`, which a dry run lacks, may leave the site.
 
     `size` units paid the `cost`. `stored` means that an earlier document was returned, at no cost.
     `held` marks the rows that were held back, and `unknown` counts the units that were left out
@@ -53,24 +53,24 @@ class Answer(Generic[D]):
 
 
 def answer(
-    query: Query[D],
+    question: Question[D],
     rows: SiteRows,
     ledger: Ledger | None,
     *,
     dry_run: bool = False,
     keep: Callable[[Bools], None] = lambda held: None,
 ) -> Answer[D]:
-    """The stored answer to a query, or a new one, which is paid for on disk before it is returned.
+    """The stored answer, or a new one, which is paid for on disk before it is returned.
 
     `keep` is given any held-back rows first, so that nothing is spent if they cannot be written.
     """
-    sample, preview = query.sample(rows), cache(lambda: query.preview(rows))
-    if query.keepers:
+    sample, preview = question.sample(rows), cache(lambda: question.preview(rows))
+    if question.keepers:
         hpke()  # A dry run must find that it is missing too.
 
     def attempt(file: LedgerFile | None, *, dry_run: bool) -> Answer[D]:
-        account, table = looked_up(file, query.study, query.site, rows)
-        placed = query.placed(account, table)
+        account, table = looked_up(file, question.study, question.site, rows)
+        placed = question.placed(account, table)
         if entry := placed.stored_in(account.entries):
             return _again(placed, entry, account, table, None if dry_run else keep)
         return _anew(placed, sample, preview, account, table, ledger, None if dry_run else keep)
@@ -86,17 +86,17 @@ def answer(
         return attempt(file, dry_run=False)
 
 
-def check_unchanged(query: Query[D], rows: SiteRows, ledger: Ledger) -> None:
-    """Refuse rows that are not those from which the query's stored answer was made."""
+def check_unchanged(question: Question[D], rows: SiteRows, ledger: Ledger) -> None:
+    """Refuse rows that are not those from which the question's stored answer was made."""
     with ledger.opened(write=False) as file:
-        account, table = looked_up(file, query.study, query.site, rows)
-        entry = query.stored_in(account.entries)
-        if entry and query.is_changed(entry, account, table):
+        account, table = looked_up(file, question.study, question.site, rows)
+        entry = question.stored_in(account.entries)
+        if entry and question.is_changed(entry, account, table):
             raise TableConflictError(
-                f"site {query.site!r} has already made this {query.kind}, from other outputs or "
-                "labels, and it would not hold for these. Nothing was spent. If the model has "
-                "changed, the study needs another `model` or `name`. If the rows are all new, name "
-                "their `cohort`"
+                f"site {question.site!r} has already made this {question.kind}, from other "
+                "outputs or labels, and it would not hold for these. Nothing was spent. If the "
+                "model has changed, the study needs another `model` or `name`. If the rows are all "
+                "new, name their `cohort`"
             )
 
 
@@ -132,28 +132,28 @@ def check_cohort(account: Account, table: TableKeys, cohort: str | None) -> None
 
 
 def _again(
-    query: Query[D],
+    question: Question[D],
     entry: LedgerEntry,
     account: Account,
     table: TableKeys,
     keep: Callable[[Bools], None] | None,
 ) -> Answer[D]:
-    if query.attended and query.is_changed(entry, account, table):
+    if question.to.attended and question.is_changed(entry, account, table):
         raise BudgetError(
-            f"site {query.site!r} has already made this {query.kind}, from other rows: the table "
-            "has changed. Nothing was spent. Send the stored one "
+            f"site {question.site!r} has already made this {question.kind}, from other rows: "
+            "the table has changed. Nothing was spent. Send the stored one "
             "(`fedcredal ledger --export FOLDER`), or if the rows are all new, name their cohort "
             "(--cohort). Asking the same rows again takes a study with another `name`"
         )
-    document: Any = query.read(entry)
-    if query.attended and query.own_noise and document.sealed:
+    document: Any = question.read(entry)
+    if question.to.attended and question.to.own_noise and document.sealed:
         raise BudgetError(
-            f"site {query.site!r} has already made this {query.kind}, sealed for the keepers, and "
-            "cannot add its own noise to it now. Nothing was spent. Leave out --own-noise to get "
-            "the sealed one, or do not send it. Asking the same rows again takes a study with "
-            "another `name`"
+            f"site {question.site!r} has already made this {question.kind}, sealed for the "
+            "keepers, and cannot add its own noise to it now. Nothing was spent. Leave out "
+            "--own-noise to get the sealed one, or do not send it. Asking the same rows again "
+            "takes a study with another `name`"
         )
-    held = query.held_again(entry, account, table) if query.attended else None
+    held = question.held_again(entry, account, table) if question.to.attended else None
     if keep and held is not None:
         keep(held)
     cost = document.epsilon, None if entry.delta is None else float(entry.delta)
@@ -161,7 +161,7 @@ def _again(
 
 
 def _anew(
-    query: Query[D],
+    question: Question[D],
     sample: Sample,
     preview: Callable[[], str | None],
     account: Account,
@@ -172,10 +172,10 @@ def _anew(
     """Make a new answer. With no `keep` it is a dry run."""
     column = table.rows.person_column
     account.check_person_column(column)
-    check_cohort(account, table, query.cohort)
-    selection, document = query.select(account, table), None
+    check_cohort(account, table, question.cohort)
+    selection, document = question.select(account, table), None
     try:
-        cost = query.cost(selection.size)
+        cost = question.cost(selection.size)
     except TooFewRowsError as error:
         spared = f" (that is after holding back or surveying some of {table.size:,})"
         if selection.size == table.size:
@@ -184,14 +184,14 @@ def _anew(
     used = None if selection.used is None else table.rows_of(selection.used)
     held = table.rows_of(selection.held) if selection.held is not None else None
     if ledger and selection.size:
-        entry = _entry(query, selection, cost, account, table, ledger)
+        entry = _entry(question, selection, cost, account, table, ledger)
         account.check_budget(entry, table.named, column, ledger.budget, selection.remedy)
     shown = preview()
     if keep and held is not None:
         keep(held)
     if keep or not selection.size:
-        document = query.draw(
-            sample.take(used).padded(query.blank, selection.blanks), OpenDPNoise()
+        document = question.draw(
+            sample.take(used).padded(question.blank, selection.blanks), OpenDPNoise()
         )
     if document and account.file and selection.size:
         keys = table.row_keys if used is None else table.row_keys[used]
@@ -200,16 +200,16 @@ def _anew(
             replace(entry, release_json=document.to_json()), {"rows": sketch, "people": table.named}
         )
         if column and [column] != [said for said, _ in account.person_columns[-1:]]:
-            account.file.add_person_column(query.site, column)
+            account.file.add_person_column(question.site, column)
         if selection.drawn and selection.part.split:
             account.file.keep(selection.part.split, selection.drawn.arrays())
     return Answer(
-        document, selection.size, cost, query.cohort, False, held, selection.unknown, shown
+        document, selection.size, cost, question.cohort, False, held, selection.unknown, shown
     )
 
 
 def _entry(
-    query: Query[D],
+    question: Question[D],
     selection: Selection,
     cost: Cost,
     account: Account,
@@ -220,16 +220,16 @@ def _entry(
     epsilon, delta = (None if amount is None else Decimal(str(amount)) for amount in cost)
     return LedgerEntry(
         time=datetime.now(UTC).isoformat(timespec="seconds"),
-        site=query.site,
-        study=query.subject,
-        study_name=query.study.name,
+        site=question.site,
+        study=question.subject,
+        study_name=question.study.name,
         epsilon=epsilon,
         delta=delta,
         budget=str(ledger.budget) if ledger.budget else None,
         release_json="",
-        kind=query.kind,
-        cohort=query.cohort,
-        model=query.study.model,
+        kind=question.kind,
+        cohort=question.cohort,
+        model=question.study.model,
         **selection.part._asdict(),
         identified=len(table.named) == table.size,
         digest=table.digests[1] if account.file else None,

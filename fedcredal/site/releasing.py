@@ -1,8 +1,8 @@
 """A site's release: its contour, from the rows that are neither surveyed nor held back."""
 
 import warnings
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from fedcredal.errors import (
     TableConflictError,
 )
 from fedcredal.privacy.noise import Noise
+from fedcredal.schemes.cell_counts import PRIVATE_CELLS, SealedCells
 from fedcredal.site.account import Account
 from fedcredal.site.admission import admitted, missing_guess
 from fedcredal.site.answering import answer
@@ -24,7 +25,7 @@ from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.marks import check_model
 from fedcredal.site.parts import MOST_LOST, Part, Selection, Split, held_count
 from fedcredal.site.preview import log_preview, preview
-from fedcredal.site.query import Cost, Query
+from fedcredal.site.question import Cost, Question
 from fedcredal.site.rows import SiteRows
 from fedcredal.site.sample import Sample
 from fedcredal.site.surveyed import part_of, survey_of
@@ -102,27 +103,44 @@ def release(
     columns = {"person": person, "group": group, "censored": censored, "event": event}
     remembered = ledger.person_column(site) if ledger else None
     rows = checked_rows(study, outputs, labels, site=site, **columns, remembered=remembered)
-    query = ReleaseQuery(study, site, cohort, scorer, own_noise=own_noise)
+    question = ReleaseQuestion(study=study).at(site, cohort, scorer=scorer, own_noise=own_noise)
     check_model(study, model)
     allowed = ledger.allow_non_private if ledger else not study.is_received
     check_private(study, allowed or allow_non_private)
-    result = answer(query, rows, ledger)
-    log_preview(study, query.site, rows, result.preview)
+    result = answer(question, rows, ledger)
+    log_preview(study, question.site, rows, result.preview)
     remarks = filter(None, [study.task.remark(rows.labels)])
-    for caution in (*result.notes(), *remarks, *cautions(study, query.site, result.size)):
+    for caution in (*result.notes(), *remarks, *cautions(study, question.site, result.size)):
         warnings.warn(caution, FedcredalWarning, stacklevel=2)
     assert result.document
     return result.document
 
 
-@dataclass(frozen=True)
-class ReleaseQuery(Query[Release]):
-    """The query for a release. `hold_back` is the share of units kept for an audit or a recheck."""
-
-    hold_back: float | None = None
+class ReleaseQuestion(Question[Release]):
+    """Asks for a site's contour. A lone site answers with a ladder, a pooled one with counts."""
 
     kind = "release"
     document = Release
+
+    @property
+    def subjects(self) -> Collection[str]:
+        return self.study.fingerprints
+
+    def fits(self, document: Release) -> bool:
+        study, scheme = self.study, self.study.scheme_at(document.site)
+        if (document.guarantee == "pooled") != (scheme.guarantee == "pooled"):
+            now = "in a pool" if scheme.guarantee == "pooled" else "covered alone"
+            raise InputError(
+                f"the release of site {document.site!r} was not made for a site that is {now}, as "
+                "this study has it. Put the site back where it was, or have it answer again, which "
+                "it pays for"
+            )
+        stated = (document.score, document.guarantee, document.unit, document.private)
+        expected = (study.score, scheme.guarantee, study.unit, study.private)
+        blocks = document.body.blocks if isinstance(document.body, SealedCells) else None
+        shape = document.sealed.shape if document.sealed else (None, PRIVATE_CELLS[0])
+        as_sealed = shape[0] == blocks and shape[1] in PRIVATE_CELLS
+        return stated == expected and scheme.fits(document.body) and as_sealed
 
     @property
     def content(self) -> str:
@@ -135,12 +153,12 @@ class ReleaseQuery(Query[Release]):
         return (np.inf, -1) if self.study.strata.divided else np.inf
 
     def sample(self, rows: SiteRows) -> Sample:
-        if self.attended:
-            self.study.task_with(self.scorer).check_function(rows.outputs, rows.labels)
-        return rows.sample(self.study, self.scorer)
+        if self.to.attended:
+            self.study.task_with(self.to.scorer).check_function(rows.outputs, rows.labels)
+        return rows.sample(self.study, self.to.scorer)
 
     def preview(self, rows: SiteRows) -> str | None:
-        return preview(self.study, self.site, rows, self.scorer) if self.attended else None
+        return preview(self.study, self.site, rows, self.to.scorer) if self.to.attended else None
 
     def select(self, account: Account, table: TableKeys) -> Selection:
         """The units that calibrate. Rows surveyed for a model never do, under any study."""
@@ -148,7 +166,7 @@ class ReleaseQuery(Query[Release]):
         remedy = None
         if survey := survey_of(self, account):
             if held >= survey.start:
-                raise InputError(f"{self.hold_back:g} holds back all that was not surveyed")
+                raise InputError(f"{self.to.hold_back:g} holds back all that was not surveyed")
             try:
                 return part_of(survey, self, account, table, held)
             except TableConflictError:
@@ -186,7 +204,7 @@ class ReleaseQuery(Query[Release]):
 
     def stored_in(self, entries: Iterable[LedgerEntry]) -> LedgerEntry | None:
         """The entry that answered it before. A site that joins or leaves a pool answers again."""
-        earlier = self.earlier(entries, "release", self.study.fingerprints)
+        earlier = self.earlier(entries, "release", self.subjects)
         scheme = self.study.scheme_at(self.site)
         return next((entry for entry in earlier if scheme.fits(entry.release.body)), None)
 
@@ -204,10 +222,10 @@ class ReleaseQuery(Query[Release]):
         return table.rows_of(found.used) if found and found.used is not None else None
 
     def _held(self, size: int) -> int:
-        held = held_count(size, self.hold_back or 0.0)
-        if self.hold_back is not None and not held:
+        held = held_count(size, self.to.hold_back or 0.0)
+        if self.to.hold_back is not None and not held:
             raise InputError(
-                f"a share of {self.hold_back:g} holds back none of {size:,} {self.study.units}"
+                f"a share of {self.to.hold_back:g} holds back none of {size:,} {self.study.units}"
             )
         return held
 

@@ -6,18 +6,18 @@ from fedcredal.inputs.names import NO_COLUMN, listed
 from fedcredal.schemes.scheme import PROMISES
 from fedcredal.site.answering import Answer
 from fedcredal.site.person_column import PersonColumn
-from fedcredal.site.query import Query
+from fedcredal.site.question import Question
 from fedcredal.study.study import Study
 from fedcredal.study.wording import promised
 
 
 def privacy_statement(
-    query: Query[Any], answer: Answer[Any], column: PersonColumn | None
+    question: Question[Any], answer: Answer[Any], column: PersonColumn | None
 ) -> dict[str, str]:
     """Headings and their text. A stored answer is described as it was made."""
-    study, site, content = query.study, query.site, query.content
+    study, site, content = question.study, question.site, question.content
     size, cost = answer.size, answer.cost
-    sealed = bool(answer.document.sealed if answer.document else query.keepers)
+    sealed = bool(answer.document.sealed if answer.document else question.keepers)
     people, counted = study.unit == "person", f"the number of {study.units} used ({size:,})"
     if not size:
         return {"Leaves the site": f"the name {site!r} alone: it has no rows to spare"}

@@ -11,7 +11,7 @@ from fedcredal.errors import InputError
 from fedcredal.files import replacing
 from fedcredal.site.answering import Answer, answer
 from fedcredal.site.ledger import Ledger
-from fedcredal.site.query import D, Query
+from fedcredal.site.question import D, Question
 from fedcredal.site.table_keys import TableKeys
 from fedcredal.tables.cells import LINE
 from fedcredal.tables.columns import Columns
@@ -21,36 +21,36 @@ from fedcredal.types import Bools
 
 
 def answer_table(
-    query: Query[D],
+    question: Question[D],
     table: TableRows,
     ledger: Ledger,
     output: Path | None,
     held_out: Path | None = None,
 ) -> Answer[D]:
-    """Answer a query from a table. With no `output` it is a dry run, which writes nothing.
+    """Answer a question from a table. With no `output` it is a dry run, which writes nothing.
 
     Drafts are ready before the debit, so that little can fail after it.
     """
     if held_out:
         separator_of(held_out)
-    if held_out and held_out.exists() and not query.stored_in(ledger.entries()):
+    if held_out and held_out.exists() and not question.stored_in(ledger.entries()):
         raise _taken(held_out)
     if output is None:
-        return answer(query, table.rows, ledger, dry_run=True)
+        return answer(question, table.rows, ledger, dry_run=True)
     with replacing(output) as draft, ExitStack() as drafts:
 
         def keep(held: Bools) -> None:
             if held_out and not _already_holds(held_out, table, held):
                 _write_rows(drafts.enter_context(replacing(held_out)), table, held)
 
-        result = answer(query, table.rows, ledger, keep=keep)
+        result = answer(question, table.rows, ledger, keep=keep)
         assert result.document
         try:
             draft.write_text(result.document.to_json(), encoding="utf-8")
         except OSError as error:
             raise InputError(
-                f"cannot write {output}: {error.strerror}. The {query.kind} is in the ledger: run "
-                "the same command again to get it at no cost"
+                f"cannot write {output}: {error.strerror}. The {question.kind} is in the ledger: "
+                "run the same command again to get it at no cost"
             ) from None
     return result
 

@@ -1,7 +1,7 @@
 """A predictor's life with seeded noise: a fresh calibration, and then a recheck every quarter."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,11 +9,11 @@ import fedcredal as fc
 from fedcredal.experiments.engine.keepers import answered
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.keeping.batches import Batch
-from fedcredal.monitoring.rechecking import RecheckQuery
+from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.monitoring.verdicts import monitoring_of
 from fedcredal.server.aggregation import predictor_of
 from fedcredal.site.frames import checked_rows
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.sample import Sample
 
 
@@ -21,7 +21,7 @@ def calibrated(study, tables, generator):
     """`tables` has each site's keys for `checked_rows`."""
     noise = SeededNoise(generator)
     asked = [
-        (ReleaseQuery(study, site), checked_rows(study, **keys).sample(study), noise)
+        (ReleaseQuestion(study=study).at(site), checked_rows(study, **keys).sample(study), noise)
         for site, keys in tables.items()
     ]
     own, batches = answered(asked, generator)
@@ -31,9 +31,9 @@ def calibrated(study, tables, generator):
 def rechecked(predictor, cohort, tables, generator, epsilon=1.0, labelled=True):
     """One cohort's batches. In place of a table, a site may have a Sample of its rows' cells."""
     noise, asked = SeededNoise(generator), []
-    first = RecheckQuery.of(predictor, predictor.sites[0], epsilon, f"Q{cohort}")
+    first = RecheckQuestion.of(predictor, epsilon, labelled)
     for site, own in tables.items():
-        query = replace(first, site=site, labelled=labelled)
+        query = first.at(site, f"Q{cohort}")
         sample = own if isinstance(own, Sample) else query.sample(checked_rows(query.study, **own))
         asked.append((query, sample, noise))
     own, batches = answered(asked, generator)

@@ -10,7 +10,7 @@ from printing import table
 
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.sample import Sample
 
 STUDY = fc.Study(score="absolute", epsilon=1, threshold_range=(1, 5))
@@ -26,7 +26,7 @@ def timed(name, work):
 def aggregation(study, sites, rows, folder):
     study, noise = study.replace(sites={str(k): rows for k in range(sites)}), SeededNoise(0)
     releases = [
-        ReleaseQuery(study, s).draw(Sample(GENERATOR.exponential(size=rows)), noise)
+        ReleaseQuestion(study=study).at(s).draw(Sample(GENERATOR.exponential(size=rows)), noise)
         for s in study.sites
     ]
     name = f"`aggregate` and `save`: {sites:,} sites of {rows:,} rows, `{study.guarantee}`"

@@ -10,15 +10,15 @@ from PIL import Image
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.site.frames import checked_rows
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.releasing import ReleaseQuestion
 
 
 def federate(study: fc.Study, sites: Mapping, generator: np.random.Generator, scorer=None):
     """The predictor for sites that map a name to (outputs, labels), with reproducible noise."""
     releases = [
-        ReleaseQuery(study, name).draw(
-            checked_rows(study, *rows).sample(study, scorer), SeededNoise(generator)
-        )
+        ReleaseQuestion(study=study)
+        .at(name)
+        .draw(checked_rows(study, *rows).sample(study, scorer), SeededNoise(generator))
         for name, rows in sites.items()
     ]
     return fc.aggregate(study, releases, scorer=scorer)

@@ -13,7 +13,7 @@ from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.flower import protocol
 from fedcredal.flower.deploy.site_file import SiteFile
 from fedcredal.flower.internal import node
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.sample import Sample
 
 FAULTS = ["garbled", "impostor", "stale", "seeded", "unreadable", "halfway"]
@@ -28,7 +28,7 @@ def serve(folder):
     def app(message, _):
         request, site = protocol.Request.read(message.content), folder.name
         supernode._fleet.PushObject = upload
-        if request.question:
+        if request.free:
             return Message(protocol.reply(protocol.Offer(site=site, rows=1000)), reply_to=message)
         if site == "halfway":  # Announces its reply, and never uploads it.
             supernode._fleet.PushObject = None
@@ -42,11 +42,11 @@ def serve(folder):
             )
         elif site == "seeded":
             content = protocol.reply(
-                ReleaseQuery(study, site).draw(Sample(proba[:, 0]), SeededNoise(0))
+                ReleaseQuestion(study=study).at(site).draw(Sample(proba[:, 0]), SeededNoise(0))
             )
         else:
             record = Unreadable if site == "unreadable" else ConfigRecord
-            content = RecordDict({"fedcredal-2": record({"release": f"\x1b[2J{{{site}"})})
+            content = RecordDict({"fedcredal-3": record({"release": f"\x1b[2J{{{site}"})})
         return Message(content, reply_to=message)
 
     supernode = node.SuperNode(SiteFile.load(folder), app)

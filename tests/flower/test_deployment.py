@@ -195,7 +195,9 @@ from flwr.app import Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 import fedcredal as fc
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.flower import protocol
+from fedcredal.site.releasing import ReleaseQuestion
 
 pathlib.Path({folder!r}, f"imported-by-{{os.getpid()}}").touch()
 client = ClientApp()
@@ -204,9 +206,9 @@ server = ServerApp()
 @server.main()
 def main(grid, context):
     [node] = [node.node_id for node in grid.get_nodes() if node.name == "north"]
-    request = protocol.Request("release", fc.Study.load({study!r}))
+    request = protocol.Request(ReleaseQuestion(study=fc.Study.load({study!r})))
     plain, seeded = request.content(), request.content()
-    seeded["fedcredal-2"]["seed"] = 0
+    seeded["fedcredal-3"]["seed"] = 0
     asks = [(plain, "train"), (seeded, protocol.QUERY)]
     messages = [Message(content, node, kind) for content, kind in asks]
     replies = grid.send_and_receive(messages, timeout={patience})

@@ -13,6 +13,7 @@ from flwr.clientapp import ClientApp
 import fedcredal as fc
 from fedcredal.flower import calibrate, exchange, protocol, register, rounds
 from fedcredal.site.policy import Code
+from fedcredal.site.releasing import ReleaseQuestion
 from tests.flower.grid import LocalGrid, delivered
 from tests.flower.test_calibration import STUDY, Sites, weights
 from tests.flower.test_tallying import Pool
@@ -124,9 +125,9 @@ def test_kept_rows_answer_for_no_other_weights_and_no_other_visit(sites):
         sent = delivered(sites.app, request.content(), config, group=group, state=state)
         return protocol.read_reply(sent.content)
 
-    offer = reply(protocol.Request("release", study, question=True, arrays=weights(1)))
-    brief = protocol.Request("release", study, question=True, arrays_sent=True)
-    other = protocol.Request("release", study.replace(model="other"), arrays_sent=True)
+    offer = reply(protocol.Request(ReleaseQuestion(study=study), free=True, arrays=weights(1)))
+    brief = protocol.Request(ReleaseQuestion(study=study), free=True, arrays_sent=True)
+    other = protocol.Request(ReleaseQuestion(study=study.replace(model="other")), arrays_sent=True)
     assert reply(brief) == offer
     assert reply(other) is reply(brief, "later 1") is Code.NO_WEIGHTS
 
@@ -148,7 +149,7 @@ def test_kept_rows_answer_in_no_later_run_and_for_no_other_side(run, side, calls
             context.__dict__["run_id"] = run
             return app(message, context)
 
-        question = protocol.Request("release", study.replace(side=side), question=True)
+        question = protocol.Request(ReleaseQuestion(study=study.replace(side=side)), free=True)
         reply = delivered(node, question.content(), group="visit 1", state=state)
         return protocol.read_reply(reply.content)
 

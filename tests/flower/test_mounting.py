@@ -10,6 +10,7 @@ from scipy.special import expit
 
 import fedcredal as fc
 from fedcredal.flower import CalibrationMod, calibrate, protocol, recheck, register, simulated_nodes
+from fedcredal.site.releasing import ReleaseQuestion
 from tests.flower.grid import LocalGrid, delivered
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -128,7 +129,9 @@ def test_a_simulated_node_keeps_to_its_budget_for_one_run_and_leaves_the_ledger(
             context.state = state
             return app(message, context)
 
-        requests = (protocol.Request("release", STUDY.replace(name=name)) for name in "aabc")
+        requests = (
+            protocol.Request(ReleaseQuestion(study=STUDY.replace(name=name))) for name in "aabc"
+        )
         return [protocol.read_reply(delivered(node, own.content()).content) for own in requests]
 
     for first, again, second, third in (run(), run()):

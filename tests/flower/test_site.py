@@ -1,5 +1,7 @@
 """What a site replies, through its ClientApp, with no network."""
 
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -10,8 +12,9 @@ from fedcredal.flower import handlers, protocol, site
 from fedcredal.flower.deploy.site_file import SiteFile
 from fedcredal.flower.protocol import Request
 from fedcredal.flower.site import DeployedSite, client_app
-from fedcredal.server.rule import Rule
+from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.site.policy import Code
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.tables.columns import Columns
 from tests.flower.consortium import CLASSES, STUDY, command, write_table
 from tests.flower.grid import delivered
@@ -35,7 +38,7 @@ def send(app, content, node_config=None):
 
 
 def ask(app, study, **keys):
-    return send(app, Request("release", study).content(), **keys)
+    return send(app, Request(ReleaseQuestion(study=study)).content(), **keys)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +60,7 @@ def test_a_study_outside_the_sites_policy_gets_its_code_and_costs_nothing(
     idle, file, changes, code
 ):
     app, study = started(file), STUDY.replace(**changes)
-    assert send(app, Request("release", study, question=True).content()).code is code
+    assert send(app, Request(ReleaseQuestion(study=study), free=True).content()).code is code
     assert ask(app, study) is code
     assert not idle.ledger("north").entries()
 
@@ -120,7 +123,9 @@ def test_a_new_cohort_has_a_budget_of_its_own_unless_it_repeats_the_table(file):
 
 def test_a_site_with_a_table_takes_no_weights(file):
     arrays = ArrayRecord()
-    request = Request("release", STUDY.replace(model=protocol.model_name(arrays)), arrays=arrays)
+    request = Request(
+        ReleaseQuestion(study=STUDY.replace(model=protocol.model_name(arrays))), arrays=arrays
+    )
     assert send(started(file), request.content()) is Code.OTHER_MODEL
 
 
@@ -132,10 +137,20 @@ def test_without_variants_only_the_listed_studies_are_answered(file):
 
 @pytest.mark.parametrize(
     "changes",
-    [{"seed": 0}, {"table": "other.csv"}, {"study": "{"}, {"study": "[]"}, {"study": 1}],
+    [
+        {"seed": 0},
+        {"table": "other.csv"},
+        {"release": "{"},
+        {"release": "[]"},
+        {"release": 1},
+        *(
+            {"release": json.dumps({"study": STUDY.keys_set(), key: "x"})}
+            for key in ("site", "cohort", "_to", "hold_back")
+        ),
+    ],
 )
 def test_a_request_with_anything_but_a_task_and_a_study_is_refused(idle, file, changes):
-    [(name, record)] = Request("release", STUDY).content().items()
+    [(name, record)] = Request(ReleaseQuestion(study=STUDY)).content().items()
     content = RecordDict({name: ConfigRecord({**record, **changes})})
     assert send(started(file), content) is Code.BAD_REQUEST
     assert not idle.ledger("north").entries()
@@ -216,11 +231,11 @@ def test_a_site_whose_table_has_no_labels_answers_only_a_recheck_with_none(file)
     study = STUDY.replace(per_class={"flu": 0.1}, class_shares={"flu": 0.3})
     study.save(file.studies[0])
     pl.read_csv(file.table).drop("label").write_csv(file.table)
-    app, rule = started(file, cohort="Q2"), Rule(study, np.array([0.5]))
+    app = started(file, cohort="Q2")
 
     def recheck(labelled):
-        question = protocol.RecheckQuestion(rule, 0.5, labelled)
-        return send(app, Request("recheck", study, recheck=question).content())
+        question = RecheckQuestion(study=study, thresholds=[0.5], epsilon=0.5, labelled=labelled)
+        return send(app, Request(question).content())
 
     assert ask(app, study) is recheck(True) is Code.NO_LABELS
     assert recheck(False).form == "flagged"

@@ -98,7 +98,7 @@ def slow_site_and_restart(folder, seconds, how):
     assert "Spent epsilon = 1" in processes.log("slow")
     assert "Refused" not in processes.log("slow") + processes.log("second")
     stored = b"".join(path.read_bytes() for path in folder.glob("link.sqlite*"))
-    assert b"fedcredal-2" in stored  # So a search of its bytes does find a record's name.
+    assert b"fedcredal-3" in stored  # So a search of its bytes does find a record's name.
     assert b"fedcredal-rows" not in stored
     assert b"SiteRows" not in stored
 

@@ -12,6 +12,7 @@ from fedcredal.flower import calibrate, protocol, recheck, register, responder
 from fedcredal.flower.mounting import answer_with
 from fedcredal.flower.protocol import KeeperRequest, Proof
 from fedcredal.site.policy import Code
+from fedcredal.site.releasing import ReleaseQuestion
 from tests.flower.grid import LocalGrid, delivered
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -196,7 +197,7 @@ def test_a_site_that_only_the_server_puts_in_a_pool_seals_nothing(pool, variants
 def test_a_site_with_its_own_noise_does_not_send_an_answer_that_it_sealed_earlier(pool):
     fc.release(pool.study, np.ones(1000), np.arange(1000), site="c", ledger=pool.ledger("c"))
     app, _ = node = pool.node("c", own_noise=True)
-    content = protocol.Request("release", pool.study).content()
+    content = protocol.Request(ReleaseQuestion(study=pool.study)).content()
     assert protocol.read_reply(delivered(app, content).content) is Code.OVER_BUDGET
     with pytest.raises(fc.InputError, match=r"'c' refused.*Nothing was spent"):
         calibrate(pool.grid("ab", node), pool.study)
@@ -284,7 +285,7 @@ def test_rechecks_come_with_their_tallies_and_show_a_drift(pool):
 def test_a_refused_tally_gives_a_code_and_no_text(pool):
     calibrate(pool.grid("ab"), pool.study, without=["c"])
     forged = pool.ledger("a").stored(pool.study, "a").model_copy(update={"site": "z"})
-    junk = RecordDict({"fedcredal-2": ConfigRecord({"tally": "release", "documents": ["{"]})})
+    junk = RecordDict({"fedcredal-3": ConfigRecord({"tally": "release", "documents": ["{"]})})
     for content, code in [
         (KeeperRequest(documents=(forged,)).content(), Code.BAD_SHARES),
         (junk, Code.BAD_REQUEST),

@@ -6,7 +6,7 @@ import pytest
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.monitoring.foresight import Foresight
-from fedcredal.monitoring.rechecking import RecheckQuery
+from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.site.sample import Sample
 from tests.steps import seeded_release
 
@@ -27,9 +27,7 @@ def calibrated(study, sites, generator):
 
 def drawn(predictor, site, cohort, cells, rows, generator, labelled=True):
     """A recheck of rows that fall in its cells with these chances."""
-    query = RecheckQuery(
-        predictor.study, site, str(cohort), rule=predictor.rule(), epsilon=0.5, labelled=labelled
-    )
+    query = RecheckQuestion.of(predictor, 0.5, labelled).at(site, str(cohort))
     values = generator.choice(list(cells), rows, p=list(cells.values()))
     return query.draw(Sample(values), SeededNoise(generator))
 

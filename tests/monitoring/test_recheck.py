@@ -1,6 +1,5 @@
 """An alert's counts cost the stated epsilon, and their shape is public."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -8,9 +7,9 @@ import pytest
 
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.monitoring.rechecking import RecheckQuery
+from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.site.frames import checked_rows
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.releasing import ReleaseQuestion
 from simulations.benchmarks.lives import calibrated
 from tests.monitoring.alerts import ALERT, risks
 
@@ -35,9 +34,9 @@ def table_for(study, generator):
 def query_for(kind, study):
     generator, study = np.random.default_rng(0), study.replace(sites=dict.fromkeys("ab", ROWS))
     if kind == "release":
-        return ReleaseQuery(study, "a")
+        return ReleaseQuestion(study=study).at("a")
     predictor = calibrated(study, {s: table_for(study, generator) for s in "ab"}, generator)
-    return replace(RecheckQuery.of(predictor, "a", 1.0), labelled=kind == "table")
+    return RecheckQuestion.of(predictor, 1.0, kind == "table").at("a")
 
 
 def exact(query, table):

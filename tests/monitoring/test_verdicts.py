@@ -3,7 +3,7 @@ import pytest
 
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.monitoring.rechecking import RecheckQuery
+from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.site.frames import checked_rows
 from tests.steps import seeded_release
 
@@ -24,7 +24,7 @@ def calibrated(study, sizes, generator):
 def recheck(predictor, site, rows, generator, top=1.0, cohort=None):
     keys = {"group": "g"} if predictor.study.groups else {}
     new = checked_rows(predictor.study, [0] * rows, top * generator.random(rows), **keys)
-    query = RecheckQuery.of(predictor, site, 0.5, cohort)
+    query = RecheckQuestion.of(predictor, 0.5).at(site, cohort)
     return query.draw(query.sample(new), SeededNoise(generator))
 
 

@@ -9,7 +9,7 @@ import fedcredal as fc
 from fedcredal.privacy.noise import OpenDPNoise
 from fedcredal.site.answering import answer
 from fedcredal.site.frames import checked_rows
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.releasing import ReleaseQuestion
 from tests.site.watching import watched
 
 STUDY = fc.Study(score="absolute", epsilon=1, prediction_range=(0, 10))
@@ -101,7 +101,7 @@ def test_a_server_cannot_count_the_edited_rows_by_varying_alpha():
     def replies(edits):
         rows = checked_rows(STUDY, X, Y + (np.arange(3000) < edits))
         for alpha in (0.002, 0.02, 0.04, 0.1):
-            query = ReleaseQuery(STUDY.replace(alpha=alpha), "a", attended=False)
+            query = ReleaseQuestion(study=STUDY.replace(alpha=alpha)).at("a", attended=False)
             try:
                 yield answer(query, rows, fc.Ledger(budget=2), dry_run=True).size
             except fc.InputError as error:

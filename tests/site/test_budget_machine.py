@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import fedcredal as fc
-from fedcredal.monitoring.rechecking import RecheckQuery
+from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.privacy.noise import OpenDPNoise
-from fedcredal.shaping.surveying import SurveyQuery
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.shaping.surveying import SurveyQuestion
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.reading import read_rows
 from fedcredal.tables.releasing import answer_table
@@ -114,7 +114,9 @@ class Operator(RuleBasedStateMachine):
 
     @rule(name=NAMES)
     def survey(self, name):
-        self.ask(SurveyQuery(self.study.replace(name=name), "site", self.cohort), self.table)
+        self.ask(
+            SurveyQuestion(study=self.study.replace(name=name)).at("site", self.cohort), self.table
+        )
 
     @rule(name=NAMES, share=st.sampled_from([None, 0.2]), shaped=st.booleans())
     def release(self, name, share, shaped):
@@ -122,7 +124,9 @@ class Operator(RuleBasedStateMachine):
         shaped = shaped and any(e.is_of("survey", "site", self.cohort) for e in entries)
         study = self.study.replace(name=name, surveyed=["site"] if shaped else None)
         held = self.path(".csv") if share else None
-        made = self.ask(ReleaseQuery(study, "site", self.cohort, hold_back=share), self.table, held)
+        made = self.ask(
+            ReleaseQuestion(study=study).at("site", self.cohort, hold_back=share), self.table, held
+        )
         if made:
             self.predictor = fc.aggregate(study, [made])
             kept = held and self.table["prediction"].to_numpy()[:, None]
@@ -144,7 +148,7 @@ class Operator(RuleBasedStateMachine):
     @rule(on_held=st.booleans())
     def recheck(self, on_held):
         on_held = on_held and self.held is not None
-        query = RecheckQuery.of(self.predictor, "site", 0.5, None if on_held else self.cohort)
+        query = RecheckQuestion.of(self.predictor, 0.5).at("site", None if on_held else self.cohort)
         self.ask(query, self.held if on_held else self.table)
 
     def ledger(self):
@@ -187,7 +191,7 @@ class Operator(RuleBasedStateMachine):
             assert query.read(query.stored_in(self.ledger().entries()))
         elif "without this site's survey" in advice:
             unshaped = query.study.replace(surveyed=None, name=f"without {self.files}")
-            assert self.ask(ReleaseQuery(unshaped, "site", query.cohort), table)
+            assert self.ask(ReleaseQuestion(study=unshaped).at("site", query.cohort), table)
         else:
             assert query.kind == "recheck"
         return None

@@ -8,11 +8,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import fedcredal as fc
-from fedcredal.flower.protocol import RecheckQuestion, Request
+from fedcredal.flower.protocol import Request
 from fedcredal.flower.responder import Responder
-from fedcredal.server.rule import Rule
 from fedcredal.site.frames import checked_rows
 from fedcredal.site.policy import Policy
+from tests.steps import question_of
 
 SIZE, HUGE = 1200, 1e50
 STUDY = fc.Study(score="absolute", epsilon=2, guarantee="coverage", prediction_range=(0, 100))
@@ -60,10 +60,9 @@ def replies(kind, identified, budget, steps):
             more = {"person": np.arange(SIZE) + k * SIZE // 2} if identified else {}
             asked = study.replace(**changes)
             rows = checked_rows(study, x, labels, **more)
-            recheck = RecheckQuestion(Rule(asked, np.ones(1)), 1.0) if task == "recheck" else None
             ledger = fc.Ledger(Path(folder, "ledger"), budget)
             site = Responder("a", lambda _, rows=rows: rows, policy, ledger, cohort)
-            reply = site(Request.read(Request(task, asked, question, recheck).content()))
+            reply = site(Request.read(Request(question_of(task, asked), question).content()))
             found.append(reply if isinstance(reply, str) else reply.model_dump(exclude=NOISY))
     return found
 

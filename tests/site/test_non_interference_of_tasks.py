@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import fedcredal as fc
-from fedcredal.flower.protocol import RecheckQuestion, Request
+from fedcredal.flower.protocol import Request
 from fedcredal.flower.responder import Responder
-from fedcredal.server.rule import Rule
 from fedcredal.site.frames import checked_rows
 from fedcredal.site.policy import Policy
+from tests.steps import question_of
 
 SIZE, NOISY = 600, {"body", "counts", "missed", "covered"}
 TASKS = {
@@ -42,9 +42,8 @@ def table(task, share, seed):
 
 def reply_to(study, asked, rows, ledger, *, task="release", cohort=None):
     scorer = gap if study.scoring.needs_scorer else None
-    recheck = RecheckQuestion(Rule(asked, np.ones(1)), 1.0) if task == "recheck" else None
     site = Responder("a", lambda _: rows, Policy([study]), ledger, cohort, scorer)
-    reply = site(Request.read(Request(task, asked, False, recheck).content()))
+    reply = site(Request.read(Request(question_of(task, asked), False).content()))
     return reply if isinstance(reply, str) else reply.model_dump(exclude=NOISY)
 
 

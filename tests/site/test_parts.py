@@ -7,7 +7,7 @@ from scipy.stats import chisquare
 import fedcredal as fc
 from fedcredal.site.answering import answer
 from fedcredal.site.parts import Part, Split
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.rows import SiteRows
 from fedcredal.site.table_keys import TableKeys
 
@@ -19,7 +19,7 @@ def rows(labels, person=None):
 
 
 def held_back(table, share, ledger=None):
-    return answer(ReleaseQuery(STUDY, "north", hold_back=share), table, ledger).held
+    return answer(ReleaseQuestion(study=STUDY).at("north", hold_back=share), table, ledger).held
 
 
 @given(st.lists(st.integers(0, 5), min_size=10, max_size=60), st.randoms())

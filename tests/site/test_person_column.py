@@ -13,7 +13,7 @@ import fedcredal as fc
 from fedcredal.cli.main import app
 from fedcredal.site.answering import answer
 from fedcredal.site.frames import checked_rows
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.releasing import ReleaseQuestion
 from tests.test_stored_formats import STORED, ledger_from
 
 STUDY = fc.Study(score="absolute", epsilon=1, guarantee="coverage", prediction_range=(0, 1))
@@ -105,7 +105,12 @@ def test_free_questions_cannot_count_the_people_who_return():
         with pytest.raises(fc.BudgetError):
             fc.survey(STUDY, table, table["label"], site="a", cohort="Q2", ledger=fc.Ledger())
         with pytest.raises(fc.BudgetError):
-            answer(ReleaseQuery(STUDY, "a", "Q2", hold_back=0.5), rows, fc.Ledger(), dry_run=True)
+            answer(
+                ReleaseQuestion(study=STUDY).at("a", "Q2", hold_back=0.5),
+                rows,
+                fc.Ledger(),
+                dry_run=True,
+            )
 
 
 def test_an_answer_of_none_cannot_switch_off_a_column_that_named_people():

@@ -14,6 +14,7 @@ from fedcredal.schemes.scheme import Size, Stratum
 from fedcredal.site.frames import checked_rows
 from fedcredal.site.policy import Policy
 from fedcredal.site.preview import preview
+from fedcredal.site.releasing import ReleaseQuestion
 from tests.steps import seeded_release
 
 ALERT = fc.Study(
@@ -132,7 +133,7 @@ def test_a_node_previews_the_agreed_study_and_never_a_servers_variant():
     def reply(risks, asked):
         rows = checked_rows(ALERT, risks, LABELS)
         site = Responder("a", lambda _: rows, Policy([ALERT]), fc.Ledger())
-        return site(Request("release", asked, question=True))
+        return site(Request(ReleaseQuestion(study=asked), free=True))
 
     variant = ALERT.replace(class_shares={"ill": 0.3}, per_class={"ill": 0.3})
     few_are_0 = np.where(np.arange(9000) % 5, RISKS, 0)  # Useless at 0.1, but not at 0.3.

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedcredal.monitoring.rechecking import RecheckQuery
-from fedcredal.shaping.surveying import SurveyQuery
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.monitoring.rechecking import RecheckQuestion
+from fedcredal.shaping.surveying import SurveyQuestion
+from fedcredal.site.releasing import ReleaseQuestion
 
 
 def watched(monkeypatch):
@@ -15,7 +15,7 @@ def watched(monkeypatch):
     Each row carries its place in a further column, which is taken off before the draw.
     """
     seen = {}
-    for kind in (ReleaseQuery, SurveyQuery, RecheckQuery):
+    for kind in (ReleaseQuestion, SurveyQuestion, RecheckQuestion):
 
         def sample(query, rows, real=kind.sample):
             found = real(query, rows)
@@ -28,5 +28,5 @@ def watched(monkeypatch):
 
         monkeypatch.setattr(kind, "sample", sample)
         monkeypatch.setattr(kind, "draw", draw)
-        monkeypatch.setattr(kind, "blank", (np.inf if kind is ReleaseQuery else -1, -1))
+        monkeypatch.setattr(kind, "blank", (np.inf if kind is ReleaseQuestion else -1, -1))
     return seen

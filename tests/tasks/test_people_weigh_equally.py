@@ -14,7 +14,7 @@ from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.monitoring.recheck_cells import recheck_sample
 from fedcredal.site.frames import checked_rows
 from fedcredal.site.person_weights import pick_chances, picked
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.releasing import ReleaseQuestion
 from simulations.benchmarks.people import ALERT, RECALL, patients, recall, sensitivity, volumes
 
 TWO = ALERT.replace(
@@ -71,7 +71,7 @@ def test_only_shares_of_people_may_add_up_to_more_than_one():
 def seeded(study, generator, *table, person=None, change=lambda sample: sample):
     noise = SeededNoise(generator)
     sample = checked_rows(study, *table, person=person).sample(study, noise=noise)
-    return fc.aggregate(study, [ReleaseQuery(study, "a").draw(change(sample), noise)])
+    return fc.aggregate(study, [ReleaseQuestion(study=study).at("a").draw(change(sample), noise)])
 
 
 @pytest.mark.parametrize("guarantee", ["coverage", "pooled"])

@@ -25,10 +25,10 @@ from fedcredal.server.members import parts_of
 from fedcredal.server.predictor import Predictor
 from fedcredal.server.rule import Rule
 from fedcredal.shaping.refining import from_batches
-from fedcredal.shaping.surveying import SurveyQuery, as_refined, survey_size
+from fedcredal.shaping.surveying import SurveyQuestion, as_refined, survey_size
 from fedcredal.site.admission import check_roster
 from fedcredal.site.feasibility import least_rows
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.sample import Sample
 from fedcredal.study.roster import ONE_POOL
 from fedcredal.study.study import Study
@@ -106,7 +106,7 @@ def federate(study: Study, values: Sequence[Floats], generator: np.random.Genera
     """The product's own two steps, with seeded noise. Each person is down to one row already."""
     noises = map(SeededNoise, generator.spawn(len(values)))
     steps = zip(study.sites or (), values, noises, strict=True)
-    asked = ((ReleaseQuery(study, name), Sample(v), noise) for name, v, noise in steps)
+    asked = ((ReleaseQuestion(study=study).at(name), Sample(v), noise) for name, v, noise in steps)
     own, batches = answered(asked, generator)
     return predictor_of(study, own + [r for batch in batches for r in batch.documents], batches)
 
@@ -191,7 +191,7 @@ def surveyed(
     for site, own, seed in zip(study.sites or (), rows, generator.spawn(len(rows)), strict=True):
         spared = survey_size(study, site, len(own))
         if spared:
-            query = SurveyQuery(study, site)
+            query = SurveyQuestion(study=study).at(site)
             sample = query.sample(scored.rows.take(own[:spared]))
             asked.append((query, sample, SeededNoise(seed)))
         rest.append(own[spared:])
@@ -236,7 +236,7 @@ def _product(
     for site, own, seed in zip(sites, rows, generator.spawn(len(rows)), strict=True):
         values, noise = scored.read(own), SeededNoise(seed)
         if roster.pool_of(site):
-            asked.append((ReleaseQuery(study, site), Sample(values), noise))
+            asked.append((ReleaseQuestion(study=study).at(site), Sample(values), noise))
         else:
             size = roster.size(site, len(own))
             members[site] = _thresholds(study.scheme, size, levels)(values, noise)

@@ -7,13 +7,13 @@ import numpy as np
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.keeping.batches import Batch
 from fedcredal.privacy.sharing import LeftToKeepers, Sharing
-from fedcredal.site.query import D, Query
+from fedcredal.site.question import D, Question
 from fedcredal.site.sample import Sample
 from fedcredal.study.site_document import Sealed
 
 
 def answered(
-    asked: Iterable[tuple[Query[D], Sample, SeededNoise]], generator: np.random.Generator
+    asked: Iterable[tuple[Question[D], Sample, SeededNoise]], generator: np.random.Generator
 ) -> tuple[list[D], list[Batch[D]]]:
     """The documents of the sites that add their own noise, and a batch for each other pool."""
     own, exact = [], dict[tuple[str, tuple[str, ...]], list[D]]()

@@ -21,7 +21,7 @@ from fedcredal.inputs.values import digest
 from fedcredal.server.predictor import Predictor
 from fedcredal.signals import exit_on_signals
 from fedcredal.site.admission import admitted
-from fedcredal.site.releasing import ReleaseQuery
+from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.release import Release
 from fedcredal.study.scoring import Scorer
@@ -143,7 +143,7 @@ def _check(study: Study, sites: Mapping[str, SiteRows]) -> None:
 
 def _seeded_step(folder: str, study: Study, site: str) -> Release:
     sample, noise = pickle.loads(_file(folder, site).read_bytes())
-    return ReleaseQuery(study, site).draw(sample, noise)
+    return ReleaseQuestion(study=study).at(site).draw(sample, noise)
 
 
 def _file(folder: str, site: str) -> Path:

@@ -17,7 +17,7 @@ from fedcredal.flower.deploy.server_folder import ServerFolder
 from fedcredal.inputs.names import listed
 from fedcredal.keeping.tally import Tally
 from fedcredal.monitoring.recheck import Recheck
-from fedcredal.monitoring.rechecking import check_recheckable
+from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.server.predictor import Predictor
 from fedcredal.site.admission import site_name
 from fedcredal.study.documents import unwrapped
@@ -89,7 +89,7 @@ class Coordinator:
         say: Callable[[str], None],
         without: Sequence[str] = (),
     ) -> list[Recheck | Tally]:
-        check_recheckable(predictor.study, epsilon, labelled=labels)
+        RecheckQuestion.of(predictor, epsilon, labels)
         config = {"recheck": epsilon, "labels": labels}
         with self._result(predictor.save, predictor.sites, without, timeout, say, config) as out:
             return list(map(_recheck_or_tally, json.loads(out.read_bytes())))

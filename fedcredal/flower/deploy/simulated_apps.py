@@ -38,7 +38,7 @@ def _answer(request: Request | KeeperRequest, _: Message, context: Context) -> R
         return Code.KEEPER_NOT_READY
     _, sizes, step = _job(str(context.run_config["folder"]))
     site, rows = sizes[int(context.node_config["partition-id"])]
-    return Offer(site=site, rows=rows) if request.question else step(request.study, site)
+    return Offer(site=site, rows=rows) if request.free else step(request.study, site)
 
 
 answer_with(client, _answer)

@@ -1,11 +1,15 @@
-"""What may be asked of a site's rows."""
+"""What may be asked of a site's rows: a release, a survey or a recheck."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
+from pydantic import BeforeValidator, PlainSerializer, PrivateAttr
+
+from fedcredal.errors import InputError
+from fedcredal.inputs.values import Value
 from fedcredal.privacy.noise import Noise
 from fedcredal.privacy.sharing import LeftToKeepers
 from fedcredal.site.account import Account
@@ -26,28 +30,97 @@ Cost: TypeAlias = tuple[float | None, float | None]
 
 
 @dataclass(frozen=True)
-class Query(ABC, Generic[D]):
-    """A question to one site: its part of the table, its cost and its mechanism. All is public.
+class Respondent:
+    """The site that a question is put to, and its own settings, which no message can hold.
 
-    An `attended` query comes from the site's operator, who may be told that the table has changed.
-    A `simulated` one is paid for in no lasting ledger, and its document says so.
+    An `attended` question comes from the site's operator, who may be told that the table has
+    changed. A `simulated` one is paid for in no lasting ledger, and its document says so.
+    `hold_back` is the share of units that a release keeps for an audit or a recheck.
     """
 
-    study: Study
     site: str
     cohort: str | None = None
     scorer: Scorer | None = None
     attended: bool = True
-    own_noise: bool = field(default=False, kw_only=True)
-    simulated: bool = field(default=False, kw_only=True)
+    own_noise: bool = False
+    simulated: bool = False
+    hold_back: float | None = None
+
+
+class Question(Value, Generic[D]):
+    """What is asked of sites: which of their rows, at what cost, and by which mechanism.
+
+    Its fields are public, and are also the message on Flower. `at` puts it to one site.
+    """
+
+    study: Annotated[
+        Study,
+        BeforeValidator(lambda keys: Study.received(keys) if type(keys) is dict else keys),
+        PlainSerializer(Study.keys_set),
+    ]
 
     kind: ClassVar[Kind]
     document: ClassVar[type[Any]]
+    _to: Respondent = PrivateAttr()
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "site", site_name(self.site))
-        if self.cohort is not None:
-            object.__setattr__(self, "cohort", site_name(self.cohort, "cohort"))
+    def at(self, site: str, cohort: str | None = None, **settings: Any) -> Self:
+        """This question for one site. The `settings` are those of a Respondent."""
+        asked = self.model_copy()
+        cohort = None if cohort is None else site_name(cohort, "cohort")
+        asked._to = Respondent(site_name(site), cohort, **settings)
+        return asked
+
+    def changed(self, **settings: Any) -> Self:
+        """This question for the same site, with other settings."""
+        return self.at(**vars(self.to) | settings)
+
+    @property
+    def to(self) -> Respondent:
+        return self._to
+
+    @property
+    def site(self) -> str:
+        return self._to.site
+
+    @property
+    def cohort(self) -> str | None:
+        return self._to.cohort
+
+    @property
+    def reads_labels(self) -> bool:
+        return self.study.scoring.labelled
+
+    def check(self, document: Any) -> None:
+        """Refuse a document that is not an answer to this question."""
+        if not isinstance(document, self.document):
+            wanted = self.document.__name__
+            raise InputError(f"expected a {wanted}, not a {type(document).__name__}")
+        if document.subject not in self.subjects:
+            other = "predictor" if self.kind == "recheck" else "study"
+            raise InputError(
+                f"the {self.kind} of site {document.site!r} is for another {other}: its "
+                f"fingerprint is {document.subject[:12]}, and this one's is {self.subject[:12]}"
+            )
+        self.check_form(document)
+
+    def check_form(self, document: D) -> None:
+        """Refuse an answer from a site that takes no part, or with other cells or keepers."""
+        roster, title = self.study.roster, f"the {self.kind} of site {document.site!r}"
+        if self.study.sites is not None and document.site not in self.study.sites:
+            raise InputError(f"site {document.site!r} is not among the study's sites")
+        sealed = document.sealed
+        if sealed and not (sealed.keepers == roster.keepers and roster.pool_of(document.site)):
+            raise InputError(f"{title} is sealed, but not for a pool and the keepers of this study")
+        if not self.fits(document):
+            raise InputError(f"{title} is not of the form that was asked for")
+
+    @abstractmethod
+    def fits(self, document: D) -> bool: ...
+
+    @property
+    def subjects(self) -> Collection[str]:
+        """The fingerprints that an answer may have."""
+        return {self.subject}
 
     @property
     def subject(self) -> str:
@@ -87,7 +160,7 @@ class Query(ABC, Generic[D]):
     def keepers(self) -> tuple[str, ...]:
         """The public keys of those who will add its noise; none if the site adds its own."""
         roster = self.study.roster
-        return roster.keepers if roster.pool_of(self.site) and not self.own_noise else ()
+        return roster.keepers if roster.pool_of(self.site) and not self.to.own_noise else ()
 
     def draw(self, sample: Sample, noise: Noise) -> D:
         """The document that may leave the site."""
@@ -97,7 +170,7 @@ class Query(ABC, Generic[D]):
         return exact.sealed_for(self.keepers, self.study.roster.pool_of(self.site) or "")
 
     def placed(self, account: Account, table: TableKeys) -> Self:
-        """The query, in the cohort that the ledger knows these rows to be of."""
+        """The question, in the cohort that the ledger knows these rows to be of."""
         return self
 
     def stored_in(self, entries: Iterable[LedgerEntry]) -> LedgerEntry | None:
@@ -128,7 +201,7 @@ class Query(ABC, Generic[D]):
         """The public keys that every document has."""
         made = None if noise.simulated else today()
         keys = {"site": self.site, "cohort": self.cohort, "rows": size}
-        return keys | {"simulated": self.simulated or noise.simulated, "made": made}
+        return keys | {"simulated": self.to.simulated or noise.simulated, "made": made}
 
 
 def today() -> date:
