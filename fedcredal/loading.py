@@ -6,7 +6,7 @@ from fedcredal.monitoring.recheck import Recheck
 from fedcredal.server.predictor import Predictor
 from fedcredal.server.predictor_file import PredictorFile
 from fedcredal.shaping.surveying import Survey
-from fedcredal.study.documents import KINDS, MOST_BYTES, unwrapped
+from fedcredal.stored.envelope import KINDS, MOST_BYTES, unwrapped
 from fedcredal.study.release import Release
 from fedcredal.study.scoring import Scorer
 

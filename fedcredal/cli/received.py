@@ -11,7 +11,7 @@ from fedcredal.files import read_text
 from fedcredal.keeping.batches import check_tallies
 from fedcredal.keeping.tally import Tally
 from fedcredal.loading import DOCUMENTS
-from fedcredal.study.documents import MOST_BYTES, unwrapped
+from fedcredal.stored.envelope import MOST_BYTES, unwrapped
 from fedcredal.study.study import Study
 
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import PrivateAttr, Strict
@@ -32,12 +32,12 @@ from fedcredal.site.frames import checked_rows
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.marks import check_model
-from fedcredal.site.older_ledgers import UNRECORDED
 from fedcredal.site.parts import Part, Selection
 from fedcredal.site.question import Cost, Question
 from fedcredal.site.rows import SiteRows
 from fedcredal.site.sample import Sample
 from fedcredal.site.table_keys import TableKeys
+from fedcredal.stored.ledgers import UNRECORDED
 from fedcredal.study.key_types import Epsilon
 
 _MOST_CLASSES_TRIED = 20
@@ -121,7 +121,7 @@ class RecheckQuestion(Question[Recheck]):
     """
 
     thresholds: tuple[float | None, ...]
-    version: Literal[1, 2] = 2
+    keeps_likeliest: bool = False
     epsilon: Annotated[Epsilon, Strict()]
     labelled: bool = True
 
@@ -145,8 +145,8 @@ class RecheckQuestion(Question[Recheck]):
         """To check answers, the `epsilon` plays no part."""
         rule = predictor.rule()
         thresholds = [None if t == np.inf else t for t in rule.thresholds.tolist()]
-        keys = {"thresholds": thresholds, "version": rule.version, "labelled": labelled}
-        question = cls(study=rule.study, epsilon=epsilon, **keys)
+        keys = {"thresholds": thresholds, "keeps_likeliest": rule.keeps_likeliest}
+        question = cls(study=rule.study, epsilon=epsilon, labelled=labelled, **keys)
         question._predictor = predictor
         return question
 
@@ -162,7 +162,7 @@ class RecheckQuestion(Question[Recheck]):
     @property
     def rule(self) -> Rule:
         thresholds = np.array([np.inf if t is None else t for t in self.thresholds])
-        return Rule(self.study, thresholds, self.version)
+        return Rule(self.study, thresholds, self.keeps_likeliest)
 
     @property
     def reads_labels(self) -> bool:

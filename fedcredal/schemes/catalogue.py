@@ -6,7 +6,6 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import Field
 
 from fedcredal.schemes.cell_counts import CellCounts, SealedCells
-from fedcredal.schemes.count_tree import TreeCounts
 from fedcredal.schemes.evalue import EValueScheme, LossTotal
 from fedcredal.schemes.ladder import LadderScheme
 from fedcredal.schemes.pool import PoolScheme
@@ -14,6 +13,7 @@ from fedcredal.schemes.prototype import Ball, PrototypeScheme
 from fedcredal.schemes.scheme import Scheme
 from fedcredal.schemes.steps import Steps
 from fedcredal.schemes.strata import StrataScheme, StrataSteps
+from fedcredal.stored.count_tree import TreeCounts
 
 Body: TypeAlias = Annotated[
     Steps | StrataSteps | CellCounts | SealedCells | TreeCounts | LossTotal | Ball,

@@ -28,7 +28,6 @@ from fedcredal.schemes.cell_counts import (
     SpanCounts,
     summed_contour,
 )
-from fedcredal.schemes.count_tree import TreeCounts, tree_contour
 from fedcredal.schemes.scheme import (
     Forecast,
     Method,
@@ -40,6 +39,7 @@ from fedcredal.schemes.scheme import (
     worst,
 )
 from fedcredal.schemes.strata import expected_rows
+from fedcredal.stored.count_tree import TreeCounts, tree_contour
 from fedcredal.types import Floats
 
 MOST_STRATA = 100

@@ -1,7 +1,7 @@
 """A threshold for each listed class or group, at a site that is covered alone."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from math import ceil
 from typing import Any, Literal
 
@@ -13,16 +13,14 @@ from fedcredal.privacy.confidence import confidence_of_each
 from fedcredal.privacy.noise import Noise
 from fedcredal.privacy.strata_ladders import StrataLadders, by_stratum
 from fedcredal.privacy.strata_tuning import tuned_strata
-from fedcredal.schemes.ladder import exact_forecast
+from fedcredal.schemes.ladder import exact_forecast, ladder_forecast
 from fedcredal.schemes.scheme import (
     Forecast,
     Method,
     Scheme,
     Size,
     Stratum,
-    overshoot_at,
     stated,
-    useful_part,
     worst,
 )
 from fedcredal.schemes.steps import MOST_PRIVATE_LEVELS, Steps, confident_steps
@@ -87,12 +85,8 @@ class StrataScheme(Scheme):
         elif tuned := _tuned(self, member):
             each = zip(self.strata, expected, tuned[0].ladders, tuned[1], strict=True)
             for (name, alpha, *_), rows, ladder, overshoots in each:
-                overshoot = overshoot_at(overshoots, alpha, rows)
-                useful = overshoot <= useful_part(lenient=True) * alpha * (rows + 1)
-                short = partial(ladder.chance_short, alpha, rows)
-                found.append(
-                    Forecast(alpha, rows, overshoot, overshoots.spread, useful, short, name)
-                )
+                own = ladder_forecast(ladder, overshoots, alpha, rows, lenient=True)
+                found.append(replace(own, stratum=name))
         return worst(found) if found else None
 
     def fits(self, body: Any) -> bool:

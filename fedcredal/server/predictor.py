@@ -88,7 +88,7 @@ class Predictor:
     bounds: tuple[Bound, ...]
     missing: tuple[str, ...] = ()
     scorer: scoring.Scorer | None = None
-    version: int = 2
+    keeps_likeliest: bool = False
     batches: tuple[Batch[Release], ...] = field(default=(), compare=False)
 
     def predict_set(
@@ -223,7 +223,7 @@ class Predictor:
             [c.threshold(level) for c, level in zip(contours, levels, strict=True)]
         )
         releases = self.releases if site is None else self.member_of(site).releases
-        return Rule(self.study, thresholds, self.version, self.scorer, releases, levels[0])
+        return Rule(self.study, thresholds, self.keeps_likeliest, self.scorer, releases, levels[0])
 
     def member_of(self, site: str) -> Member:
         """A site that is covered alone, the pool that a site is in, or a pool by its name."""
@@ -324,7 +324,7 @@ class Predictor:
         return PredictorFile(
             study=self.study,
             missing=self.missing,
-            keeps_likeliest=self.version == 1,
+            keeps_likeliest=self.keeps_likeliest,
             bounds=self.bounds,
             pools={name: tuple(map(Steps.of, contours)) for name, contours in pools.items()},
             sums=tuple(map(Summed.of, self.batches)),
@@ -342,14 +342,13 @@ class Predictor:
 
     @classmethod
     def from_file(cls, file: PredictorFile) -> "Predictor":
-        study = Study.received(file.study.model_dump())
-        question = ReleaseQuestion(study=study)
+        question = ReleaseQuestion(study=file.study)
         for release in file.releases:
             question.check_form(release)
-        check_sites(study, file.releases, file.missing)
-        spanned = members(study, file.releases, batches := file.batches, file.pools)
-        stored = file.releases, spanned, file.bounds, file.missing
-        return cls(study, *stored, version=file.rule_version, batches=batches)
+        check_sites(file.study, file.releases, file.missing)
+        spanned = members(file.study, file.releases, batches := file.batches, file.pools)
+        stored = file.study, file.releases, spanned, file.bounds, file.missing
+        return cls(*stored, keeps_likeliest=file.keeps_likeliest, batches=batches)
 
     @cached_property
     def _highest(self) -> tuple[Contour, ...]:

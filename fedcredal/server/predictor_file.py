@@ -10,7 +10,7 @@ from fedcredal.inputs.values import Name, NoisyCount, Value
 from fedcredal.keeping.batches import Batch
 from fedcredal.schemes.steps import Steps
 from fedcredal.server.bounds import Bound
-from fedcredal.study.documents import Document, enveloped
+from fedcredal.study.documents import Document
 from fedcredal.study.release import Release
 from fedcredal.study.study import Study
 
@@ -29,25 +29,17 @@ class Summed(Value):
 
 
 class PredictorFile(Document):
-    """The defaults are those of format version 1, which has neither key.
-
-    Pools' contours are stored, so that no later change to their margins moves a prediction.
-    """
+    """Pools' contours are stored, so that no later change to margins moves a prediction."""
 
     kind: ClassVar[str] = "predictor"
 
     study: Annotated[Study, BeforeValidator(lambda s: Study.received(s) if type(s) is dict else s)]
     missing: tuple[Name, ...]
-    keeps_likeliest: bool = True
+    keeps_likeliest: bool
     bounds: tuple[Bound, ...]
     pools: dict[Name, tuple[Steps, ...]] = Field(default_factory=dict)
     sums: tuple[Summed, ...] = ()
     releases: tuple[Release, ...]
-
-    def to_json(self) -> str:
-        """Earlier versions can read a predictor that has no `sums`."""
-        unused = set() if self.sums else {"sums"}
-        return enveloped(self.kind, self.model_dump(mode="json", exclude=unused))
 
     @property
     def batches(self) -> tuple[Batch[Release], ...]:
@@ -58,7 +50,3 @@ class PredictorFile(Document):
             Batch(tuple(sealed[site] for site in own.sites), np.array(own.counts), own.epsilons)
             for own in self.sums
         )
-
-    @property
-    def rule_version(self) -> int:
-        return 1 if self.keeps_likeliest and self.study.per_class else 2

@@ -8,8 +8,8 @@ from fedcredal.site.rows import SiteRows
 from fedcredal.study.release import Release
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study
+from fedcredal.tasks.class_sets import LikeliestSets, PerClassSets
 from fedcredal.tasks.task import Cut, Outcomes, Task
-from fedcredal.tasks.version_1 import as_in_version_1
 from fedcredal.types import Floats
 
 
@@ -17,32 +17,31 @@ from fedcredal.types import Floats
 class Rule:
     """All that is needed to make regions: a threshold for each stratum.
 
-    `version` is 1 if its sets are as that format made them. Only a prototype needs the `releases`
-    and the miss rate `level`.
+    With `keeps_likeliest`, a `per_class` set always holds the likeliest class. Only a prototype
+    needs the `releases` and the miss rate `level`.
     """
 
     study: Study
     thresholds: Floats
-    version: int = 2
+    keeps_likeliest: bool = False
     scorer: Scorer | None = None
     releases: tuple[Release, ...] = ()
     level: float = 0.0
 
     @property
     def fingerprint(self) -> str:
-        return digest([self.study.fingerprint, self.thresholds.tolist(), self.version == 1])
+        return digest([self.study.fingerprint, self.thresholds.tolist(), self.keeps_likeliest])
 
     @cached_property
     def task(self) -> Task:
         bodies = ((release.body, release.size) for release in self.releases)
-        task = self.study.task_with(self.scorer).fitted(bodies, self.level)
-        return as_in_version_1(task) if self.version == 1 else task
+        return self._applied(self.study.task_with(self.scorer).fitted(bodies, self.level))
 
     @property
     def steps(self) -> list[str]:
         """How to apply it by hand. That needs no function of the user's own."""
-        task = self.study.task
-        steps = [task.score.in_words, *(as_in_version_1(task) if self.version == 1 else task).steps]
+        task = self._applied(self.study.task)
+        steps = [task.score.in_words, *task.steps]
         if task.score.logits:
             how = "the softmax of each row" if task.score.probabilities else "the sigmoid of each"
             steps.insert(0, f"Turn the model's logits into probabilities, by {how}.")
@@ -50,3 +49,8 @@ class Rule:
 
     def outcomes(self, rows: SiteRows) -> Outcomes:
         return self.task.outcomes(rows.outputs, rows.labels, Cut(self.thresholds, rows.groups))
+
+    def _applied(self, task: Task) -> Task:
+        if self.keeps_likeliest and isinstance(task, PerClassSets) and not self.study.is_alert:
+            return LikeliestSets(score=task.score, strata=task.strata)
+        return task

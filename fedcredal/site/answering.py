@@ -10,7 +10,7 @@ from typing import Any, Generic
 from fedcredal.errors import BudgetError, TableConflictError, TooFewRowsError
 from fedcredal.privacy.noise import OpenDPNoise
 from fedcredal.privacy.sealing import hpke
-from fedcredal.site import ledger_file, spending
+from fedcredal.site import spending
 from fedcredal.site.account import Account
 from fedcredal.site.copies import copied
 from fedcredal.site.ledger import Ledger
@@ -106,7 +106,7 @@ def looked_up(
     """A site's account, and its table in the ledger's keys."""
 
     def spelled() -> Keys:
-        return spending.everyone_in((e for e in account.entries if e.version == 2), account.people)
+        return spending.everyone_in((e for e in account.entries if e.keeps_zeros), account.people)
 
     if not file:  # Nobody has paid, and nothing will be recorded.
         return Account(None, site), TableKeys(b"", study, replace(rows, identifiers=None))
@@ -234,5 +234,4 @@ def _entry(
         identified=len(table.named) == table.size,
         digest=table.digests[1] if account.file else None,
         marks=" ".join(account.marks),
-        version=ledger_file.VERSION,
     )

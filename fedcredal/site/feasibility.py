@@ -18,7 +18,7 @@ _EPSILONS += [2.0, 2.5, 3.0, 3.5, 4.0, 5.0, 6.0, 8.0, 10.0, 12.0, 16.0]
 # The changes of one key that are tried for a site that is alone, and for a pool.
 _SITE_CHANGES: dict[str, dict[str, object]] = {
     'guarantee = "coverage"': {"guarantee": "coverage"},
-    "per_class = false": {"per_class": False},
+    "per_class = false": {"per_class": False, "class_shares": None},
     "risk = 0.01, a 1% chance at each such site that the region is useless": {"risk": 0.01},
 }
 _POOL_CHANGES: dict[str, dict[str, object]] = {

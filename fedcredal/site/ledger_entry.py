@@ -17,8 +17,11 @@ class LedgerEntry:
     """A release, survey or recheck that was made, and its cost (None if it was not private).
 
     `study` is a fingerprint: for a recheck, the predictor's. `identified` says that every unit of
-    the table had an identifier. `digest` and `marks` are the table's. Only older formats have a
-    `held_digest`, of the rows that they held back.
+    the table had an identifier. `digest` and `marks` are the table's.
+
+    The rest describe entries from older ledgers. `held_digest` is of the rows that were held back.
+    `is_guessed` says that nobody may have named the column of identifiers, `keeps_zeros` that they
+    were hashed with their leading zeros, and `knows_share` that `start` counts the held-back units.
     """
 
     time: str
@@ -39,7 +42,9 @@ class LedgerEntry:
     digest: str | None = field(default=None, repr=False)
     marks: str = field(default="", repr=False)
     held_digest: str | None = field(default=None, repr=False)
-    version: int = field(repr=False)
+    is_guessed: bool = field(default=False, repr=False)
+    keeps_zeros: bool = field(default=False, repr=False)
+    knows_share: bool = field(default=True, repr=False)
     number: int = field(default=0, repr=False)
 
     @cached_property
@@ -49,11 +54,6 @@ class LedgerEntry:
     @property
     def cost(self) -> Budget | None:
         return None if self.epsilon is None else Budget(self.epsilon, self.delta or Decimal(0))
-
-    @property
-    def is_guessed(self) -> bool:
-        """Whether its identifiers are from a column that an older fedcredal may have guessed."""
-        return self.version < 4
 
     @property
     def part(self) -> Part:

@@ -18,12 +18,11 @@ from fedcredal import databases
 from fedcredal.errors import InputError
 from fedcredal.inputs.values import composed
 from fedcredal.site.ledger_entry import LedgerEntry
-from fedcredal.site.older_ledgers import taken_from
 from fedcredal.site.person_column import PersonColumn
 from fedcredal.site.table_keys import NO_KEYS
+from fedcredal.stored.ledgers import VERSION, migrated
 from fedcredal.types import Keys
 
-VERSION = 4
 _APPLICATION = int.from_bytes(b"fcrl")
 _MISSING = "it is missing, and a new one would forget what was spent. Put it back"
 _COLUMNS = [column.name for column in fields(LedgerEntry)][:-1]
@@ -99,8 +98,7 @@ def create(path: Path) -> None:
         database.execute("CREATE TABLE secret (value BLOB NOT NULL)")
         database.execute("INSERT INTO secret VALUES (?)", [secrets.token_bytes(32)])
         database.execute(f"PRAGMA application_id = {_APPLICATION}")
-        _add_tables(database)
-        _migrated(database, 3)
+        migrated(database, 0)
 
     with _reporting(path):
         if not path.exists():
@@ -116,40 +114,25 @@ def opened(path: Path, *, write: bool) -> Iterator[LedgerFile]:
         with databases.transaction(path, write=write) as database:
             version = _version(database, path)
             if write or version == VERSION:
-                yield _migrated(database, version)
+                yield LedgerFile(migrated(database, version))
             else:  # A reader gets a copy, and leaves the file as it is.
                 with closing(sqlite3.connect(":memory:", isolation_level=None)) as copy:
                     database.backup(copy)
-                    yield _migrated(copy, version)
+                    yield LedgerFile(migrated(copy, version))
 
 
 def _reporting(path: Path) -> AbstractContextManager[None]:
     return databases.reporting(f"the ledger {path}", ". Nothing was released")
 
 
-def _add_tables(database: sqlite3.Connection) -> None:
-    database.execute(f"CREATE TABLE entries ({', '.join(_COLUMNS)})")
-    database.execute("CREATE TABLE arrays (owner, name, value, PRIMARY KEY (owner, name))")
-
-
 def _entry(values: dict[str, Any]) -> LedgerEntry:
     values |= {key: values[key] and Decimal(values[key]) for key in ("epsilon", "delta")}
-    values["identified"] = bool(values["identified"])
-    values["site"] = composed(values["site"])
-    return LedgerEntry(**values)
-
-
-def _migrated(database: sqlite3.Connection, version: int) -> LedgerFile:
-    file = LedgerFile(database)
-    if version < 3:
-        older = taken_from(database, version)
-        _add_tables(database)
-        for values, arrays in older:
-            file.add(_entry(dict(values)), arrays)
-    if version < 4:
-        database.execute("CREATE TABLE person_columns (time, site, header, others, same)")
-        database.execute(f"PRAGMA user_version = {VERSION}")
-    return file
+    values |= {
+        column.name: bool(values[column.name])
+        for column in fields(LedgerEntry)
+        if column.type is bool
+    }
+    return LedgerEntry(**values | {"site": composed(values["site"])})
 
 
 def _version(database: sqlite3.Connection, path: Path) -> int:

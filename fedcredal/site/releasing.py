@@ -212,7 +212,7 @@ class ReleaseQuestion(Question[Release]):
         back = Part(entry.split, 0, entry.start)
         split = account.split(entry.split) if entry.start else None
         found = split and split.only(back).select(table, back)
-        other_share = entry.version > 1 and entry.start != self._held(table.size)
+        other_share = entry.knows_share and entry.start != self._held(table.size)
         if other_share or (found and found.blanks > MOST_LOST * found.size):
             raise BudgetError(
                 f"site {self.site!r} has already made this release, and the rows that it held back "

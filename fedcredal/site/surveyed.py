@@ -28,7 +28,7 @@ def part_of(
     name, size, drawn = survey.split, survey.stop - survey.start, None
     if not (split := account.split(name)):
         # Format 2 recorded the surveyed units alone. The others get their places now.
-        rows = account.array(survey.number, "surveyed")
+        rows = account.array(survey.number, "rows")
         split = drawn = Split.around(table, account.people(survey), rows, size)
         if any(e.split == name and e.kind == "release" for e in account.entries):
             name = Split.new_name()

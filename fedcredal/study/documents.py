@@ -1,17 +1,10 @@
-"""The JSON envelope of everything that is sent or published."""
+"""Values that are sent or published as files."""
 
-import json
-import re
 from typing import Any, ClassVar, Self
 
-from fedcredal.errors import InputError
 from fedcredal.files import PathLike, read_text, write_text
-from fedcredal.inputs.values import Value, digest, explained
-
-VERSION = 2
-MOST_BYTES = 512_000_000
-KINDS = ("release", "predictor", "survey", "recheck", "tally")
-_NUMBER_LIST = re.compile(r"\[\n(?: *(?:[-+.e\d]+|null),?\n)+ *\]")
+from fedcredal.inputs.values import Value, explained
+from fedcredal.stored.envelope import MOST_BYTES, enveloped, unwrapped
 
 
 class Document(Value):
@@ -39,42 +32,3 @@ class Document(Value):
     def from_content(cls, content: dict[str, Any], source: str) -> Self:
         with explained(f"{source} is not a valid {cls.kind}"):
             return cls.model_validate(content)
-
-
-def enveloped(kind: str, content: dict[str, Any]) -> str:
-    """Indented JSON that states its format and version, and ends in a checksum."""
-    document = {"format": f"fedcredal-{kind}", "version": VERSION, **content}
-    text = json.dumps({**document, "checksum": digest(document)}, indent=2)
-    text = _NUMBER_LIST.sub(lambda found: f"[{' '.join(found[0][1:-1].split())}]", text)
-    if len(text) >= MOST_BYTES:
-        raise InputError(f"the {kind} would pass the limit of {MOST_BYTES:,} bytes. Set `levels`")
-    return text + "\n"
-
-
-def unwrapped(text: str, source: str, *kinds: str) -> tuple[str, dict[str, Any]]:
-    """The kind and content of a document, which must be one of `kinds`."""
-    wanted = " or ".join(kinds[:2])
-    try:
-        document = json.loads(text)
-        checksum = document.pop("checksum", None) if isinstance(document, dict) else None
-        intact = checksum == digest(document)
-    except (ValueError, RecursionError):
-        raise InputError(
-            f"{source} is not complete JSON: it is truncated or damaged, or is not a {wanted}"
-        ) from None
-    found = document.pop("format", None) if isinstance(document, dict) else None
-    if found not in [f"fedcredal-{kind}" for kind in KINDS]:
-        raise InputError(f"{source} is not a fedcredal {wanted}")
-    if (kind := str(found).removeprefix("fedcredal-")) not in kinds:
-        raise InputError(f"{source} is a {kind}, not a {wanted}")
-    version = document.pop("version", None)
-    if isinstance(version, int) and version > VERSION:
-        raise InputError(
-            f"{source} has format version {version}, which is newer than this fedcredal reads "
-            f"({VERSION}). Upgrade fedcredal"
-        )
-    if version not in range(1, VERSION + 1) or not intact:
-        raise InputError(
-            f"{source} does not match its checksum: it was edited or damaged. Get a fresh copy"
-        )
-    return kind, document

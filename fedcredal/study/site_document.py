@@ -7,9 +7,9 @@ from abc import abstractmethod
 from base64 import b64encode
 from collections.abc import Sequence
 from datetime import date
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, model_validator
 
 from fedcredal.inputs.arrays import MOST_ROWS
 from fedcredal.inputs.values import Name, Value
@@ -97,11 +97,3 @@ class SiteDocument(Document):
         if self.sealed and (self.count_table is not None or (self.epsilon or 0) < 1e-4):
             raise ValueError("is sealed, so it needs an epsilon, and may have no other counts")
         return self
-
-    @model_serializer(mode="wrap")
-    def _with_only_what_applies(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Earlier versions can then read what is not sealed."""
-        content = handler(self)
-        if sealed := content.pop("sealed", None):
-            content["sealed"] = sealed
-        return content

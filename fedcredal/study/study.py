@@ -10,14 +10,15 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 from fedcredal.conformal.score import Score
 from fedcredal.conformal.shape import Shape
 from fedcredal.errors import InputError
-from fedcredal.files import PathLike, read_text, read_toml, write_text
+from fedcredal.files import PathLike, read_toml, write_text
+from fedcredal.inputs.names import name_of
 from fedcredal.inputs.values import Name, Value, digest, explained
 from fedcredal.schemes.scheme import Guarantee, Scheme
+from fedcredal.stored.studies import SPELLED_KEYS, as_first_spelled
 from fedcredal.study import key_types as kinds
 from fedcredal.study.assembly import Assembly, assembled, score_defaults
-from fedcredal.study.fingerprints import SPELLED_KEYS, question_fingerprint, version_1_fingerprint
 from fedcredal.study.roster import EVERYONE, Roster
-from fedcredal.study.study_file import EARLIER_HEADING, study_text
+from fedcredal.study.study_file import study_text
 from fedcredal.study.variable_keys import Variable
 from fedcredal.tasks.catalogue import SCORES
 from fedcredal.tasks.strata import Strata
@@ -150,20 +151,19 @@ class Study(Value):
     model_config = Value.model_config | {"use_attribute_docstrings": True}
     _as_typed: dict[str, Any] = PrivateAttr(default_factory=dict)
     _received: bool = PrivateAttr(default=False)
-    _saved_unchecked: bool = PrivateAttr(default=False)
 
-    def __init__(self, *, _stored: bool = False, **keys: Any) -> None:
+    def __init__(self, *, _received: bool = False, **keys: Any) -> None:
         with explained("invalid study"):
             super().__init__(**keys)
         self._as_typed = {key: keys[key] for key in SPELLED_KEYS if keys.get(key) is not None}
-        if not _stored:
+        self._received = _received
+        if not _received:
             self.check_shares_are_used()
 
     def check_shares_are_used(self) -> None:
-        """Earlier versions allowed unused shares. So a file that has them opens, and is refused
-        only before it is planned or answered, and not at all if such a version saved it."""
+        """A file that has unused shares opens, and is refused when it is planned or answered."""
         for shares, needs in (("class_shares", "per_class"), ("group_shares", "groups")):
-            if getattr(self, shares) and not (getattr(self, needs) or self._saved_unchecked):
+            if getattr(self, shares) and not getattr(self, needs):
                 raise InputError(
                     f"a study with no `{needs}` takes no `{shares}`. Set `{needs}` to give each a "
                     "promise of its own, or leave the shares out"
@@ -254,12 +254,13 @@ class Study(Value):
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the question that a release answers. Who takes part is no part of it."""
-        return question_fingerprint(self.keys_set())
+        return _fingerprint({k: v for k, v in self.keys_set().items() if k not in Roster.KEYS})
 
     @cached_property
     def fingerprints(self) -> frozenset[str]:
         """`fingerprint`, and the one that files of format version 1 have for this study."""
-        return frozenset({self.fingerprint, version_1_fingerprint(self.keys_set(), self._as_typed)})
+        first = _fingerprint(as_first_spelled(self.keys_set(), self._as_typed))
+        return frozenset({self.fingerprint, first})
 
     @cached_property
     def _identity(self) -> str:
@@ -278,11 +279,8 @@ class Study(Value):
 
     def replace(self, **changes: Any) -> "Study":
         """A study with some keys changed. A value of None unsets a key."""
-        kept = not (changes.get("class_shares") or changes.get("group_shares"))
-        study = Study(**self.model_dump() | changes, _stored=kept)
-        study._saved_unchecked = self._saved_unchecked
-        study._received = self._received and "private" not in changes
-        return study
+        received = self._received and "private" not in changes
+        return Study(**self.model_dump() | changes, _received=received)
 
     @property
     def is_received(self) -> bool:
@@ -291,20 +289,16 @@ class Study(Value):
 
     @classmethod
     def received(cls, keys: dict[str, Any]) -> "Study":
-        study = cls(**keys, _stored=True)
-        study._received = True
-        return study
+        return cls(**keys, _received=True)
 
     @classmethod
     def load(cls, path: PathLike) -> "Study":
         """Read a `study.toml`."""
         keys = read_toml(path, MOST_BYTES)
         try:
-            study = cls.received(keys)
+            return cls.received(keys)
         except (InputError, TypeError) as error:
             raise InputError(f"{path}: {error}") from None
-        study._saved_unchecked = read_text(path, MOST_BYTES).startswith(EARLIER_HEADING)
-        return study
 
     def save(self, path: PathLike) -> None:
         """Write a `study.toml`, with every setting spelled out and explained."""
@@ -318,6 +312,15 @@ class Study(Value):
 def check_study(study: object) -> None:
     if not isinstance(study, Study):
         raise InputError(f"expected a Study, not a {type(study).__name__}. Study.load reads a file")
+
+
+def _fingerprint(keys: dict[str, Any]) -> str:
+    """Keys that are not set play no part, so later keys can be added."""
+    if "classes" in keys:
+        keys["classes"] = [name_of(label) for label in keys["classes"]]
+    if "targets" in keys:  # Their order is that of the columns.
+        keys["targets"] = list(keys["targets"].items())
+    return digest(keys)
 
 
 def key_descriptions() -> dict[str, str]:

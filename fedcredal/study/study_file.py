@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 _HEADING = "# Everything here is public. Every site must use the same settings.\n"
-EARLIER_HEADING = "# Everything here is public, and every site must use the same settings.\n"
-"""That of the versions that allowed unused shares."""
 _TABLES = ("shape", "site_epsilon", "sites", "pools", "keepers")
 _EXAMPLES = {
     "name": 'name = "round 1"',

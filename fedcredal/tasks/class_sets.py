@@ -189,6 +189,20 @@ class PerClassSets(ClassSets):
         return values
 
 
+class LikeliestSets(PerClassSets):
+    """Every class has its own threshold, and the likeliest is in the set whatever its score."""
+
+    sets_of = ClassSets.sets_of
+    plausibilities_of = ClassSets.plausibilities_of
+
+    @property
+    def steps(self) -> list[str]:
+        return [
+            "The set holds each class whose score is at most its own t, and always the likeliest "
+            "class."
+        ]
+
+
 def spelled(sets: Bools, classes: Sequence[Any]) -> list[Any]:
     """Each set's classes joined by "|", and their number. A name with that mark is quoted."""
     names = [

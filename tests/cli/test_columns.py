@@ -9,7 +9,6 @@ import pytest
 import fedcredal as fc
 from fedcredal.experiments.engine.population import Population
 from fedcredal.site.frames import checked_rows
-from fedcredal.study.study_file import EARLIER_HEADING
 from fedcredal.tables.reading import read_rows
 
 RISKS = np.random.default_rng(0).random(400)
@@ -149,9 +148,12 @@ def test_unused_shares_are_refused_but_what_was_stored_with_them_opens(desk):
     assert "`per_class`" in desk.refused(
         "release study.toml t.csv --site a -o a.json --allow-non-private"
     )
-    Path("study.toml").write_text(EARLIER_HEADING + stored.to_toml())
-    desk.calibrate()
-    assert fc.load("p.json").study.fingerprint == stored.fingerprint
+    release = fc.release(
+        fc.Study(**keys | {"class_shares": None}), [[1, 0, 0]] * 20, ["a"] * 20, site="a"
+    )
+    earlier = release.model_copy(update={"study": stored.fingerprint})
+    fc.aggregate(fc.Study.load("study.toml"), [earlier]).save("p.json")
+    assert fc.load("p.json").study == stored
 
 
 @pytest.mark.parametrize(

@@ -191,7 +191,7 @@ def test_a_site_that_only_the_server_puts_in_a_pool_seals_nothing(pool, variants
     asked = pool.study.replace(pools={"small": ["a", "b", "c"]})
     predictor = calibrate(pool.grid(variants=variants), asked, survey=survey)
     assert [bool(release.sealed) for release in predictor.releases] == [True, True, False]
-    assert not any('"sealed"' in entry.release_json for entry in pool.ledger("c").entries())
+    assert not any('"shares"' in entry.release_json for entry in pool.ledger("c").entries())
 
 
 def test_a_site_with_its_own_noise_does_not_send_an_answer_that_it_sealed_earlier(pool):

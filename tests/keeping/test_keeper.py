@@ -155,7 +155,7 @@ def test_a_site_that_is_covered_alone_releases_its_own_superset(study):
     )
     release = fc.release(study, [0] * 900, range(900), site="large")
     assert (release.guarantee, release.sealed) == ("superset", None)
-    assert "sealed" not in json.loads(release.to_json())
+    assert json.loads(release.to_json())["sealed"] is None
 
 
 def test_the_ledger_gives_the_same_shares_again(study, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 import fedcredal as fc
 from fedcredal.monitoring import schedule
-from fedcredal.study.documents import enveloped
+from fedcredal.stored.envelope import enveloped
 from tests.monitoring.alerts import ALERT, alert, written
 
 POOL = ("all sites",)

@@ -7,7 +7,7 @@ import pytest
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.schemes.steps import Steps
-from fedcredal.study.documents import MOST_BYTES, enveloped
+from fedcredal.stored.envelope import MOST_BYTES, enveloped
 from tests.steps import prepare, site_step
 
 STUDY = fc.Study(score="lac", classes=["flu", "cold", "covid"], epsilon=1, sites=["a", "b", "c"])

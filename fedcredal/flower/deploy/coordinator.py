@@ -20,7 +20,7 @@ from fedcredal.monitoring.recheck import Recheck
 from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.server.predictor import Predictor
 from fedcredal.site.admission import site_name
-from fedcredal.study.documents import unwrapped
+from fedcredal.stored.envelope import unwrapped
 from fedcredal.study.study import Study
 
 if TYPE_CHECKING:
