@@ -4,9 +4,10 @@ import logging
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from flwr.app import ArrayRecord
 from flwr.serverapp import Grid
@@ -24,21 +25,22 @@ from fedcredal.keeping.tally import Tally
 from fedcredal.monitoring.foresight import Foresight
 from fedcredal.monitoring.recheck import Recheck
 from fedcredal.monitoring.rechecking import RecheckQuestion
-from fedcredal.planning.plan import plan
-from fedcredal.server.aggregation import hull_of
+from fedcredal.running import run
 from fedcredal.server.cautions import cautions
 from fedcredal.server.predictor import Predictor
 from fedcredal.shaping.refining import from_surveys
-from fedcredal.shaping.surveying import SurveyQuestion, as_refined, check_surveyable
+from fedcredal.shaping.surveying import SurveyQuestion, as_refined
 from fedcredal.site.admission import check_guesses, check_roster
 from fedcredal.site.policy import Code
+from fedcredal.site.question import Question
 from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study, check_study
-from fedcredal.study.study_file import setting
 
 # As a child of Flower's logger, it is shown wherever a strategy's progress is.
 log = logging.getLogger("flwr.fedcredal")
+_LEAVE_OUT = "Or leave the smallest sites out (`without`, or --without)"
+_SURVEYS_SPENT = "The surveys are paid for, and a rerun gets them free."
 
 
 def calibrate(
@@ -117,26 +119,12 @@ def calibrate_in(
     if arrays is not None:
         study = study.replace(model=_named(arrays))
     check_guesses(study)
-    if survey:
-        check_surveyable(study)
     first = Request((SurveyQuestion if survey else ReleaseQuestion)(study=study), arrays=arrays)
     with minding_earlier_weights(arrays, rounds.folder):
-        asked, found = _agreed(rounds, first, sites or expected_sites(study, without))
+        agreed, found = _agreed(rounds, first, sites or expected_sites(study, without))
+    nodes = _Nodes(rounds, agreed, found, arrays)
     with keeping_weights(arrays, rounds.folder):
-        if survey:
-            asked, found = _shaped(
-                rounds, Request(SurveyQuestion(study=asked), arrays=arrays), found, study
-            )
-            rounds = _after_surveys(rounds)
-            study = study.replace(
-                **{key: getattr(asked, key) for key in ("shape", "threshold_range", "surveyed")}
-            )
-        request = Request(ReleaseQuestion(study=asked), arrays=arrays)
-        # The solver takes a second to import. Once the requests are out, the server is idle.
-        threading.Timer(0.4, import_module, ["fedcredal.credal.programs"]).start()
-        answers = collect(rounds, request, found, ReleaseQuestion(study=study).check)
-        present = {release.site for release in apart(answers)[0]}
-        predictor = hull_of(study, answers, [s for s in without if s not in present], scorer)
+        predictor = run(study, nodes, survey=survey, without=without, scorer=scorer, say=rounds.say)
     for caution in cautions(predictor):
         warnings.warn(caution, FedcredalWarning, stacklevel=3)
     return predictor
@@ -260,54 +248,62 @@ def _named(arrays: object) -> str:
     return model_name(arrays)
 
 
-def _shaped(
-    rounds: Rounds, request: Request, found: dict[str, Found], whole: Study
-) -> tuple[Study, dict[str, Found]]:
-    """The first round. It starts only if the sites could also pay for the second.
+@dataclass
+class _Nodes:
+    """The consortium on Flower: the sites that were `found`, and have offered to answer `study`.
 
-    `whole` is the study with the sites that are left out.
+    That study has their real sizes, and none of the sites that are left out.
     """
-    surveyed = {site: own for site, own in found.items() if own.offer.stored}
-    if 0 < len(surveyed) < len(found):
-        # If the earlier sites have released for their shape, a site that joins them takes it too.
-        shaped, offers = _refined(rounds, request, surveyed, list(found), whole)
-        if any(own.offer.stored for own in offers.values()):
-            _check_offers(rounds, offers)
-            return shaped, offers
-    if len(surveyed) < len(found):
-        # The shape will make it a study that nobody has answered, as this one does.
-        unanswered = as_refined(request.study).replace(shape=Shape((0.0,), (0.0,), (1.0,), (1.0,)))
-        second = replace(request, question=ReleaseQuestion(study=unanswered))
-        _check_offers(rounds, rounds.question(second, list(found)))
-    shaped, offers = _refined(rounds, request, found, list(found), whole)
-    _check_offers(_after_surveys(rounds), offers)
-    return shaped, offers
 
+    rounds: Rounds
+    study: Study
+    found: dict[str, Found]
+    arrays: ArrayRecord | None
+    surveys: list[Any] | None = None
 
-def _refined(
-    rounds: Rounds,
-    request: Request,
-    surveyed: Mapping[str, Found],
-    sites: Sequence[str],
-    whole: Study,
-) -> tuple[Study, dict[str, Found]]:
-    """The study with the shape from some sites' surveys, and all the sites' offers for it."""
-    study, answers = (
-        request.study,
-        collect(rounds, request, surveyed, SurveyQuestion(study=whole).check),
-    )
-    if kept := [own.site for own in apart(answers)[0] if own.site not in surveyed and study.sites]:
-        # They are left out, but were tallied with the others, so their surveys still count.
-        sizes = {**dict.fromkeys(kept), **whole.roster.sites, **study.roster.sites}
-        study = whole.replace(sites=sizes)
-    refinement = from_surveys(study, answers)
-    rounds.say(refinement.summary())
-    second = replace(request, question=ReleaseQuestion(study=refinement.study))
-    return refinement.study, _after_surveys(rounds).question(second, sites)
+    def ask(self, question: Question[Any]) -> list[Any]:
+        if question.kind == "survey":
+            self.surveys = self._survey(question)
+            return self.surveys
+        if self.surveys is not None:
+            self.rounds = replace(self.rounds, spent=_SURVEYS_SPENT)
+            self.study = self._after(self.surveys, question.study)
+            self.found = self._offers(self.study)
+            _check_offers(self.rounds, self.found)
+        # The solver takes a second to import. Once the requests are out, the server is idle.
+        threading.Timer(0.4, import_module, ["fedcredal.credal.programs"]).start()
+        return self._collect(question, self.found)
 
+    def _survey(self, question: Question[Any]) -> list[Any]:
+        """The first round. It starts only if the sites could also pay for the second."""
+        surveyed = {site: own for site, own in self.found.items() if own.offer.stored}
+        if 0 < len(surveyed) < len(self.found):
+            # If earlier sites have released for their shape, a site that joins them takes it too.
+            surveys = self._collect(question, surveyed)
+            shaped = self._after(surveys, from_surveys(question.study, surveys).study)
+            if any(own.offer.stored for own in self._offers(shaped).values()):
+                return surveys
+        if len(surveyed) < len(self.found):
+            # The shape will make it a study that nobody has answered, as this one does.
+            unanswered = as_refined(self.study).replace(shape=Shape((0.0,), (0.0,), (1.0,), (1.0,)))
+            _check_offers(self.rounds, self._offers(unanswered))
+        return self._collect(question, self.found)
 
-def _after_surveys(rounds: Rounds) -> Rounds:
-    return replace(rounds, spent="The surveys are paid for, and a rerun gets them free.")
+    def _after(self, surveys: list[Any], shaped: Study) -> Study:
+        """The agreed study with this one's shape, and the sizes that the surveys have left."""
+        spared = {survey.site: survey.rows for survey in apart(surveys)[0]}
+        sizes = {s: n and max(n - spared.get(s, 0), 1) for s, n in self.study.roster.sites.items()}
+        keys = {key: getattr(shaped, key) for key in ("shape", "threshold_range", "surveyed")}
+        return self.study.replace(sites=sizes or None, **keys)
+
+    def _offers(self, study: Study) -> dict[str, Found]:
+        request = Request(ReleaseQuestion(study=study), arrays=self.arrays)
+        return self.rounds.question(request, list(self.found))
+
+    def _collect(self, question: Question[Any], found: Mapping[str, Found]) -> list[Any]:
+        """A site that is left out may have been tallied, so the whole `question` is the check."""
+        request = Request(type(question)(study=self.study), arrays=self.arrays)
+        return collect(self.rounds, request, found, question.check)
 
 
 def _agreed(
@@ -328,15 +324,8 @@ def _agreed(
         check_roster(as_refined(real) if request.question.kind == "survey" else real)
     except TooFewRowsError as error:
         _check_offers(rounds, {s: f for s, f in found.items() if f.offer.code != Code.TOO_FEW_ROWS})
-        advice = plan(real)
-        advised = advice.changes.get("pools")
-        pools_text = f" In the study file: {setting('pools', advised)}." if advised else ""
-        raise TooFewRowsError(
-            error.cause,
-            f"Nothing was spent. {advice.advice}{pools_text} Or leave the smallest sites "
-            "out (`without`, or --without)",
-            site=error.site,
-        ) from None
+        advice = str(error).removeprefix(error.cause).strip(" .")
+        raise TooFewRowsError(error.cause, f"{advice}. {_LEAVE_OUT}", site=error.site) from None
     if any(own.offer.code == Code.TOO_FEW_ROWS for own in found.values()) and real != study:
         # A site may have refused for the sake of sizes that were wrong, or not stated.
         found = rounds.question(

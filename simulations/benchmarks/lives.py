@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 import fedcredal as fc
-from fedcredal.experiments.engine.keepers import answered
+from fedcredal.experiments.engine.in_process import answered
 from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.keeping.batches import Batch
+from fedcredal.keeping.batches import apart, batches_of
 from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.monitoring.verdicts import monitoring_of
-from fedcredal.server.aggregation import predictor_of
+from fedcredal.server.aggregation import hull_of
 from fedcredal.site.frames import checked_rows
 from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.sample import Sample
@@ -24,8 +24,7 @@ def calibrated(study, tables, generator):
         (ReleaseQuestion(study=study).at(site), checked_rows(study, **keys).sample(study), noise)
         for site, keys in tables.items()
     ]
-    own, batches = answered(asked, generator)
-    return predictor_of(study, own + [r for batch in batches for r in batch.documents], batches)
+    return hull_of(study, answered(asked, generator))
 
 
 def rechecked(predictor, cohort, tables, generator, epsilon=1.0, labelled=True):
@@ -36,8 +35,7 @@ def rechecked(predictor, cohort, tables, generator, epsilon=1.0, labelled=True):
         query = first.at(site, f"Q{cohort}")
         sample = own if isinstance(own, Sample) else query.sample(checked_rows(query.study, **own))
         asked.append((query, sample, noise))
-    own, batches = answered(asked, generator)
-    return batches + [Batch.alone(recheck) for recheck in own]
+    return batches_of(predictor.study, *apart(answered(asked, generator)))
 
 
 def first_alarm(predictor, batches):

@@ -1,10 +1,8 @@
 """`register` and `calibrate` as a consortium's own app uses them, with no network."""
 
 import ast
-import re
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -168,13 +166,12 @@ def test_a_node_is_asked_once_whether_a_column_names_people(caplog):
 
 def test_a_site_that_is_too_small_costs_nobody_anything_and_the_advice_works(sites):
     sizes = {"a": 4000, "b": 4000, "c": 450, "d": 400, "e": 90}
-    with pytest.raises(fc.TooFewRowsError, match=r'was spent.*"coverage". Pool the 2') as refusal:
+    with pytest.raises(fc.TooFewRowsError, match="was spent.*--without"):
         calibrate(sites.grid(**sizes), STUDY.replace(threshold_range=(2, 8)))
     assert sites.spent(*sizes) == [0] * 5
-    advised = tomllib.loads(re.search("pools = {.*}", str(refusal.value))[0])
-    study = STUDY.replace(
-        threshold_range=(2, 8), sites=list(sizes), guarantee="coverage", **advised
-    )
+    study = STUDY.replace(threshold_range=(2, 8), sites=sizes)
+    assert calibrate(sites.grid(**sizes), study, without=["c", "d", "e"]).sites == ("a", "b")
+    study = study.replace(sites=list(sizes), guarantee="coverage", pools={"small sites": [*"de"]})
     assert list(calibrate(sites.grid(**sizes), study).members) == [*"abc", "small sites"]
 
 

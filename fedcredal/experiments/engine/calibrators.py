@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,19 +12,17 @@ from fedcredal.errors import InputError, TooFewRowsError
 from fedcredal.experiments.engine import baselines
 from fedcredal.experiments.engine.cannot_run import CannotRun
 from fedcredal.experiments.engine.consortium import SimulatedSite
-from fedcredal.experiments.engine.keepers import answered
+from fedcredal.experiments.engine.in_process import InProcess, answered
 from fedcredal.experiments.engine.methods import GUARANTEES, METHODS
 from fedcredal.experiments.engine.scored import Scored
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.inputs.values import digest
-from fedcredal.keeping.batches import Batch
+from fedcredal.keeping.batches import apart, opened
 from fedcredal.privacy.strata_ladders import by_stratum
 from fedcredal.schemes.scheme import Scheme, Size, Thresholds
-from fedcredal.server.aggregation import predictor_of
 from fedcredal.server.members import parts_of
-from fedcredal.server.predictor import Predictor
 from fedcredal.server.rule import Rule
-from fedcredal.shaping.refining import from_batches
+from fedcredal.shaping.refining import from_surveys
 from fedcredal.shaping.surveying import SurveyQuestion, as_refined, survey_size
 from fedcredal.site.admission import check_roster
 from fedcredal.site.feasibility import least_rows
@@ -102,15 +100,6 @@ def _at_level(base: Study, alpha: float) -> dict[str, object]:
     return {"alpha": alpha}
 
 
-def federate(study: Study, values: Sequence[Floats], generator: np.random.Generator) -> Predictor:
-    """The product's own two steps, with seeded noise. Each person is down to one row already."""
-    noises = map(SeededNoise, generator.spawn(len(values)))
-    steps = zip(study.sites or (), values, noises, strict=True)
-    asked = ((ReleaseQuestion(study=study).at(name), Sample(v), noise) for name, v, noise in steps)
-    own, batches = answered(asked, generator)
-    return predictor_of(study, own + [r for batch in batches for r in batch.documents], batches)
-
-
 def calibrators(
     cell: SweepCell, scored: Scored, sites: list[SimulatedSite]
 ) -> dict[str | None, Calibrator]:
@@ -180,31 +169,6 @@ def product_study(cell: SweepCell, base: Study, sites: list[SimulatedSite]) -> S
     return study
 
 
-def surveyed(
-    study: Study, scored: Scored, rows: list[Ints], generator: np.random.Generator
-) -> tuple[Study, list[Ints]]:
-    """The first round: the study with its shape, and the rows that are left to calibrate.
-
-    The rows are in random order, so each site's first ones are as good as a secret pick.
-    """
-    asked, rest = [], []
-    for site, own, seed in zip(study.sites or (), rows, generator.spawn(len(rows)), strict=True):
-        spared = survey_size(study, site, len(own))
-        if spared:
-            query = SurveyQuestion(study=study).at(site)
-            sample = query.sample(scored.rows.take(own[:spared]))
-            asked.append((query, sample, SeededNoise(seed)))
-        rest.append(own[spared:])
-    surveys, batches = answered(asked, generator)
-    batches += map(Batch.alone, sorted(surveys, key=lambda survey: survey.site))
-    key = study, digest([(batch.size, batch.counts.tolist()) for batch in batches])
-    shaped = _fitted.get(key) or from_batches(study, batches).study
-    if len(_fitted) >= _MOST_FITTED:
-        _fitted.clear()
-    _fitted[key] = shaped
-    return shaped, rest
-
-
 def _two_rounds(
     study: Study,
     cell: SweepCell,
@@ -218,29 +182,39 @@ def _two_rounds(
 
     The shape depends on the surveyed rows, so no method is valid if it calibrates on them too.
     """
-    shaped, rest = surveyed(study, scored, rows, generator)
-    table = scored.rows
+    consortium = InProcess(scored, dict(zip(study.sites or (), rows, strict=True)), generator)
+    shaped = _shaped(study, consortium.ask(SurveyQuestion(study=study)))
+    table, rest = scored.rows, list(consortium.rows.values())
     if cell.method not in _GIVEN_THE_RANGE:
         table = table.take(np.concatenate(rest))
         rest = np.split(np.arange(len(table)), np.cumsum(list(map(len, rest)))[:-1])
     return _one_round(cell, Scored.of(shaped, table), sites)[note](rest, generator)
 
 
+def _shaped(study: Study, surveys: list[Any]) -> Study:
+    if len(_fitted) >= _MOST_FITTED:
+        _fitted.clear()
+    if (key := (study, digest([survey.model_dump_json() for survey in surveys]))) not in _fitted:
+        _fitted[key] = from_surveys(study, surveys).study
+    return _fitted[key]
+
+
 def _product(
     study: Study, scored: Scored, rows: list[Ints], generator: np.random.Generator
 ) -> Calibrated:
-    """The thresholds that `federate` gives, without the levels and the files that go unread."""
+    """The thresholds that `run` gives, without the other levels and the solve, which go unread."""
     levels, roster, sites = study.strata.levels, study.roster, list(study.sites or ())
     members: dict[str, Sequence[float]] = {}
-    asked = []
+    question, asked = ReleaseQuestion(study=study), []
     for site, own, seed in zip(sites, rows, generator.spawn(len(rows)), strict=True):
         values, noise = scored.read(own), SeededNoise(seed)
         if roster.pool_of(site):
-            asked.append((ReleaseQuestion(study=study).at(site), Sample(values), noise))
+            asked.append((question.at(site), Sample(values), noise))
         else:
             size = roster.size(site, len(own))
             members[site] = _thresholds(study.scheme, size, levels)(values, noise)
-    for pool, parts in parts_of(study, *answered(asked, generator)).items():
+    releases, tallies = apart(answered(asked, generator))
+    for pool, parts in parts_of(study, releases, opened(study, releases, tallies)).items():
         assert study.assembly.pool_scheme
         contours = study.assembly.pool_scheme.combine(parts)
         members[pool] = [c.threshold(level) for c, level in zip(contours, levels, strict=True)]

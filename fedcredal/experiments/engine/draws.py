@@ -9,9 +9,10 @@ import numpy as np
 
 from fedcredal.conformal.contour import Contour, StepContour
 from fedcredal.credal.measures import uncertainty
-from fedcredal.experiments.engine.calibrators import federate, surveyed
 from fedcredal.experiments.engine.consortium import SimulatedSite, drawn_rows, noise_source
+from fedcredal.experiments.engine.in_process import InProcess
 from fedcredal.experiments.engine.scored import Scored
+from fedcredal.running import refined, run
 from fedcredal.server.predictor import Predictor
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.study import Study
@@ -53,28 +54,28 @@ class Draw:
 
         `survey` is the study whose survey gives this one its shape.
         """
-        calibration, test = drawn_rows(sites, seed, repeat)
+        drawn, test = drawn_rows(sites, seed, repeat)
         noise, scored = noise_source(seed, repeat), replace(scored, values=scored.values.copy())
         scored.redraw(seed, repeat)
+        consortium = InProcess(scored, dict(zip(study.sites or (), drawn, strict=True)), noise)
         if survey:
-            shaped, calibration = surveyed(survey, scored, calibration, noise)
+            shaped = refined(survey, consortium).study
             study = study.replace(
                 shape=shaped.shape, threshold_range=shaped.threshold_range, sites=shaped.sites
             )
-            scored = Scored.of(study, scored.rows)
-        values = [scored.read(rows) for rows in calibration]
+            consortium.scored = scored = Scored.of(study, scored.rows)
         if runtime == "embedded":
-            predictor = federate(study, values, noise)
+            predictor = run(study, consortium)
         else:
             from fedcredal.experiments.engine.runtimes import run_deployment, run_flower
 
-            tables = {s.name: _table(scored, s, r) for s, r in zip(sites, calibration, strict=True)}
+            tables = {s.name: _table(scored, s, consortium.rows[s.name]) for s in sites}
             if runtime == "deployment":
                 predictor = run_deployment(study, tables)
             else:
                 predictor = run_flower(study, tables, noise, scored.scorer)
         plain = study.replace(private=False, guarantee="superset", levels=None, confidence=None)
-        exact = {name: m.contours for name, m in federate(plain, values, noise).members.items()}
+        exact = {name: member.contours for name, member in run(plain, consortium).members.items()}
         held_out = np.concatenate(test)
         step = len(held_out) * len(study.classes or "1") // _PROBES + 1
         return cls(predictor, exact, scored, held_out[::step])
