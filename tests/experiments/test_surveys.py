@@ -52,7 +52,7 @@ def test_a_shape_narrows_every_baseline_and_privacy_gets_no_credit_for_it():
 
 def test_a_budget_that_is_refused_leaves_the_baselines_plain_and_not_called_private(tmp_path):
     study = STUDY.replace(epsilon=0.01)
-    options = OPTIONS | {"baselines": ["fcp-shaped"]}
+    options = OPTIONS | {"baselines": ["fcp"]}
     after = fc.simulate(study, skewed(), out=tmp_path, **options)
     plain = fc.simulate(study, skewed(), **options | {"survey": False})
     assert after.filter(method="fcp")["size"].null_count() == 0

@@ -25,10 +25,7 @@ def _listed(values: Any) -> list[Any]:
 Several: TypeAlias = Annotated[list[T], Field(min_length=1), BeforeValidator(_listed)]
 
 
-Baseline: TypeAlias = Annotated[
-    Literal["local", "fcp", "fedcp-qq", "exact-hull", "pps", "p-coqs"],
-    BeforeValidator(lambda name: "fcp" if name == "fcp-shaped" else name),  # Its earlier name.
-]
+Baseline: TypeAlias = Literal["local", "fcp", "fedcp-qq", "exact-hull", "pps", "p-coqs"]
 
 
 class Options(Value):
