@@ -29,7 +29,7 @@ def run(task: flights.Task, out: Path, **options: Any) -> pl.DataFrame:
     """Sweep two budgets. The table and one draw's study are saved, to try other commands on."""
     study, table = study_for(task), flights.table(task)
     folder.claim(out, [*folder.RESULTS, *_EXAMPLES])
-    options |= {"guarantee": ["superset", "coverage"], "baselines": ["local", "fcp"]}
+    options |= {"guarantee": ["superset", "coverage"], "baselines": ["local", "centralized", "fcp"]}
     results = sweep(study, table, epsilon=BUDGETS, survey=task == "delay", out=out, **options)
     with folder.writing(out, _EXAMPLES):
         Predictor.load(out / "predictor.json").study.save(out / "study.toml")

@@ -19,7 +19,6 @@ def test_local_takes_the_exact_rank(rows, alpha, threshold):
 def test_pooled_counts_one_new_row_for_each_site():
     sites = np.split(np.arange(1.0, 101), 5)
     assert baselines.pooled(sites, 0.1) == 95  # ceil(0.9 * 105)
-    assert baselines.hull(sites, 0.1) == 99
 
 
 def coverage_by_quadrature(rows, sites, within, between):

@@ -7,7 +7,9 @@ import fedcredal as fc
 from fedcredal.experiments import flights
 from fedcredal.experiments.engine import runner
 from fedcredal.experiments.engine.consortium import drawn_rows
+from fedcredal.experiments.engine.methods import METHODS
 from fedcredal.experiments.engine.population import Population
+from fedcredal.experiments.report.findings import findings, percent
 from fedcredal.experiments.simulation import one_draw
 from fedcredal.experiments.splits import Split
 from fedcredal.experiments.summaries import by_cell, by_site
@@ -106,6 +108,32 @@ def test_results_depend_on_the_seed_and_not_on_the_workers_or_the_grid():
     assert not alone.equals(fc.simulate(DELAY, three_sites(), seed=1, **keys))
 
 
+def alert_at_small_sites():
+    """A study by sex, and 22 sites that each have a few cases."""
+    generator = np.random.default_rng(0)
+    risk = generator.beta(0.5, 4, 6600)
+    label = np.where(generator.random(6600) < risk, "ill", "well")
+    table = {"well": 1 - risk, "ill": risk, "label": label, "site": np.arange(6600) % 22}
+    keys = {"classes": ["well", "ill"], "per_class": {"ill": 0.1}, "groups": ["f", "m"]}
+    study = fc.Study(score="lac", private=False, **keys)
+    return study, pl.DataFrame(table | {"group": generator.choice(["f", "m"], 6600)})
+
+
+def test_calibrating_on_the_pooled_rows_means_split_conformal_on_all_of_them():
+    study, table = alert_at_small_sites()
+    results = fc.simulate(study, table, repeats=3)
+    drawn = drawn_rows(Population.of(study, table).sites(None, None, 0), 0, 0)[0]
+    rows = table[np.concatenate(drawn)]
+    outputs = rows.select(study.classes)
+    release = fc.release(study, outputs, rows["label"], group=rows["group"], site="all")
+    found = results.filter(method="centralized", repeat=0)["threshold"][:2]
+    np.testing.assert_allclose(found, fc.aggregate(study, [release]).threshold())
+    flagged = dict(by_cell(results).select("method", "flagged").rows())
+    assert flagged["centralized"] < flagged["fcp"]
+    [said] = [text for text in findings(by_cell(results), study) if "pooled rows" in text]
+    assert percent(flagged["centralized"]) in said
+
+
 def test_a_sweep_varies_each_factor():
     factors = {"alpha": [0.1, 0.2], "delta": [1e-9, 1e-3], "sites": [1, 3], "rows": [900, 1800]}
     results = fc.sweep(DELAY, three_sites(), repeats=2, guarantee="superset", **factors)
@@ -190,7 +218,7 @@ def test_an_interrupted_sweep_keeps_its_cells_and_reuses_only_those_that_fit(tmp
         fc.simulate(DELAY, table, repeats=2, out=tmp_path)
     stop = None
     resumed = fc.simulate(DELAY, table, repeats=2, out=tmp_path)
-    assert len(ran) == len(set(ran)) == 9
+    assert len(ran) == len(set(ran)) == len(METHODS)
     assert_frame_equal(resumed, fc.simulate(DELAY, table, repeats=2), check_exact=True)
     changed = table.with_columns(pl.col("label") + 1)
     for data, keys in (
@@ -200,7 +228,7 @@ def test_an_interrupted_sweep_keeps_its_cells_and_reuses_only_those_that_fit(tmp
     ):
         ran.clear()
         fc.simulate(DELAY, data, repeats=2, out=tmp_path, **keys)
-        assert len(ran) == 9
+        assert len(ran) == len(METHODS)
 
 
 def test_a_verdict_of_short_needs_more_than_chance():

@@ -38,11 +38,6 @@ def pooled(sites: Sequence[Floats], alpha: float) -> float:
     return _smallest(scores, ceil((1 - decimal(alpha)) * (len(scores) + len(sites))))
 
 
-def hull(sites: Sequence[Floats], alpha: float) -> float:
-    """The hull with no privacy: the max-p rule of Yang and Jin (2026)."""
-    return max(local(scores, alpha) for scores in sites)
-
-
 def quantile_of_quantiles(sites: Sequence[Floats], alpha: float) -> float:
     """FedCP-QQ (Humbert et al. 2023), for identically distributed sites of one size."""
     [rows] = {len(scores) for scores in sites}

@@ -126,9 +126,8 @@ def _one_round(
     cell: SweepCell, scored: Scored, sites: list[SimulatedSite]
 ) -> dict[str | None, Calibrator]:
     base = scored.study
-    if cell.method in ("local", "fcp"):
-        levels = cell.levels(base)
-        return {None: partial(_split_conformal, cell.method == "local", levels, scored)}
+    if cell.method in ("local", "centralized", "fcp"):
+        return {None: partial(_split_conformal, cell.method, cell.levels(base), scored)}
     if cell.method in ("fedcp-qq", "pps", "p-coqs") and base.strata.divided:
         raise CannotRun(f"it has no form for each {base.strata.noun or 'case that has a label'}")
     if cell.method == "fedcp-qq":
@@ -234,11 +233,12 @@ def _rules(scored: Scored, *thresholds: Sequence[float]) -> list[Rule]:
 
 
 def _split_conformal(
-    alone: bool, levels: Sequence[float], scored: Scored, rows: list[Ints], _: np.random.Generator
+    method: str, levels: Sequence[float], scored: Scored, rows: list[Ints], _: np.random.Generator
 ) -> Calibrated:
+    rows = [np.concatenate(rows)] if method == "centralized" else rows
     values = (scored.read(own) for own in rows)
     sites = [by_stratum(v, scored.strata) if scored.study.strata.divided else [v] for v in values]
-    if alone:
+    if method == "local":
         return Calibrated(
             _rules(scored, *(list(map(baselines.local, own, levels)) for own in sites))
         )

@@ -18,6 +18,7 @@ class Contender:
 
 METHODS = {
     "local": Contender("Each site alone", OWN_SITE, "none"),
+    "centralized": Contender("All rows in one place", POOLED_ONLY, "none"),
     "fcp": Contender("Pooled calibration", POOLED_ONLY, "none"),
     "fedcp-qq": Contender("FedCP-QQ", "identically distributed sites only", "none"),
     "exact-hull": Contender("Hull, not private", EVERY_SITE, "none"),

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from fedcredal.experiments.engine.calibrators import SweepCell
 from fedcredal.experiments.engine.draws import Runtime
-from fedcredal.experiments.engine.methods import BASELINES, GUARANTEES, METHODS
+from fedcredal.experiments.engine.methods import BASELINES, GUARANTEES, METHODS, POOLED_ONLY
 from fedcredal.inputs.values import Value
 from fedcredal.study.key_types import MOST_SITES, MissRate
 from fedcredal.study.study import Study
@@ -25,7 +25,9 @@ def _listed(values: Any) -> list[Any]:
 Several: TypeAlias = Annotated[list[T], Field(min_length=1), BeforeValidator(_listed)]
 
 
-Baseline: TypeAlias = Literal["local", "fcp", "fedcp-qq", "exact-hull", "pps", "p-coqs"]
+Baseline: TypeAlias = Literal[
+    "local", "centralized", "fcp", "fedcp-qq", "exact-hull", "pps", "p-coqs"
+]
 
 
 class Options(Value):
@@ -80,7 +82,8 @@ def _surveyors(method: str, leads: list[str]) -> tuple[str, ...]:
     """Whose survey a method takes, best first. A shape that is fitted to a pool suits no hull."""
     if method in GUARANTEES:
         return (method,)
-    return tuple(sorted(leads, key=lambda lead: lead == "pooled" and method != "fcp"))
+    pools = METHODS[method].promise == POOLED_ONLY
+    return tuple(sorted(leads, key=lambda lead: lead == "pooled" and not pools))
 
 
 def _sorted(values: list[Any] | None) -> list[Any]:

@@ -32,8 +32,8 @@ def findings(summary: pl.DataFrame, study: Study) -> list[str]:
     if study.guarantee in here and study.guarantee not in ran:
         said.append(_refusal(here[study.guarantee], budgets))
     said.append(_answer(lead, size))
-    if "fcp" in ran:
-        said.append(_pooled(ran["fcp"], size))
+    if "centralized" in ran:
+        said.append(_pooled(ran["centralized"], size))
     if lead["method"] != "pooled":
         said.append(_costs(lead, ran, size))
     if "exact-hull" in ran and budgets["epsilon"].drop_nulls().n_unique() > 1:

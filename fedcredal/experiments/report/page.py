@@ -83,7 +83,7 @@ def publish(
         figures=pictures,
         here=here,
         by_site=_site_table(
-            at(by_member(results), setting), ["local", "fcp", "exact-hull", cell.method]
+            at(by_member(results), setting), ["local", "centralized", "exact-hull", cell.method]
         ),
         flagging=at(per_site, setting).filter(method=cell.method).head(_MOST_TABLE_ROWS).to_dicts(),
         pools=study.pools or {},
@@ -102,7 +102,11 @@ def publish(
 def _figures(
     results: pl.DataFrame, draw: Draw, method: str, setting: dict[str, Any]
 ) -> dict[str, Figure]:
-    shown = ["fcp", "exact-hull", *(["pooled"] if method == "pooled" else GUARANTEES[1::-1])]
+    shown = [
+        "centralized",
+        "exact-hull",
+        *(["pooled"] if method == "pooled" else GUARANTEES[1::-1]),
+    ]
     figures = {
         "coverage": plots.coverage(results, shown, **setting),
         "contours": plots.contours(draw),
