@@ -61,6 +61,8 @@ def by_cell(results: pl.DataFrame) -> pl.DataFrame:
 
     `size` is a mean over sites, whatever their sizes. It is infinite if any repeat's regions were
     unbounded, and `unbounded` is the share that were. Pooled figures weight each site by its rows.
+    In at least nine repeats of ten, the size (for an alert, `flagged`) was between `swing_low` and
+    `swing_high`.
     """
     worst = (
         by_member(results)
@@ -76,6 +78,7 @@ def by_cell(results: pl.DataFrame) -> pl.DataFrame:
         )
     )
     pooled, size = pl.col("coverage"), pl.col("size")
+    swinging = pl.col("flagged") if _flagging(results) else size
     means = (
         results.drop_nulls("repeat")
         .group_by(*SETTING, "repeat", maintain_order=True)
@@ -91,6 +94,8 @@ def by_cell(results: pl.DataFrame) -> pl.DataFrame:
             *(pl.col(name).mean() for name in _flagging(results)),
             size_margin=_error(size).fill_nan(None),
             median_size=size.quantile(0.5, "higher"),
+            swing_low=swinging.quantile(0.05, "lower"),
+            swing_high=swinging.quantile(0.95, "higher"),
             unbounded=size.is_infinite().mean(),
             pooled_coverage=pooled.mean(),
             pooled_margin=_error(pooled),

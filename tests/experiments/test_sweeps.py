@@ -9,7 +9,7 @@ from fedcredal.experiments.engine import runner
 from fedcredal.experiments.engine.consortium import drawn_rows
 from fedcredal.experiments.engine.methods import METHODS
 from fedcredal.experiments.engine.population import Population
-from fedcredal.experiments.report.findings import findings, percent
+from fedcredal.experiments.report.findings import amount, findings, percent
 from fedcredal.experiments.simulation import one_draw
 from fedcredal.experiments.splits import Split
 from fedcredal.experiments.summaries import by_cell, by_site
@@ -132,6 +132,19 @@ def test_calibrating_on_the_pooled_rows_means_split_conformal_on_all_of_them():
     assert flagged["centralized"] < flagged["fcp"]
     [said] = [text for text in findings(by_cell(results), study) if "pooled rows" in text]
     assert percent(flagged["centralized"]) in said
+
+
+@pytest.mark.parametrize("alert", [False, True])
+def test_the_swing_holds_nine_repeats_of_ten_and_is_said(alert):
+    study, table = alert_at_small_sites() if alert else (DELAY, three_sites())
+    # One site, so that a repeat's size is that of any of its rows of results.
+    results = fc.simulate(study, table, repeats=41, split="equal", sites=1, baselines=False)
+    summary = by_cell(results)
+    method = "exact-hull" if alert else "superset"
+    lead = summary.filter(method=method).row(0, named=True)
+    sizes = results.filter(method=method).unique("repeat")["size"].sort()
+    assert (lead["swing_low"], lead["swing_high"]) == pytest.approx((sizes[2], sizes[38]))
+    assert (percent if alert else amount)(lead["swing_high"]) in findings(summary, study)[1]
 
 
 def test_a_sweep_varies_each_factor():

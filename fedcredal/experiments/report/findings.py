@@ -31,7 +31,7 @@ def findings(summary: pl.DataFrame, study: Study) -> list[str]:
     said = []
     if study.guarantee in here and study.guarantee not in ran:
         said.append(_refusal(here[study.guarantee], budgets))
-    said.append(_answer(lead, size))
+    said += [_answer(lead, size), _swing(lead, size)]
     if "centralized" in ran:
         said.append(_pooled(ran["centralized"], size))
     if lead["method"] != "pooled":
@@ -126,6 +126,14 @@ def _answer(row: Row, size: str) -> str:
     if "flagged" in row:
         return f"{who} has {_flagging(row)}. It {verdict}. The {_lowest(row)}."
     return f"{who} {verdict}. The {_lowest(row)}. {_size(row, size)}"
+
+
+def _swing(row: Row, size: str) -> str:
+    name, shown = ("share flagged", percent) if "flagged" in row else (size, amount)
+    return (
+        f"You will calibrate once, and one calibration can be far from the mean. In nine repeats "
+        f"of ten, the {name} was between {shown(row['swing_low'])} and {shown(row['swing_high'])}."
+    )
 
 
 def _pooled(row: Row, size: str) -> str:
