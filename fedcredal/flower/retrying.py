@@ -62,10 +62,11 @@ def minding_earlier_weights(arrays: ArrayRecord | None, folder: Path | None) -> 
     if arrays is None or earlier is None or model_name(earlier) == model_name(arrays):
         yield
         return
-    with _advising(
-        f"An earlier run, with other weights, did not finish. To finish it, {_retry(folder)}"
-    ):
+    try:
         yield
+    except InputError as error:
+        _advise(error, "An earlier run, with other weights, did not finish. To finish it,", folder)
+        raise
     warnings.warn(
         f"an earlier run did not finish, and its weights in {folder} are replaced. The sites pay "
         "again for these. To avoid that, call `kept_weights` before you train",
@@ -77,22 +78,20 @@ def minding_earlier_weights(arrays: ArrayRecord | None, folder: Path | None) -> 
 @contextmanager
 def keeping_weights(arrays: ArrayRecord | None, folder: Path | None) -> Iterator[None]:
     """Around the rounds that spend. With no `folder`, a failure saves to a temporary one."""
-    if arrays is None:
-        yield
-    elif folder:
+    if arrays is not None and folder:
         _save(arrays, folder)
-        with _advising(f"A rerun is free only with the same weights: {_retry(folder)}"):
-            yield
+    try:
+        yield
+    except InputError as error:
+        if arrays is not None:
+            with suppress(InputError, OSError):
+                if not folder:
+                    _save(arrays, folder := Path(tempfile.mkdtemp(prefix="fedcredal-weights-")))
+                _advise(error, "A rerun is free only with the same weights:", folder)
+        raise
+    if arrays is not None and folder:
         with suppress(OSError):  # The predictor matters more.
             (folder / _UNFINISHED).replace(folder / _FINISHED)
-    else:
-        try:
-            yield
-        except InputError as error:
-            with suppress(InputError, OSError):
-                _save(arrays, folder := Path(tempfile.mkdtemp(prefix="fedcredal-weights-")))
-                _advise(error, f"A rerun is free only with the same weights: {_retry(folder)}")
-            raise
 
 
 def _save(arrays: ArrayRecord, folder: Path) -> None:
@@ -109,18 +108,6 @@ def _save(arrays: ArrayRecord, folder: Path) -> None:
             archive.writestr(str(place), array.data)
 
 
-def _retry(folder: Path | None) -> str:
-    return f"skip training, and pass arrays=fedcredal.flower.kept_weights({str(folder)!r})"
-
-
-@contextmanager
-def _advising(advice: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        _advise(error, advice)
-        raise
-
-
-def _advise(error: InputError, advice: str) -> None:
-    error.args = (f"{str(error).removesuffix('.')}. {advice}",)
+def _advise(error: InputError, why: str, folder: Path | None) -> None:
+    retry = f"skip training, and pass arrays=fedcredal.flower.kept_weights({str(folder)!r})"
+    error.args = (f"{str(error).removesuffix('.')}. {why} {retry}",)

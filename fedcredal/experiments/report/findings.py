@@ -15,6 +15,10 @@ Row: TypeAlias = dict[str, Any]
 
 # A budget is enough once its regions are this near those of the hull with no privacy.
 _NEAR = 0.05
+_NOT_PRIVATE = {
+    "exact-hull": "The hull, with no privacy,",
+    "centralized": "Calibrating on the pooled rows",
+}
 
 
 def findings(summary: pl.DataFrame, study: Study) -> list[str]:
@@ -31,9 +35,9 @@ def findings(summary: pl.DataFrame, study: Study) -> list[str]:
     said = []
     if study.guarantee in here and study.guarantee not in ran:
         said.append(_refusal(here[study.guarantee], budgets))
-    said += [_answer(lead, size), _swing(lead, size)]
+    said += [_outcome(lead, size), _swing(lead, size)]
     if "centralized" in ran:
-        said.append(_pooled(ran["centralized"], size))
+        said.append(_outcome(ran["centralized"], size))
     if lead["method"] != "pooled":
         said.append(_costs(lead, ran, size))
     if "exact-hull" in ran and budgets["epsilon"].drop_nulls().n_unique() > 1:
@@ -69,63 +73,47 @@ def _private(row: Row) -> bool:
     return METHODS[row["method"]].privacy != "none"
 
 
-def _target(row: Row) -> str:
-    return f"{100 - 100 * row['alpha']:g}%"
-
-
-def _worst(row: Row) -> str:
-    label = "" if row["worst_class"] is None else f", {row['worst_class']}"
-    return f"{percent(row['worst_coverage'], row['worst_margin'])} ({row['worst_site']}{label})"
+def _lowest(row: Row) -> str:
+    where = ", ".join(filter(None, [row["worst_site"], row["worst_class"]]))
+    lowest = percent(row["worst_coverage"], row["worst_margin"])
+    return f"The lowest {row['measure']} is {lowest} ({where})."
 
 
 def _size(row: Row, size: str) -> str:
+    if "flagged" in row:
+        return (
+            f"It has a sensitivity of {rate(row['pooled_coverage'])} over all sites' rows, and "
+            f"flags {rate(row['flagged'])} of them, with a positive predictive value of "
+            f"{rate(row['precision'])} and a specificity of {rate(row['specificity'])}."
+        )
     if row["unbounded"]:
         return f"The region was unbounded in {100 * row['unbounded']:.3g}% of the repeats."
-    if "flagged" in row:
-        return f"It has {_flagging(row)}."
     return f"The {size}, as a mean over sites, is {amount(row['size'])}."
 
 
-def _flagging(row: Row) -> str:
-    return (
-        f"a sensitivity of {rate(row['pooled_coverage'])} over all sites' rows, and flags "
-        f"{rate(row['flagged'])} of them, with a positive predictive value of "
-        f"{rate(row['precision'])} and a specificity of {rate(row['specificity'])}"
-    )
-
-
-def _lowest(row: Row) -> str:
-    return f"lowest {row['measure']} is {_worst(row)}"
-
-
-def _answer(row: Row, size: str) -> str:
-    who = f"At epsilon = {row['epsilon']:g}, '{row['method']}'" if _private(row) else "The hull"
-    who += "" if _private(row) else ", with no privacy,"
-    if row["method"] == "pooled" and "flagged" in row:
-        return (
-            f"{who} has {_flagging(row)}. The target is {_target(row)}. Single sites are NOT "
-            f"covered: the {_lowest(row)}."
-        )
+def _verdict(row: Row) -> str:
+    """What a method did for the sites, as the rest of a sentence that begins with its name."""
+    target, sites, short = f"{100 - 100 * row['alpha']:g}%", row["sites"], row["sites_short"]
     if row["method"] == "pooled":
         return (
-            f"{who} covers {percent(row['pooled_coverage'], row['pooled_margin'])} of the pooled "
-            f"rows, against a target of {_target(row)}. Single sites are NOT covered: the lowest "
-            f"gets {_worst(row)}. {_size(row, size)}"
+            f"has a {row['measure']} of {percent(row['pooled_coverage'], row['pooled_margin'])} on "
+            f"the pooled rows, against a target of {target}. Single sites are NOT covered"
         )
-    verdict = f"meets the {_target(row)} target at all {row['sites']:,} sites"
-    if row["pooled_sites"]:
-        alone, together = row["sites"] - row["pooled_sites"], row["pooled_sites"]
-        verdict = (
-            f"meets the {_target(row)} target at each site that is covered alone ({alone:,}), and "
-            f"for the {together:,} pooled sites taken together"
+    if short:
+        return f"fell short of {target} at {short:,} of the {sites:,} sites"
+    if row["method"] == "centralized":
+        return "leaves no site clearly short here, though it promises that to none"
+    if together := row["pooled_sites"]:
+        return (
+            f"meets the {target} target at each site that is covered alone ({sites - together:,}), "
+            f"and for the {together:,} pooled sites taken together"
         )
-    if row["sites_short"]:
-        verdict = f"fell short of {_target(row)} at {row['sites_short']:,} of the sites"
-    elif row["sites"] == 1:
-        verdict = f"meets the {_target(row)} target at the one site"
-    if "flagged" in row:
-        return f"{who} has {_flagging(row)}. It {verdict}. The {_lowest(row)}."
-    return f"{who} {verdict}. The {_lowest(row)}. {_size(row, size)}"
+    return f"meets the {target} target at {f'all {sites:,} sites' if sites > 1 else 'the one site'}"
+
+
+def _outcome(row: Row, size: str) -> str:
+    who = _NOT_PRIVATE.get(row["method"]) or f"At epsilon = {row['epsilon']:g}, '{row['method']}'"
+    return f"{who} {_verdict(row)}. {_lowest(row)} {_size(row, size)}"
 
 
 def _swing(row: Row, size: str) -> str:
@@ -136,26 +124,15 @@ def _swing(row: Row, size: str) -> str:
     )
 
 
-def _pooled(row: Row, size: str) -> str:
-    verdict = f"leaves {row['sites_short']:,} of {row['sites']:,} sites short of {_target(row)}"
-    if not row["sites_short"]:
-        verdict = "leaves no site clearly short here, though it promises that to none"
-    return f"Calibrating on the pooled rows {verdict}. Its {_lowest(row)}. {_size(row, size)}"
-
-
 def _costs(lead: Row, ran: dict[str, Row], size: str) -> str:
-    def more(row: Row | None, than: Row | None, key: str = "size") -> str | None:
-        if not (row and than and isfinite(row[key]) and 0 < than[key] < float("inf")):
+    def more(row: Row | None, than: Row | None) -> str | None:
+        if not (row and than and isfinite(row["size"]) and 0 < than["size"] < float("inf")):
             return None
-        return f"{100 * (row[key] / than[key] - 1):+.1f}%"
+        return f"{row['size'] / than['size'] - 1:+.1%}"
 
     hull, parts = ran.get("exact-hull"), []
     if _private(lead) and (change := more(lead, hull)):
         parts.append(f"Privacy changes the {size} by {change}, against the hull without it.")
-    if _private(lead) and (pps := ran.get("pps")):
-        change = more(pps, hull) if pps["epsilon"] == lead["epsilon"] else None
-        if parts and change and (usual := more(pps, hull, "median_size")):
-            parts.append(f"With Private Prediction Sets it is {change} (in the median, {usual}).")
     if change := more(hull, ran.get("local")):
         parts.append(
             f"Having one rule for all sites changes the {size} by {change}, against each site "
