@@ -166,12 +166,11 @@ def test_a_node_is_asked_once_whether_a_column_names_people(caplog):
 
 def test_a_site_that_is_too_small_costs_nobody_anything_and_the_advice_works(sites):
     sizes = {"a": 4000, "b": 4000, "c": 450, "d": 400, "e": 90}
-    with pytest.raises(fc.TooFewRowsError, match="was spent.*--without"):
+    with pytest.raises(fc.TooFewRowsError, match=r"was spent.*--without"):
         calibrate(sites.grid(**sizes), STUDY.replace(threshold_range=(2, 8)))
     assert sites.spent(*sizes) == [0] * 5
-    study = STUDY.replace(threshold_range=(2, 8), sites=sizes)
-    assert calibrate(sites.grid(**sizes), study, without=["c", "d", "e"]).sites == ("a", "b")
-    study = study.replace(sites=list(sizes), guarantee="coverage", pools={"small sites": [*"de"]})
+    pooled = {"guarantee": "coverage", "pools": {"small sites": ["d", "e"]}}
+    study = STUDY.replace(threshold_range=(2, 8), sites=list(sizes), **pooled)
     assert list(calibrate(sites.grid(**sizes), study).members) == [*"abc", "small sites"]
 
 

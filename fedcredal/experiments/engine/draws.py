@@ -63,7 +63,7 @@ class Draw:
             study = study.replace(
                 shape=shaped.shape, threshold_range=shaped.threshold_range, sites=shaped.sites
             )
-            consortium.scored = scored = Scored.of(study, scored.rows)
+            scored = Scored.of(study, scored.rows)
         if runtime == "embedded":
             predictor = run(study, consortium)
         else:

@@ -30,7 +30,7 @@ class InProcess:
 
     def ask(self, question: Question[Any]) -> list[Any]:
         if question.study.shape != self.scored.study.shape:
-            self.scored = Scored.of(question.study, self.scored.rows, self.scored.scorer)
+            self.scored = Scored.of(question.study, self.scored.rows)
         asked = map(question.at, self.rows)
         noises = map(SeededNoise, self.generator.spawn(len(self.rows)))
         steps = [(q, self._sample(q), noise) for q, noise in zip(asked, noises, strict=True)]
