@@ -1,5 +1,6 @@
 """Files written at each released format version. They are never regenerated."""
 
+import hashlib
 import json
 import sqlite3
 from contextlib import closing
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import fedcredal as fc
+from fedcredal.site.answering import looked_up
 from fedcredal.site.frames import checked_rows
 from fedcredal.site.table_keys import TableKeys
 from tests.site.watching import watched
@@ -127,7 +129,7 @@ def test_a_version_2_survey_with_no_release_yet_can_finish_on_the_other_rows(tmp
     assert fc.release(study, *rows, site="north", ledger=ledger, cohort="Q1").rows == 700
     with ledger.opened(write=False) as file:
         keys = TableKeys(file.secret, study, checked_rows(study, *rows)).row_keys
-        surveyed = file.array(1, "rows")
+        surveyed = file.arrays(1)["rows"]
     assert sorted([*surveyed, *keys[seen["release"]]]) == sorted(keys)
     assert ledger.totals("north").most.epsilon == 4
 
@@ -137,6 +139,18 @@ def test_a_version_2_ledger_shows_the_people_who_were_in_both_parts(tmp_path):
     assert ledger.totals("north").cohorts["Q1"].epsilon == 4
     changed(ledger, "UPDATE entries SET person_keys = x'0100000000000000' WHERE cohort = 'Q1'")
     assert ledger.totals("north").cohorts["Q1"].epsilon == 8
+
+
+def test_a_person_whom_version_2_knew_with_leading_zeros_is_known_again(tmp_path):
+    folder = STORED / "2" / "shaped"
+    ledger = ledger_from(folder / "ledger.sql", tmp_path)
+    study = fc.Study.load(folder / "study.toml")
+    with ledger.opened(write=False) as file:
+        known = hashlib.blake2b(file.secret + b"007", digest_size=8).digest()
+    changed(ledger, f"UPDATE entries SET person_keys = x'{known.hex()}' WHERE cohort = 'Q2'")
+    rows = checked_rows(study, *errors(2, 0), person=["007", "008"])
+    with ledger.opened(write=False) as file:
+        assert looked_up(file, study, "north", rows)[1].people[:1].tobytes() == known
 
 
 def test_rows_that_version_1_held_back_can_be_rechecked_on_the_operators_word(tmp_path):

@@ -14,6 +14,7 @@ from fedcredal.privacy.confidence import chance_short, confident_rank
 from fedcredal.privacy.ladder import Ladder
 from fedcredal.privacy.lower_levels import TwoLadders, divided
 from fedcredal.privacy.noise import Noise
+from fedcredal.privacy.strata_ladders import StratumLadder
 from fedcredal.privacy.tuning import tuned_ladder
 from fedcredal.schemes.scheme import (
     Forecast,
@@ -66,7 +67,7 @@ class LadderScheme(Scheme):
         if size.epsilon and (tuned := self._first_rungs(size)):
             walk = partial(tuned[0].walk, up_to=self.alpha)
             return lambda scores, noise: [walk(np.sort(scores), noise).threshold(self.alpha)]
-        k = self._exact_rank(size.rows)
+        k = _exact_rank(self.alpha, size.rows, self.confidence)
         return lambda scores, _: [np.partition(scores, -k)[-k] if k else np.inf]
 
     def fits(self, body: Any) -> bool:
@@ -78,24 +79,27 @@ class LadderScheme(Scheme):
         tuning = self.tuning(size, levels=self.levels, confidence=self.confidence)
         return tuned_ladder(divided(tuning)[0], finest=False)
 
-    def _exact_rank(self, rows: int) -> int:
-        if self.confidence:
-            return confident_rank(self.alpha, rows, self.confidence)
-        return rank(self.alpha, rows)
-
     def _exact(self, scores: Floats, _: Noise) -> Steps:
         return Steps.of(confident_steps(scores, self.alpha, self.levels, self.confidence))
 
 
+def _exact_rank(alpha: float, rows: int, confidence: float | None) -> int:
+    return confident_rank(alpha, rows, confidence) if confidence else rank(alpha, rows)
+
+
 def exact_forecast(alpha: float, rows: int, confidence: float | None = None) -> Forecast | None:
-    if not (k := confident_rank(alpha, rows, confidence) if confidence else rank(alpha, rows)):
+    if not (k := _exact_rank(alpha, rows, confidence)):
         return None
     short = partial(chance_short, alpha, rows, k)
     return Forecast(alpha, rows, rank(alpha, rows) - k, 0.0, True, short)
 
 
 def ladder_forecast(
-    ladder: Ladder, overshoots: Overshoots, alpha: float, rows: int, lenient: bool = False
+    ladder: Ladder | StratumLadder,
+    overshoots: Overshoots,
+    alpha: float,
+    rows: int,
+    lenient: bool = False,
 ) -> Forecast:
     overshoot = overshoot_at(overshoots, alpha, rows)
     useful = overshoot <= useful_part(lenient=lenient) * alpha * (rows + 1)

@@ -178,4 +178,4 @@ class Account:
         )
 
     def array(self, owner: int | str, name: str) -> Keys:
-        return self.file.array(owner, name) if self.file else NO_KEYS
+        return self.file.arrays(owner, name).get(name, NO_KEYS) if self.file else NO_KEYS

@@ -19,7 +19,6 @@ from fedcredal.errors import InputError
 from fedcredal.inputs.values import composed
 from fedcredal.site.ledger_entry import LedgerEntry
 from fedcredal.site.person_column import PersonColumn
-from fedcredal.site.table_keys import NO_KEYS
 from fedcredal.stored.ledgers import VERSION, migrated
 from fedcredal.types import Keys
 
@@ -57,9 +56,6 @@ class LedgerFile:
         query = "SELECT name, value FROM arrays WHERE owner = ? AND name LIKE ?"
         found = self.database.execute(query, [str(owner), name])
         return {name: np.frombuffer(value, "<u8") for name, value in found}
-
-    def array(self, owner: int | str, name: str) -> Keys:
-        return self.arrays(owner, name).get(name, NO_KEYS)
 
     def add(self, entry: LedgerEntry, arrays: Mapping[str, Keys]) -> None:
         values = [getattr(entry, column) for column in _COLUMNS]
@@ -132,7 +128,8 @@ def _entry(values: dict[str, Any]) -> LedgerEntry:
         for column in fields(LedgerEntry)
         if column.type is bool
     }
-    return LedgerEntry(**values | {"site": composed(values["site"])})
+    values["site"] = composed(values["site"])
+    return LedgerEntry(**values)
 
 
 def _version(database: sqlite3.Connection, path: Path) -> int:
