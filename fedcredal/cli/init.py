@@ -146,7 +146,7 @@ def init(
         say(f"It asks for a sensitivity: one cut-off that finds {promised(study)}.")
         say(
             "The share flagged and the positive predictive value then depend on the model, and on "
-            "how rare the outcome is. `plan` illustrates them, and `simulate` measures them."
+            "how rare the outcome is. `simulate` measures them."
         )
     if study.cutoff_range:
         say("It expects the cut-off at a risk of {:g} to {:g}.".format(*study.cutoff_range))

@@ -67,14 +67,17 @@ def plan(
     else:
         _show(settings, result)
     if output:
-        advised, advised_keepers = settings.replace(**result.changes), bool(result.keepers)
+        advised = settings.replace(**result.changes)
         result = planned(advised, rows, sites=sites, hold_back=hold_back)
         if result.feasible is not False:
             write_text(output, signed(advised.to_toml(), "plan"))
             if not as_json:
-                say(f"Wrote {output}, with that advice followed.")
-                if advised_keepers:
-                    say("That is the advice without `keepers`: only they can make their keys.")
+                keys = (
+                    " Only `keepers` can make their keys, so it adds none."
+                    if result.keepers
+                    else ""
+                )
+                say(f"Wrote {output}, with that advice followed.{keys}")
     if result.feasible is False:
         raise typer.Exit(TOO_FEW_ROWS)
 
@@ -86,8 +89,13 @@ def _show(study: "Study", result: "Plan") -> None:
     does = "an alert, whose sensitivity must be" if study.is_alert else verb(study)
     privacy = f"epsilon = {study.epsilon:g}" if study.private else "NOT private"
     say(f"Study {study.fingerprint[:12]}: {does} {promised(study)}, {privacy}.\n")
-    if study.is_alert:
-        _show_alert(study, result)
+    if study.has_cutoffs and study.threshold_range:
+        score: Any = study.scoring
+        high, low = map(score.cutoff, study.threshold_range)
+        say(
+            f"`threshold_range` is in scores, and means a cut-off at a risk of {low:.3g} to "
+            f"{high:.3g}. In a new study, give the risks as `cutoff_range`.\n"
+        )
     _show_guarantees(study, result, rate)
     members = {f"{name} (pool)": found for name, found in result.pools.items()}
     members |= dict(sorted(result.sites.items(), key=lambda site: site[1][0])[:_MOST_LISTED])
@@ -99,44 +107,23 @@ def _show(study: "Study", result: "Plan") -> None:
         say_table([["member", study.units, f"expected {rate}"], *lines], "<>>")
         if (more := len(result.sites) - _MOST_LISTED) > 0:
             say(f"... and {more:,} more, none smaller")
-    _show_trades(study, result, rate)
+    if result.swing:
+        say(
+            f"\nOne calibration can be lucky or unlucky. In 9 of 10, a member's own {rate} is from "
+            f"{result.swing[0]:.1%} to {result.swing[1]:.1%}, where it varies most."
+        )
     if result.chance_short is not None:
         say(
-            f"\nThe chance that some member's {rate} is below the target is at most about "
+            f"The chance that some member's {rate} is below the target is at most about "
             f"{result.chance_short:.0%}." + ("" if study.confidence else " `confidence` sets it.")
         )
-    rechecks = [foresight.in_words() for foresight in result.rechecks]
-    for remark in filter(None, [result.survey, result.keepers, *rechecks]):
-        say(remark)
+    for foresight in result.rechecks:
+        say(foresight.in_words())
+    if result.alternatives:
+        say("\nOther studies that would work, the best first:")
+        for each in result.alternatives:
+            say(f"- {each.text}")
     say(f"\n{result.advice}")
-
-
-def _show_alert(study: "Study", result: "Plan") -> None:
-    if result.illustrations:
-        table = [["if the AUC is", "sensitivity", "flagged", "PPV", "specificity"]]
-        for each in result.illustrations:
-            rates = each.sensitivity, each.flagged, each.precision, each.specificity
-            table.append([f"{each.auc:g}", *(f"{rate:.1%}" for rate in rates)])
-        say_table(table, ">>>>>")
-        where = " in each group" if study.groups else ""
-        say(
-            "\nAn illustration, NOT a forecast: binormal models, at the guessed prevalence of "
-            f"{100 * result.illustrations[0].prevalence:.3g}%{where}.\n"
-            "PPV is the positive predictive value. A sensitivity above the target, as expected "
-            "below, flags more.\n`simulate` measures your own model on a pilot table.\n"
-        )
-    else:
-        say(
-            "The share flagged and the positive predictive value depend on the model, and on the "
-            "prevalence. With `class_shares`, they are illustrated here.\n"
-        )
-    if study.has_cutoffs and study.threshold_range:
-        score: Any = study.scoring
-        high, low = map(score.cutoff, study.threshold_range)
-        say(
-            f"`threshold_range` is in scores, and means a cut-off at a risk of {low:.3g} to "
-            f"{high:.3g}. In a new study, give the risks as `cutoff_range`.\n"
-        )
 
 
 def _show_guarantees(study: "Study", result: "Plan", rate: str) -> None:
@@ -164,29 +151,3 @@ def _show_guarantees(study: "Study", result: "Plan", rate: str) -> None:
     for each in result.outlooks:
         if each.note:
             say(f"{each.guarantee}: {each.note}.")
-
-
-def _has_widths(study: "Study") -> bool:
-    return not (study.classes or study.task.drawn)
-
-
-def _show_trades(study: "Study", result: "Plan", rate: str) -> None:
-    possible = [trade for trade in result.trades if trade.coverage is not None]
-    if len(possible) < 2:
-        return
-    if len(possible) > _MOST_LISTED:
-        possible = [*possible[: -1 : len(possible) // _MOST_LISTED + 1], possible[-1]]
-    table = [["pool the sites", "covered", "covered", "shared rule's", "relative"]]
-    table += [[f"with {study.units} under", "alone", "together", rate, "width"]]
-    for trade in possible:
-        under = "(none)" if not trade.pooled else f"{trade.under:,}" if trade.alone else "(all)"
-        figures = shown(trade.coverage, ".1%"), shown(trade.width, ".2f")
-        table.append([under, f"{trade.alone:,}", f"{trade.pooled:,}", *figures])
-    columns = 5 if _has_widths(study) else 4
-    say(f"\nPooling, with guarantee = {possible[0].guarantee}:")
-    say_table([line[:columns] for line in table], ">" * columns)
-    taken = "lowest" if study.has_cutoffs else "largest"
-    ends = "cut-offs" if study.has_cutoffs else "thresholds"
-    say(f"The shared rule takes the {taken} of the members' noisy {ends}. Here all are alike.")
-    if _has_widths(study):
-        say("Widths are relative to pooled calibration without privacy, for normal errors.")

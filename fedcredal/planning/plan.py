@@ -1,6 +1,5 @@
 """What a study would give at sites of known sizes. No data is read."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,23 +7,15 @@ from typing import Any
 from fedcredal.errors import InputError
 from fedcredal.inputs.arrays import MOST_ROWS
 from fedcredal.monitoring.foresight import Foresight
-from fedcredal.planning.advice import advice
-from fedcredal.planning.alerts import Illustration, illustrations
-from fedcredal.planning.guarantees import Outlook, outlook, rough_forecast
-from fedcredal.planning.keeper_value import keeper_gain
-from fedcredal.planning.pooling import Pooling, Trade
+from fedcredal.planning.outlook import Outlook, outlook, usual_range
 from fedcredal.planning.rechecks import recheck_foresight
-from fedcredal.planning.survey_value import survey_advice
-from fedcredal.schemes.scheme import Forecast, Size
+from fedcredal.schemes.scheme import Forecast
 from fedcredal.site.admission import missing_guess
-from fedcredal.site.feasibility import forecast_for
+from fedcredal.site.alternatives import Alternative, alternatives, best, guarantees, poolings
+from fedcredal.site.feasibility import member_forecasts
 from fedcredal.site.parts import held_count
 from fedcredal.study.key_types import MOST_SITES
-from fedcredal.study.roster import EVERYONE
 from fedcredal.study.study import Study, check_study
-
-# Beyond this many sizes, a site's figures are those of a round size just below its own.
-_FEW_SIZES = 50
 
 
 @dataclass(frozen=True)
@@ -34,14 +25,14 @@ class Plan:
     outlooks: tuple[Outlook, ...]
     sites: dict[str, tuple[int, float | None]]
     pools: dict[str, tuple[int, float | None]]
-    trades: tuple[Trade, ...]
+    swing: tuple[float, float] | None
     chance_short: float | None
     feasible: bool | None
     useful: bool
-    changes: dict[str, object]
+    changes: dict[str, Any]
     advice: str
-    survey: str | None
-    illustrations: tuple[Illustration, ...]
+    alternatives: tuple[Alternative, ...]
+    trades: tuple[Alternative, ...]
     keepers: str | None
     rechecks: tuple[Foresight, ...] = field(repr=False)
 
@@ -72,14 +63,16 @@ def plan(
     Plan
         `advice` is in words, and `changes` holds it as keys for `study.replace(**changes)`.
         `feasible` and `useful` judge the study as it stands. `sites` and `pools` give each
-        member's size and expected coverage, which is None if it cannot answer. `outlooks` compares
-        the guarantees, the study's own first, and `trades` the ways of pooling the smallest sites.
-        `chance_short` is about the most that the chance can be that some member's coverage is
-        below its target, in one calibration. `survey` says whether one is likely to pay, and
-        `keepers` what two would gain. `changes` never holds keepers, whose keys only they can make.
-        For an alert, coverage is sensitivity, and `illustrations` gives the share flagged and the
-        positive predictive value that models of a few AUCs would have. Each of `rechecks` says
-        what `falls()` in coverage the smallest site or pool could see, by so many cohorts.
+        member's size and expected coverage, which is None if it cannot answer. For an alert,
+        coverage is sensitivity. `swing` is the range of coverage in nine calibrations of ten, at
+        the member where it varies most. `chance_short` is about the most that the chance can be
+        that some member's coverage is below its target, in one calibration.
+        `outlooks` compares the guarantees, the study's own first. `alternatives` are the other
+        studies that would work, the best first, each with its `changes` and `text`. `trades` are
+        all the ways of pooling the smallest sites under the advised guarantee, and `keepers` says
+        what two would give. `changes` never holds keepers, whose keys only they can make.
+        Each of `rechecks` says what `falls()` in coverage the smallest site or pool could see, by
+        so many cohorts.
 
     Examples
     --------
@@ -95,58 +88,59 @@ def plan(
     ):
         raise InputError(f"there may be 1 to {MOST_ROWS:,} rows, and 1 to {MOST_SITES:,} sites")
     planned = with_sizes(study, rows, sites, hold_back)
-    roster, options = planned.roster, list(_guarantees(study))
-    sizes = {site: roster.size(site, n) for site, n in roster.sites.items() if n}
-
-    distinct = set(roster.alone.values())
-    forecast = forecast_for if len(distinct) <= _FEW_SIZES else rough_forecast
-    of_size = {size: forecast(study.scheme, size) for size in distinct}
-    pools = {pool: roster.pool_size(pool)[0] for pool in roster.pools}
-    of_pool = {
-        pool: forecast_for(planned.assembly.pool_scheme or study.scheme, size)
-        for pool, size in pools.items()
-        if size.rows
-    }
-    members = [*of_size.values(), *of_pool.values()]
+    roster = planned.roster
+    alone, pools = member_forecasts(planned, roster)
+    members = [*alone.values(), *pools.values()]
     feasible = all(members) if members else None
-    useful = bool(feasible) and all(member and member.useful for member in members)
-
-    outlooks = tuple(_outlook(option, planned, sizes) for option in options)
-    poolings = [Pooling(o, sizes, roster) for o in options if sizes and not o.roster.open_pool]
-    changes, text = advice(
-        study, outlooks, poolings, feasible=feasible, useful=useful, named=not rows
+    forecasts = list(filter(None, members)) if feasible else []
+    useful = bool(feasible) and all(forecast.useful for forecast in forecasts)
+    found = list(alternatives(planned))
+    changes, advice = _advice(planned, found, feasible=feasible, useful=useful)
+    outlooks = []
+    for keys in guarantees(study).values():
+        with suppress(InputError):  # Not every study can take every guarantee.
+            outlooks.append(outlook(study.replace(**keys).scheme, roster))
+    return Plan(
+        outlooks=tuple(outlooks),
+        sites={} if rows else {s: (roster.alone[s].rows, _coverage(f)) for s, f in alone.items()},
+        pools={p: (roster.pool_size(p)[0].rows, _coverage(f)) for p, f in pools.items()},
+        swing=usual_range(max(forecasts, key=lambda f: f.deviation)) if forecasts else None,
+        chance_short=_chance_short(study, forecasts),
+        feasible=feasible,
+        useful=useful and not missing_guess(study),
+        changes=changes,
+        advice=advice,
+        alternatives=tuple(each for each in found if each.changes or each.keepers),
+        trades=tuple(
+            poolings(
+                planned, {"guarantee": changes.get("guarantee", study.guarantee), "pools": None}
+            )
+        ),
+        keepers=next((each.text for each in found if each.keepers), None),
+        rechecks=tuple(
+            recheck_foresight(planned, recheck_rows, recheck_epsilon) if feasible else ()
+        ),
     )
+
+
+def _advice(
+    study: Study, found: list[Alternative], *, feasible: bool | None, useful: bool
+) -> tuple[dict[str, Any], str]:
+    changes: dict[str, Any] = {}
+    if feasible is None:
+        text = "State the sites' sizes in the study, or give --rows, to see what to expect."
+    elif useful:
+        caveat = " Single sites are NOT covered." if study.roster.open_pool else ""
+        text = f"The study as it stands gives useful releases.{caveat}"
+    else:
+        changes, remedy = best(study, found)
+        wide = "Privacy would flag many more rows" if study.is_alert else "Regions would be wide"
+        text = f"{wide if feasible else 'Some site or pool has too few rows'}. {remedy}"
     if guess := missing_guess(study):
         text = f"Add {guess}." + (f" If they are all of one size: {text}" if changes else "")
-    if sizes and (unknown := len(roster.sites) - len(sizes)):
-        text += f" {unknown:,} site(s) of unknown size could not be checked."
-    shown = changes.get("guarantee", study.guarantee)
-    trades = (
-        next((p for p in poolings if p.study.guarantee == shown), poolings[-1]).trades
-        if poolings
-        else []
-    )
-    return Plan(
-        outlooks,
-        {}
-        if rows
-        else {s: (size.rows, _coverage(of_size[size])) for s, size in roster.alone.items()},
-        {pool: (pools[pool].rows, _coverage(found)) for pool, found in of_pool.items()},
-        tuple(trades),
-        _chance_short(study, members) if feasible else None,
-        feasible,
-        useful and not guess,
-        changes,
-        text,
-        survey_advice(study, roster.alone),
-        illustrations(study),
-        keeper_gain(
-            planned,
-            poolings[0].pool_scheme if poolings else None,
-            _pools(planned, changes, sizes, useful=useful),
-        ),
-        tuple(recheck_foresight(planned, recheck_rows, recheck_epsilon) if feasible else ()),
-    )
+    if feasible is not None and None in study.roster.sites.values():
+        text += " The sites of unknown size could not be checked."
+    return changes, text
 
 
 def with_sizes(study: Study, rows: int | None, sites: int | None, hold_back: float) -> Study:
@@ -162,55 +156,17 @@ def with_sizes(study: Study, rows: int | None, sites: int | None, hold_back: flo
     return study if sizes == (study.sites or {}) else study.replace(sites=sizes)
 
 
-def _guarantees(study: Study) -> Iterator[Study]:
-    """The study's question under each guarantee that suits it, its own first."""
-    question = study.replace(sites=None, pools=None, site_epsilon=None)
-    yield question
-    for guarantee in ("superset", "coverage", "pooled"):
-        if study.private and guarantee != study.guarantee:
-            levels = None if guarantee == "pooled" else study.levels
-            with suppress(InputError):
-                yield question.replace(
-                    guarantee=guarantee, delta=study.delta or 1e-6, levels=levels
-                )
-
-
-def _outlook(option: Study, planned: Study, sizes: dict[str, Size]) -> Outlook:
-    epsilon = planned.roster.epsilon
-    if option.roster.open_pool:
-        pool = planned.roster.pooled(sizes.values())
-        return outlook(option.scheme, pool, epsilon)
-    candidates = (planned.roster.alone or sizes).values()
-    smallest = min(candidates, key=lambda s: s.rows * (s.epsilon or 1), default=Size(0, epsilon))
-    return outlook(option.scheme, smallest)
-
-
-def _pools(
-    planned: Study, changes: dict[str, Any], sizes: dict[str, Size], *, useful: bool
-) -> dict[str, list[Size]]:
-    """The study's pools, or else the advised ones. If it needs help and has neither, all sites."""
-    pools = planned.roster.pools or changes.get("pools")
-    if not (pools or useful or changes == {"guarantee": "coverage"}):
-        pools = {EVERYONE: tuple(sizes)}
-    return {
-        name: [sizes.get(site) or planned.roster.size(site, 0) for site in sites]
-        for name, sites in (pools or {}).items()
-        if any(site in sizes for site in sites)
-    }
-
-
 def _coverage(forecast: Forecast | None) -> float | None:
     return forecast.coverage if forecast else None
 
 
-def _chance_short(study: Study, members: list[Forecast | None]) -> float | None:
+def _chance_short(study: Study, members: list[Forecast]) -> float | None:
     """About the largest chance that some member's coverage is below its target.
 
     If any member is short, then so is the hardest under its own threshold. Any member may be the
     hardest, so this takes the largest of their chances.
     """
-    if not all(member and member.chance_short for member in members):
+    if not members or not all(member.chance_short for member in members):
         return None
-    chance = max(m.chance_short() for m in set(members) if m and m.chance_short)
-    strata = len(study.strata)
-    return min(1 - (1 - chance) ** strata, 1 - (study.confidence or 0))
+    chance = max(member.chance_short() for member in set(members) if member.chance_short)
+    return min(1 - (1 - chance) ** len(study.strata), 1 - (study.confidence or 0))

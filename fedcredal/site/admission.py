@@ -8,8 +8,10 @@ from fedcredal.errors import InputError, TooFewRowsError
 from fedcredal.inputs.names import listed
 from fedcredal.inputs.values import Name, explained
 from fedcredal.schemes.scheme import Method, Scheme, Size
-from fedcredal.site.feasibility import forecast_for, remedies
+from fedcredal.site.alternatives import alternatives, best
+from fedcredal.site.feasibility import forecast_for, least_rows
 from fedcredal.study.study import Study
+from fedcredal.study.study_file import setting
 
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
 # Rough sizes, and rows that are surveyed or held back, leave at least this part of what was stated.
@@ -51,7 +53,7 @@ def admitted(study: Study, rows: int, site: str, spared: int = 0) -> Method:
     own = study.roster.size(site, rows)
     if pool := study.roster.pool_of(site):
         _check_stated_size(study, pool, site, own)
-        return _in_pool(study, pool, own, *study.roster.pool_size(pool, site, rows - spared))
+        return _in_pool(study, pool, own, site, rows - spared)
     return _alone(study, site, own)
 
 
@@ -64,7 +66,7 @@ def check_roster(study: Study) -> None:
     for pool in study.roster.pools if study.sites else ():
         size, known = study.roster.pool_size(pool)
         if known:
-            _in_pool(study, pool, size, size, known)
+            _in_pool(study, pool, size)
 
 
 def _alone(study: Study, site: str, size: Size) -> Method:
@@ -78,8 +80,7 @@ def _alone(study: Study, site: str, size: Size) -> Method:
     raise TooFewRowsError(
         f"site {site!r} has {size.rows:,} {study.units}{rare} for an informative release with "
         f"guarantee = {study.guarantee!r}, epsilon = {size.epsilon:g} and alpha = {study.alpha:g}.",
-        "Nothing was spent. Any one of these would work: "
-        + ("; ".join(remedies(study, size)) or "a larger alpha"),
+        _remedy(study, study.scheme, size, {site: size.rows}),
         site=site,
     )
 
@@ -100,10 +101,10 @@ def _check_stated_size(study: Study, pool: str, site: str, own: Size) -> None:
         )
 
 
-def _in_pool(study: Study, pool: str, own: Size, size: Size, known: bool) -> Method:
+def _in_pool(study: Study, pool: str, own: Size, site: str | None = None, rows: int = 0) -> Method:
     """A pooled site's method. If some sizes are unknown, the known rows must be useful alone."""
-    scheme = study.assembly.pool_scheme
-    assert scheme
+    scheme = study.assembly.pool_scheme or study.scheme
+    size, known = study.roster.pool_size(pool, site, rows)
     method, forecast = _method(scheme, own, size), forecast_for(scheme, size)
     if method and (known or not study.private or (forecast and forecast.useful)):
         return method
@@ -115,10 +116,21 @@ def _in_pool(study: Study, pool: str, own: Size, size: Size, known: bool) -> Met
         )
     raise TooFewRowsError(
         f"the pool {pool!r} has {size.rows:,} {study.units} in all, too few for the noise of its "
-        f"{'keepers' if study.keepers else 'sites'}. It needs "
-        f"{', or '.join(remedies(study, size, pool)) or 'more'}.",
-        "Nothing was spent. `fedcredal plan` shows what would work",
+        f"{'keepers' if study.keepers else 'sites'}.",
+        _remedy(study, scheme, size, {site: rows} if site else {}),
     )
+
+
+def _remedy(study: Study, scheme: Scheme, size: Size, actual: dict[str, int]) -> str:
+    """What a member of this size lacks, and the best study for the `actual` and stated sizes."""
+    sites = {**study.roster.sites, **{site: max(rows, 1) for site, rows in actual.items()}}
+    sized = study.replace(sites=sites)
+    changes, advice = best(sized, alternatives(sized))
+    least = least_rows(scheme, size.epsilon, size.draws)
+    enough = f" As it stands, it takes at least {least:,} {study.units}." if least else ""
+    pools = changes.get("pools")
+    lines = f" In the study file: {setting('pools', pools)}." if pools else ""
+    return f"Nothing was spent.{enough} {advice}{lines} `fedcredal plan` shows what else would work"
 
 
 @lru_cache(maxsize=4096)

@@ -66,18 +66,6 @@ def test_the_summary_and_the_page_lead_with_sensitivity_and_give_risks(desk):
     assert shown == pytest.approx([own["ill"] for own in predictor.cutoffs().values()], rel=1e-3)
 
 
-def test_plans_illustration_agrees_with_a_drawn_binormal_model(desk):
-    desk.study(**ALERT, epsilon=1)
-    assert "NOT a forecast" in desk.run("plan study.toml").out
-    shown = desk.run("plan study.toml --json").json["illustrations"][1]
-    generator = np.random.default_rng(0)
-    cases, others = generator.normal(1.19, size=40_000), generator.normal(size=160_000)
-    assert (cases > others[:40_000]).mean() == pytest.approx(shown["auc"], abs=0.01)
-    found, false = ((each >= np.quantile(cases, 0.1)).sum() for each in (cases, others))
-    assert shown["flagged"] == pytest.approx((found + false) / 200_000, abs=0.015)
-    assert shown["precision"] == pytest.approx(found / (found + false), abs=0.015)
-
-
 @pytest.mark.parametrize("score", ["lac", "nll"])
 def test_init_drafts_a_range_of_risks_around_the_cutoff(desk, score):
     cutoff = patients().filter(label="ill")["ill"].quantile(0.1)

@@ -1,8 +1,12 @@
+import re
+import tomllib
+
 import numpy as np
 import pytest
 
 import fedcredal as fc
 from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.site.admission import check_roster
 from tests.steps import prepare, site_step
 
 
@@ -111,3 +115,54 @@ def test_a_plan_says_that_larger_rechecks_see_smaller_falls():
 def test_a_fall_that_is_seen_early_is_seen_later_too():
     [large] = fc.plan(fc.Study(score="absolute", epsilon=1), 600, recheck_rows=20_000).rechecks
     assert list(large.falls().values()) == sorted(large.falls().values())
+
+
+@pytest.mark.parametrize(
+    ("guarantee", "rows"), [("superset", 600), ("coverage", 400), ("pooled", 4000)]
+)
+def test_about_nine_calibrations_of_ten_fall_within_the_swing(guarantee, rows):
+    """If the true share is 0.88 to 0.93, the chance of a false alarm is below 0.003."""
+    study = fc.Study(score="lac", classes=[0, 1], epsilon=1, guarantee=guarantee)
+    low, high = fc.plan(study, rows).swing
+    found = coverages(study, rows, 600)
+    share = np.mean((low <= found) & (found <= high))
+    assert 0.84 <= share <= 0.96
+
+
+@pytest.mark.parametrize(
+    ("keys", "sizes"),
+    [
+        ({}, [4000, 450, 400, 90]),
+        ({}, [400]),
+        ({"guarantee": "coverage", "levels": [0.1, 0.2]}, [150, 160, 170]),
+        ({"guarantee": "pooled"}, [12] * 40),
+        ({"per_class": True, "class_shares": {0: 0.8, 1: 0.2}}, [900, 700, 3000]),
+        ({"pools": {"few": ["0", "1"]}, "site_epsilon": {"2": 0.5}}, [40, 50, 2000]),
+    ],
+)
+def test_every_site_can_release_under_every_alternative(tmp_path, keys, sizes):
+    sites = {str(k): rows for k, rows in enumerate(sizes)}
+    study = fc.Study(score="lac", classes=[0, 1], epsilon=1, sites=sites, **keys)
+    keepers = {name: fc.Keeper.create(tmp_path / name).public_key for name in "ab"}
+    plan = fc.plan(study)
+    assert plan.feasible is False
+    assert plan.alternatives
+    for each in plan.alternatives:
+        changed = study.replace(**each.changes)
+        if each.keepers:
+            changed = changed.replace(keepers=keepers)
+        assert fc.plan(changed).useful == each.useful
+        for site, rows in {rows: (site, rows) for site, rows in sites.items()}.values():
+            labels = np.arange(rows) % 2
+            assert fc.release(changed, 0.2 + 0.6 * labels, labels, site=site).rows == rows
+
+
+def test_a_refusal_holds_the_lines_of_a_study_that_works():
+    sites = {"a": 4000, "b": 4000, "c": 450, "d": 400, "e": 90}
+    study = fc.Study(score="absolute", epsilon=1, threshold_range=(2, 8), sites=sites)
+    with pytest.raises(fc.TooFewRowsError) as refusal:
+        check_roster(study)
+    lines = re.findall(r'guarantee = "\w+"|pools = {.*}', str(refusal.value))
+    advised = study.replace(**tomllib.loads("\n".join(lines)))
+    assert advised == study.replace(**fc.plan(study).changes)
+    assert fc.plan(advised).useful

@@ -7,8 +7,6 @@ from scipy.special import softmax
 import fedcredal as fc
 from fedcredal.conformal.contour import exact_contour
 from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.schemes.scheme import Size
-from fedcredal.site.feasibility import needs
 from tests.steps import prepare, site_step
 
 SCORES = ["lac", "aps", "raps", "absolute", "normalized", "cqr", "custom:margin"]
@@ -191,16 +189,16 @@ def test_an_over_confident_model_needs_no_settings(sharpness):
 @pytest.mark.parametrize("guarantee", ["superset", "coverage"])
 def test_a_small_site_is_told_what_would_work_and_that_works(guarantee):
     study = study_for("absolute", epsilon=1, guarantee=guarantee)
-    needed, epsilon = needs(study.scheme, Size(150, 1))
+    outlook = fc.plan(study, 150).outlooks[0]
+    needed, epsilon = outlook.least_rows, outlook.least_epsilon
 
     def attempt(study, size):
         return fc.release(study, np.zeros(size), np.arange(size), site="a")
 
-    with pytest.raises(fc.TooFewRowsError, match=f"at least {needed} rows; epsilon = {epsilon:g}"):
+    with pytest.raises(fc.TooFewRowsError, match=f"at least {needed} rows"):
         attempt(study, 150)
-    with pytest.raises(fc.TooFewRowsError, match=r"risk = 0\.01"):
-        attempt(study, needed - 1)
-    assert attempt(study, needed).epsilon == attempt(study.replace(risk=0.01), needed - 1).epsilon
+    [riskier] = [a.changes for a in fc.plan(study, needed - 1).alternatives if "risk" in a.changes]
+    assert attempt(study, needed).epsilon == attempt(study.replace(**riskier), needed - 1).epsilon
     assert attempt(study.replace(epsilon=epsilon), 150).epsilon == epsilon
     with pytest.raises(fc.TooFewRowsError, match="site 'b' has 150 rows"):
         attempt(study.replace(sites={"a": 5000, "b": 150}), 5000)

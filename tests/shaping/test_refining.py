@@ -85,11 +85,6 @@ def test_intervals_are_cut_to_the_labels_range_and_may_have_one_side(side, expec
         fc.release(study, [6, 6], [1, -1], site="a")
 
 
-def test_plan_says_whether_a_survey_is_likely_to_pay():
-    assert "is likely to pay" in fc.plan(STUDY, rows=2000, sites=5).survey
-    assert "not likely to pay" in fc.plan(STUDY, rows=450, sites=5).survey
-
-
 @pytest.mark.parametrize("kind", ["huge", "tiny", "two peaks", "ratings"])
 @pytest.mark.slow
 def test_errors_that_the_bins_cannot_resolve_get_no_harmful_shape(kind):

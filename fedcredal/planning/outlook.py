@@ -1,10 +1,10 @@
-"""What one guarantee would give at a member of a known size."""
+"""What one guarantee would give at a study's smallest member."""
 
 from dataclasses import dataclass
-from math import floor, log
 
 from fedcredal.schemes.scheme import Forecast, Scheme, Size
-from fedcredal.site.feasibility import forecast_for, least_rows, needs
+from fedcredal.site.feasibility import forecast_for, least_epsilon, least_rows
+from fedcredal.study.roster import Roster
 
 
 @dataclass(frozen=True)
@@ -31,45 +31,36 @@ class Outlook:
     note: str | None
 
 
-def outlook(scheme: Scheme, size: Size, sites_epsilon: float | None = None) -> Outlook:
-    """The outlook at this size, where no rows means unknown. `sites_epsilon` is for a pool."""
+def outlook(scheme: Scheme, roster: Roster) -> Outlook:
+    sizes = [roster.size(site, rows) for site, rows in roster.sites.items() if rows]
+    if scheme.guarantee == "pooled":
+        size, epsilon = roster.pooled(sizes), roster.epsilon
+        notes = ["figures are for the sites taken together. Single sites are NOT covered"]
+    else:
+        lone = roster.alone.values() or sizes or [Size(0, roster.epsilon)]
+        size = min(lone, key=lambda each: each.rows * (each.epsilon or 1))
+        epsilon, notes = size.epsilon, []
     forecast = forecast_for(scheme, size) if size.rows else None
-    notes = [forecast.note if forecast else None]
     if forecast and forecast.stratum is not None:
         named = f"{forecast.stratum!r}, with about {forecast.rows:,} rows"
         labelled = f"the {forecast.rows:,} or so cases with a true label (`labelled_share`)"
         notes.append(f"figures are for {named if forecast.stratum else labelled}")
-    if scheme.guarantee == "pooled":
-        notes.insert(0, "figures are for the sites taken together. Single sites are NOT covered")
-    least = needs(scheme, size, sites_epsilon=sites_epsilon)
-    useful = needs(scheme, size, useful=True, sites_epsilon=sites_epsilon)
     return Outlook(
         guarantee=scheme.guarantee,
         rows=size.rows or None,
         coverage=forecast.coverage if forecast else None,
-        usual=_usual(forecast) if forecast else None,
+        usual=usual_range(forecast) if forecast else None,
         overshoot=forecast.overshoot if forecast else None,
         useful=bool(forecast and forecast.useful),
-        least_rows=least.rows,
-        useful_rows=useful.rows,
-        least_epsilon=least.epsilon,
-        useful_epsilon=useful.epsilon,
-        note="; ".join(filter(None, notes)) or None,
+        least_rows=least_rows(scheme, size.epsilon, size.draws),
+        useful_rows=least_rows(scheme, size.epsilon, size.draws, useful=True),
+        least_epsilon=least_epsilon(scheme, size, epsilon),
+        useful_epsilon=least_epsilon(scheme, size, epsilon, useful=True),
+        note="; ".join(filter(None, [*notes, forecast.note if forecast else None])) or None,
     )
 
 
-def _usual(forecast: Forecast) -> tuple[float, float]:
+def usual_range(forecast: Forecast) -> tuple[float, float]:
+    """The coverage in nine calibrations of ten, taken to be normal."""
     reach = 1.645 * forecast.deviation
     return forecast.coverage - reach, min(forecast.coverage + reach, 1.0)
-
-
-def rough_forecast(scheme: Scheme, size: Size) -> Forecast | None:
-    """A quick forecast for studies of thousands of sites, at a round size up to a tenth smaller.
-
-    It is possible, and useful, exactly when the site's own forecast is.
-    """
-    least, useful = (least_rows(scheme, size.epsilon, useful=u) for u in (False, True))
-    if not least or size.rows < least:
-        return None
-    marks = (least, useful or least, int(1.1 ** floor(log(size.rows, 1.1))))
-    return forecast_for(scheme, size._replace(rows=max(m for m in marks if m <= size.rows)))
