@@ -6,8 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from fedcredal.cli.printing import say, say_table
-from fedcredal.experiments.engine.cannot_run import CannotRun
-from fedcredal.experiments.engine.methods import METHODS
+from fedcredal.experiments.engine.methods import METHODS, TOO_FEW
 from fedcredal.experiments.engine.runner import SETTING
 from fedcredal.experiments.report.findings import Row, amount, findings, percent, rate
 from fedcredal.experiments.report.selection import at, leading, reference, varied
@@ -93,10 +92,8 @@ def say_results(results: pl.DataFrame, study: Study, out: Path) -> None:
             if study.is_alert:
                 measures[1:] = rate(cell["flagged"]), rate(cell["precision"])
         else:
-            why = CannotRun.from_note(cell["note"])
-            measures = (
-                [f"{why.verdict}:  ", why.reason] if why.too_few else [f"{why.verdict}  ", ""]
-            )
+            verdict, _, reason = cell["note"].partition(": ")
+            measures = [f"{verdict}:  ", reason] if verdict == TOO_FEW else [f"{verdict}  "]
         measures += [""] * (len(headings) - len(measures))
         table.append([METHODS[cell["method"]].title, *values, *measures])
     say_table(table, "<" + ">" * (len(table[0]) - 1))

@@ -135,9 +135,6 @@ def test_without_ray_the_error_names_the_extra(monkeypatch):
 @pytest.mark.parametrize(
     ("study", "sites", "cause"),
     [
-        (STUDY, {}, "at least one site"),
-        (STUDY, {"a": checked_rows(STUDY, [0] * 9, range(9))}, "too few"),
-        (STUDY.replace(sites=[*SITES, "d"]), SITES, "expects site 'd'"),
         (STUDY.replace(private=False), SITES, "never answer `private = false`"),
         (STUDY, dict.fromkeys(map(str, range(51)), SITES["a"]), "at most 50"),
         (KEPT, {"a": SITES["a"]}, "a site for each of the study's 2 keepers"),

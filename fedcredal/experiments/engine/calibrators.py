@@ -10,10 +10,9 @@ import numpy as np
 
 from fedcredal.errors import InputError, TooFewRowsError
 from fedcredal.experiments.engine import baselines
-from fedcredal.experiments.engine.cannot_run import CannotRun
 from fedcredal.experiments.engine.consortium import SimulatedSite
 from fedcredal.experiments.engine.in_process import InProcess, answered
-from fedcredal.experiments.engine.methods import GUARANTEES, METHODS
+from fedcredal.experiments.engine.methods import GUARANTEES, METHODS, TOO_FEW, UNSUITED, CannotRun
 from fedcredal.experiments.engine.scored import Scored
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.inputs.values import digest
@@ -129,7 +128,8 @@ def _one_round(
     if cell.method in ("local", "centralized", "fcp"):
         return {None: partial(_split_conformal, cell.method, cell.levels(base), scored)}
     if cell.method in ("fedcp-qq", "pps", "p-coqs") and base.strata.divided:
-        raise CannotRun(f"it has no form for each {base.strata.noun or 'case that has a label'}")
+        stratum = base.strata.noun or "case that has a label"
+        raise CannotRun(f"{UNSUITED}: it has no form for each {stratum}")
     if cell.method == "fedcp-qq":
         least = min(site.rows for site in sites)
         note = f"{least:,} rows a site" if any(site.rows > least for site in sites) else None
@@ -140,7 +140,7 @@ def _one_round(
         ends = (finite.min(), finite.max()) if len(finite) else (0.0, 1.0)
         if cell.method == "p-coqs":
             if not cell.delta:
-                raise CannotRun("it needs a `delta` above 0")
+                raise CannotRun(f"{UNSUITED}: it needs a `delta` above 0")
             bisection = baselines.PCoqs(cell.alpha, cell.epsilon, cell.delta, *ends)
             return {None: partial(_largest, bisection, scored)}
         method = partial(baselines.PrivatePredictionSets, cell.alpha, cell.epsilon)
@@ -157,14 +157,13 @@ def product_study(cell: SweepCell, base: Study, sites: list[SimulatedSite]) -> S
     """The cell's study, unless the product would refuse it."""
     try:
         study = cell.study(base, sites)
-    except InputError as error:
-        raise CannotRun(str(error)) from None
-    try:
         check_roster(as_refined(study) if cell.survey else study)
     except TooFewRowsError as error:
         needed = error.site and least_rows(study.scheme, study.epsilon)
         amount = f"needs {needed:,}" if needed else "too few"
-        raise CannotRun(f"{amount} {study.units}", too_few=True) from None
+        raise CannotRun(f"{TOO_FEW}: {amount} {study.units}") from None
+    except InputError as error:
+        raise CannotRun(f"{UNSUITED}: {error}") from None
     return study
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedcredal.experiments.engine.calibrators import Calibrated, SweepCell, calibrators
-from fedcredal.experiments.engine.cannot_run import CannotRun
 from fedcredal.experiments.engine.consortium import SimulatedSite, drawn_rows, noise_source
+from fedcredal.experiments.engine.methods import CannotRun
 from fedcredal.experiments.engine.scored import MEASURES, Scored
 from fedcredal.types import Floats, Ints
 
@@ -34,7 +34,7 @@ def run_cell(
     try:
         choices = calibrators(cell, scored, sites)
     except CannotRun as obstacle:
-        return Measured(cell, None, obstacle.note)
+        return Measured(cell, None, str(obstacle))
     found = np.full((len(choices), repeats, len(sites), scored.strata, len(MEASURES)), np.nan)
     calibrate, running = list(choices.values()), np.arange(len(choices))
     sign = -1 if scored.study.task.cost_name == "lower bound" else 1

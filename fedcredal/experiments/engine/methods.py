@@ -7,6 +7,12 @@ GUARANTEES = ("superset", "coverage", "pooled")
 EVERY_SITE = "every site"
 OWN_SITE = "each site, with a rule of its own"
 POOLED_ONLY = "the pooled rows only: single sites are NOT covered"
+# How the `note` of a method with no results begins.
+TOO_FEW, UNSUITED = "refused", "does not apply"
+
+
+class CannotRun(Exception):
+    """A method cannot run in a setting. That is a result, and the message is its `note`."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ from fedcredal.inputs.names import name_of
 from fedcredal.inputs.values import digest
 from fedcredal.server.predictor import Predictor
 from fedcredal.signals import exit_on_signals
-from fedcredal.site.admission import admitted
 from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.release import Release
@@ -44,7 +43,6 @@ def run_flower(
 
     The k-th site draws from `SeededNoise(np.random.default_rng(seed).spawn(len(sites))[k])`.
     """
-    _check(study, sites)
     if study.roster.keepers and any(map(study.roster.pool_of, sites)):
         raise InputError(
             "Flower's simulation has seeded noise, which no keeper draws. Simulate keepers with "
@@ -76,13 +74,11 @@ def deployed(
     """A loopback deployment, in which each site has the budget for this study."""
     if not study.private:
         raise InputError("deployed sites never answer `private = false`: use another runtime")
-    check_deployable(study)
     if len(sites) > MOST_DEPLOYED_SITES:
         raise InputError(
             f"a rehearsal starts a process for each site, and takes at most {MOST_DEPLOYED_SITES}. "
             "Flower's simulation takes more"
         )
-    _check(study, sites)
     check_deployment("a rehearsal")
     from fedcredal.flower.deploy.rehearsal import rehearsal
 
@@ -129,16 +125,6 @@ def _write_table(study: Study, rows: SiteRows, stem: Path) -> dict[str, Any]:
         columns["group"] = np.array([*(study.groups or ()), ""])[rows.groups]
     pl.DataFrame(columns).write_parquet(table := stem.with_suffix(".parquet"))
     return {"table": str(table), "columns": {"outputs": headers}}
-
-
-def _check(study: Study, sites: Mapping[str, SiteRows]) -> None:
-    """Raise every error that can be foreseen, before a process starts."""
-    if not sites:
-        raise InputError("at least one site is needed")
-    for site, rows in sites.items():
-        admitted(study, rows.size, site)
-    if absent := [site for site in study.sites or () if site not in sites]:
-        raise InputError(f"the study expects site {absent[0]!r}, which has no rows")
 
 
 def _seeded_step(folder: str, study: Study, site: str) -> Release:

@@ -5,16 +5,13 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from fedcredal.experiments.engine.cannot_run import CannotRun
-from fedcredal.experiments.engine.methods import GUARANTEES, METHODS
+from fedcredal.experiments.engine.methods import METHODS, TOO_FEW
 from fedcredal.experiments.report.selection import at, leading, reference
 from fedcredal.study.study import Study
 from fedcredal.study.wording import measure
 
 Row: TypeAlias = dict[str, Any]
 
-# A budget is enough once its regions are this near those of the hull with no privacy.
-_NEAR = 0.05
 _NOT_PRIVATE = {
     "exact-hull": "The hull, with no privacy,",
     "centralized": "Calibrating on the pooled rows",
@@ -25,25 +22,18 @@ def findings(summary: pl.DataFrame, study: Study) -> list[str]:
     """A few paragraphs, the answer first, from the table that `by_cell` gives."""
     summary = summary.with_columns(measure=pl.lit(measure(study)))
     setting = reference(summary, study)
-    here = {row["method"]: row for row in at(summary, setting).to_dicts()}
-    ran = {method: row for method, row in here.items() if row["repeats"]}
     budgets = at(summary, setting, "epsilon")
     lead, size = leading(summary, study), study.task.cost_name
     # After a survey each budget has its own shape, and only methods with the lead's are compared.
-    beside = at(summary, setting | {"epsilon": lead["epsilon"]}).drop_nulls("repeats").to_dicts()
-    ran |= {row["method"]: row for row in beside if not _private(row)}
-    said = []
-    if study.guarantee in here and study.guarantee not in ran:
-        said.append(_refusal(here[study.guarantee], budgets))
+    beside = at(summary, setting | {"epsilon": lead["epsilon"]}).drop_nulls("repeats")
+    ran = {row["method"]: row for row in beside.to_dicts()}
+    refused = at(summary, setting).filter(pl.col("repeats").is_null(), method=study.guarantee)
+    said = [_refusal(row, budgets) for row in refused.to_dicts()]
     said += [_outcome(lead, size), _swing(lead, size)]
     if "centralized" in ran:
         said.append(_outcome(ran["centralized"], size))
     if lead["method"] != "pooled":
         said.append(_costs(lead, ran, size))
-    if "exact-hull" in ran and budgets["epsilon"].drop_nulls().n_unique() > 1:
-        said.append(_enough(budgets, size))
-    others = [here[name] for name in GUARANTEES if name in here and name != study.guarantee]
-    said += [_refusal(row, budgets) for row in others if CannotRun.from_note(row["note"]).too_few]
     return [paragraph for paragraph in said if paragraph]
 
 
@@ -141,28 +131,8 @@ def _costs(lead: Row, ran: dict[str, Row], size: str) -> str:
     return " ".join(parts)
 
 
-def _enough(budgets: pl.DataFrame, size: str) -> str:
-    """Say which budget comes near the size of the hull with no privacy.
-
-    A small budget also learns a worse shape, so all are compared with the largest budget's hull.
-    """
-    hull = budgets.filter(method="exact-hull").row(-1, named=True)
-    if not isfinite(hull["size"]):
-        return ""
-    parts = []
-    for guarantee in GUARANTEES[:2]:
-        rows = budgets.filter(method=guarantee).drop_nulls("repeats")
-        near = rows.filter(pl.col("size") <= hull["size"] + _NEAR * abs(hull["size"]))
-        if len(near):
-            parts.append(f"epsilon = {near['epsilon'][0]:g} for '{guarantee}'")
-        elif len(rows):
-            parts.append(f"none for '{guarantee}'")
-    lead = f"Of the budgets tried, the least whose {size} is within {_NEAR:.0%} of the hull's"
-    return f"{lead} with no privacy is: {'; '.join(parts)}." if parts else ""
-
-
 def _refusal(row: Row, budgets: pl.DataFrame) -> str:
-    if not CannotRun.from_note(row["note"]).too_few:
+    if not row["note"].startswith(TOO_FEW):
         return f"'{row['method']}' {row['note']}."
     said = (
         f"The smallest site, calibrating on {row['fewest_rows']:,}, is too small for "
