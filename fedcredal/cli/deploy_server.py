@@ -149,16 +149,16 @@ def recheck(
         rule, epsilon, labels=not no_labels, timeout=timeout, say=tell, without=without or ()
     )
     rechecks, tallies = apart(answers)
-    for tally in tallies:
-        path = out / f"tally-{digest(tally.to_json())[:8]}.json"
-        check_output(path, "tally", [predictor])
-        tally.save(path)
+    paths: dict[Path, Any] = {
+        out / f"tally-{digest(tally.to_json())[:8]}.json": tally for tally in tallies
+    }
     for made in rechecks:
         name = re.sub(r"[^\w-]", "_", f"{made.site[:40]}-{(made.cohort or '')[:40]}")
         name += "" if made.labelled else "-no-labels"
-        path = out / f"{name}-{digest([made.site, made.cohort, made.predictor])[:8]}.json"
-        check_output(path, "recheck", [predictor])
-        made.save(path)
+        paths[out / f"{name}-{digest([made.site, made.cohort, made.predictor])[:8]}.json"] = made
+    for path, document in paths.items():
+        check_output(path, document.kind, [predictor])
+        document.save(path)
     beside = f" and {len(tallies)} tallies" if tallies else ""
     tell(f"Wrote {len(rechecks):,} recheck(s){beside} to {out}.")
     show(monitor(rule, _rechecks_in(out, rule.fingerprint)), rule.study, as_json=as_json)

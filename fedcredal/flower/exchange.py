@@ -1,12 +1,12 @@
-"""Putting a request to nodes through a Flower Grid, and taking in what comes back."""
+"""The waiting loop: it puts requests to nodes through a Flower Grid, and takes in the replies."""
 
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from math import inf
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from flwr.app import Message
 from flwr.serverapp import Grid
@@ -50,6 +50,17 @@ class Visit:
     holders: set[Node] = field(default_factory=set)
 
 
+class Round(Protocol):
+    """What to ask of each node, what has come back, and whether that is enough."""
+
+    def request_for(self, node: Node) -> Request | KeeperRequest | None: ...
+
+    def take(self, exchange: "Exchange", node: Node, reply: Reply | str) -> None:
+        """Note a node's reply, or what is wrong with it."""
+
+    def finished(self, exchange: "Exchange") -> bool: ...
+
+
 @dataclass
 class _Sent:
     """A message to a node. It has no `id` if it was lost."""
@@ -68,7 +79,7 @@ class _Pull:
 
 @dataclass
 class Exchange:
-    """One request, put to each node at most until it replies.
+    """One round, whose requests are put to each node at most until it replies.
 
     A stock node handles one message at a time, so a slow one is left alone. The request is put
     again only if Flower reports it lost, or the node has restarted. `check` may raise to end the
@@ -76,7 +87,7 @@ class Exchange:
     """
 
     grid: Grid
-    request: Request | KeeperRequest
+    round: Round
     visit: Visit
     check: Callable[[], None]
     say: Callable[[str], None]
@@ -84,36 +95,34 @@ class Exchange:
     done: set[int] = field(default_factory=set)
     alone: set[int] = field(default_factory=set)
     online: dict[int, Node] = field(default_factory=dict)
+    pulls: dict[Future[dict[str, Reply | str | None]], _Pull] = field(default_factory=dict)
 
     @property
     def awaited(self) -> list[Node]:
         """The nodes that are online, and still to reply."""
         return [sent.node for number, sent in self.pending.items() if number in self.online]
 
-    def replies(
-        self, wanted: Callable[[Node], bool], finished: Callable[[], bool], deadline: float
-    ) -> Iterator[tuple[Node, Reply | str]]:
-        """Each wanted node's reply, or what is wrong with it, until `finished` or the deadline."""
+    def run(self, deadline: float) -> None:
+        """Wait until the round is finished, or until the deadline."""
         pool, pause, reported = ThreadPoolExecutor(32), POLL_SECONDS, time.monotonic()
-        pulls: dict[Future[dict[str, Reply | str | None]], _Pull] = {}
         self.online, listed = online(self.grid), time.monotonic()
         try:
-            while not finished() and time.monotonic() < deadline:
+            while not self.round.finished(self) and time.monotonic() < deadline:
                 self.check()
-                self._push([node for node in self.online.values() if wanted(node)])
+                self._push()
                 idle = {n: sent for n, sent in self.pending.items() if sent.id and not sent.pulling}
                 for batch in self._batches(list(idle)):
                     pull = _Pull([idle[number] for number in batch])
                     for sent in pull.messages:
                         sent.pulling = True
-                    pulls[pool.submit(self._pull, pull)] = pull
+                    self.pulls[pool.submit(self._pull, pull)] = pull
                 # Each pull takes time from the SuperLink, which is what the sites wait for.
-                wait(pulls, POLL_SECONDS)
-                yield from self._collected(pulls)
-                if finished():
+                wait(self.pulls, POLL_SECONDS)
+                self._collect()
+                if self.round.finished(self):
                     return
                 time.sleep(pause := min(1.1 * pause, 10 * POLL_SECONDS))
-                yield from self._collected(pulls)
+                self._collect()
                 if time.monotonic() > listed + 10 * POLL_SECONDS:
                     self.online, listed = online(self.grid), time.monotonic()
                 if time.monotonic() > reported + REPORT_SECONDS:
@@ -127,13 +136,15 @@ class Exchange:
         batches = [together[k : k + _BATCH] for k in range(0, len(together), _BATCH)]
         return batches + [[number] for number in numbers if number in self.alone]
 
-    def _push(self, nodes: Sequence[Node]) -> None:
-        def is_due(node: Node) -> bool:
-            if sent := self.pending.get(node.id):
-                return not sent.pulling and (sent.id is None or sent.node != node)
-            return node.id not in self.done
+    def _is_due(self, node: Node) -> bool:
+        if sent := self.pending.get(node.id):
+            return not sent.pulling and (sent.id is None or sent.node != node)
+        return node.id not in self.done and self.round.request_for(node) is not None
 
-        for batch in self._batches([node.id for node in nodes if is_due(node)]):
+    def _push(self) -> None:
+        for batch in self._batches(
+            [node.id for node in self.online.values() if self._is_due(node)]
+        ):
             self.check()
             receivers = [self.online[number] for number in batch]
             ids: list[str | None] = list(self.grid.push_messages([*map(self._message, receivers)]))
@@ -144,7 +155,8 @@ class Exchange:
                 self.pending[node.id] = _Sent(node, id, brief=node in self.visit.holders)
 
     def _message(self, node: Node) -> Message:
-        request = self.request
+        request = self.round.request_for(node)
+        assert request
         if isinstance(request, Request) and node in self.visit.holders:
             request = request.without_arrays()
         # The secret makes the message's id one that no other node can guess, and reply to.
@@ -169,28 +181,21 @@ class Exchange:
             for reply in replies
         }
 
-    def _collected(
-        self, pulls: dict[Future[dict[str, Reply | str | None]], _Pull]
-    ) -> Iterator[tuple[Node, Reply | str]]:
-        for future, pull in list(pulls.items()):
+    def _collect(self) -> None:
+        for future, pull in list(self.pulls.items()):
             # A pull blocks while a reply is half uploaded, which must not hold up the other nodes.
             stalled = len(pull.messages) > 1 and time.monotonic() > pull.started + STALL_SECONDS
-            if future.done():
-                del pulls[future]
-                replies = future.result()
-                for sent in pull.messages:
-                    sent.pulling = False
-                    if sent.id in replies:
-                        yield from self._received(sent, replies[sent.id])
-            elif stalled:
-                del pulls[future]
-                for sent in pull.messages:
-                    sent.pulling = False
+            if not ((done := future.done()) or stalled):
+                continue
+            del self.pulls[future]
+            for sent in pull.messages:
+                sent.pulling = False
+                if not done:
                     self.alone.add(sent.node.id)
+                elif sent.id in future.result():
+                    self._receive(sent, future.result()[sent.id])
 
-    def _received(
-        self, sent: _Sent, reply: Reply | str | None
-    ) -> Iterator[tuple[Node, Reply | str]]:
+    def _receive(self, sent: _Sent, reply: Reply | str | None) -> None:
         if reply is Code.NO_WEIGHTS and sent.brief:
             self.visit.holders.discard(sent.node)
             sent.id = None
@@ -201,7 +206,7 @@ class Exchange:
                 self.visit.holders.add(sent.node)
             del self.pending[sent.node.id]
             self.done.add(sent.node.id)
-            yield sent.node, reply
+            self.round.take(self, sent.node, reply)
 
 
 def _read(reply: Message) -> Reply | str | None:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from functools import cache, partial
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 from flwr.app import Context, Message
@@ -14,10 +14,11 @@ from fedcredal.files import PathLike
 from fedcredal.flower import simulated_nodes
 from fedcredal.flower.mounting import Answering, CalibrationMod, answer_with
 from fedcredal.flower.node_memory import NodeMemory
-from fedcredal.flower.protocol import KeeperRequest, Offer, Reply, Request
+from fedcredal.flower.protocol import KeeperRequest, Offer, Proof, Reply, Request
 from fedcredal.flower.responder import Responder, as_keeper, log, show_log
 from fedcredal.inputs.values import numeral
 from fedcredal.keeping.keeper import Keeper
+from fedcredal.shaping.surveying import Survey
 from fedcredal.site.admission import site_name
 from fedcredal.site.frames import checked_rows
 from fedcredal.site.ledger import Ledger
@@ -66,8 +67,9 @@ def register(
         if no column names people. For a recheck with no labels, `labels` may be None.
         Weights given to `calibrate` are in `message.content["arrays"]`. Up to 1% of the rows may
         have outputs that are not valid, and get the worst score. With more, nothing is spent.
-        It runs once for each `calibrate`: until the site has answered, its checked rows are kept
-        in `context.state`, which stays on the node.
+        It runs once for each `calibrate`: until the site has answered or refused, its checked rows
+        are kept in `context.state`, which stays on the node. If the outputs hold over 500,000
+        numbers, or people are the unit, nothing is kept, and it runs for each request.
         A site with a table of its own may return `(site, read)`, where `read(study)` checks it.
         A node that is only a keeper needs neither `rows` nor `studies`.
     studies : list of Study
@@ -103,16 +105,21 @@ def register(
         Policy(studies)
 
     def answer(request: Request | KeeperRequest, message: Message, context: Context) -> Reply:
-        def of_node(setting: Any) -> Any:
-            return setting(context) if callable(setting) else setting
-
         show_log()
         if isinstance(request, KeeperRequest):
-            return as_keeper(of_node(keeper), request)
+            return as_keeper(_at(context, keeper), request)
+        reply, proof = as_site(request, message, context), None
+        if request.challenges:
+            with suppress(Refusal):  # The server will ask again, and then hears why.
+                proof = as_keeper(_at(context, keeper), KeeperRequest(request.challenges))
+        if isinstance(proof, Proof) and isinstance(reply, Offer):
+            return reply.model_copy(update={"opened": proof.opened})
+        return proof if isinstance(proof, Proof) and rows is None else reply
+
+    def as_site(request: Request, message: Message, context: Context) -> Reply:
         if rows is None:
             return Code.NO_ROWS
-        own_cohort = of_node(cohort)
-        memory = NodeMemory.of(request, message, context, own_cohort)
+        memory = NodeMemory.taken(request, message, context, _at(context, cohort))
 
         @cache
         def given() -> tuple[Any, ...]:
@@ -120,43 +127,49 @@ def register(
                 raise _WeightsNeededError
             return rows(message, context)
 
+        if memory.site is None:
+            memory.site, memory.from_table = site_name(numeral(given()[0])), len(given()) == 2
         site, from_table = memory.site, memory.from_table
-        if site is None:
-            site, from_table = site_name(numeral(given()[0])), len(given()) == 2
-            memory.start(site, from_table=from_table)
         if from_table and request.weighted:
             raise Refusal(Code.OTHER_MODEL, "this site answers from a table, and takes no weights")
 
         def checked(study: Study) -> SiteRows:
-            if from_table:
-                return given()[1](study)
-            return _model_rows(study, request, site, own_ledger.person_column(site), *given()[1:])
+            if memory.rows is None:
+                memory.rows = (
+                    given()[1](study)
+                    if from_table
+                    else _model_rows(study, request, site, book.person_column(site), *given()[1:])
+                )
+            return memory.rows
 
-        real, simulated = of_node(ledger) or Ledger(), simulated_nodes.is_simulated()
+        real, simulated = _at(context, ledger) or Ledger(), simulated_nodes.is_simulated()
         in_use = simulated_nodes.ledger_for_run(real, context) if simulated else nullcontext(real)
-        with in_use as own_ledger:
-            responder = Responder(
+        with in_use as book:
+            reply = Responder(
                 site,
-                lambda study: memory.rows(partial(checked, study)),
-                Policy(of_node(studies), of_node(variants), of_node(model)),
-                own_ledger,
-                own_cohort,
+                checked,
+                Policy(_at(context, studies), _at(context, variants), _at(context, model)),
+                book,
+                _at(context, cohort),
                 scorer,
-                of_node(own_noise),
+                _at(context, own_noise),
                 compares_table=not (from_table or request.weighted),
                 simulated=simulated,
                 from_table=from_table,
-            )
-            reply = responder(request)
+            )(request)
             if request.question.kind == "survey" and isinstance(reply, Offer) and reply.stored:
                 # The release comes next, and needs the rows. This reply must not depend on them.
                 with suppress(Exception):
-                    responder.rows(request.study)
-            elif request.question.kind != "survey" and not request.free:
-                memory.start(site, from_table=from_table)
+                    checked(request.study)
+        goes_on = isinstance(reply, Survey) or (isinstance(reply, Offer) and not reply.code)
+        memory.put(context, request.study, with_rows=goes_on)
         return reply
 
     answer_with(app, _held_back(answer), mod)
+
+
+def _at(context: Context, setting: Any) -> Any:
+    return setting(context) if callable(setting) else setting
 
 
 def _model_rows(

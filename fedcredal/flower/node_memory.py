@@ -5,9 +5,8 @@ that in the SuperNode's memory, and none of its calls to the SuperLink has a fie
 """
 
 import pickle
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import cast
 
 from flwr.app import ConfigRecord, Context, Message
 
@@ -15,22 +14,33 @@ from fedcredal.flower.protocol import Request
 from fedcredal.inputs.values import digest
 from fedcredal.site.policy import reading
 from fedcredal.site.rows import SiteRows
+from fedcredal.study.study import Study
 
 _RECORD = "fedcredal-rows"
+# Flower kills the task that saves the state after 5 s, and saves about 100 MB in 1.5 s.
+MOST_NUMBERS = 500_000
 
 
-@dataclass(frozen=True)
+@dataclass
 class NodeMemory:
-    """The site's name and its checked rows, for the requests that have one `key`."""
+    """The site's name and its checked rows, for the requests that have one `key`.
 
-    context: Context
+    A site answers `from_table` if it has a table of its own, and does not run a model.
+    """
+
     key: str | None
+    site: str | None = None
+    from_table: bool = False
+    rows: SiteRows | None = None
 
     @classmethod
-    def of(
+    def taken(
         cls, request: Request, message: Message, context: Context, cohort: str | None
     ) -> "NodeMemory":
-        """The key holds all that decides the rows, so a server cannot pass them off as others."""
+        """Take it out of the node's state, so that nothing stays there if the request fails.
+
+        The key holds all that decides the rows, so a server cannot pass them off as others.
+        """
         visit, study = message.metadata.group_id.partition(" ")[0], request.study
         # A node's state outlives the run, and `side` and `per_class` say what a lone column is.
         read_as = [reading(study), study.score, study.side, repr(study.per_class)]
@@ -41,33 +51,20 @@ class NodeMemory:
             request.question.reads_labels,
             repr(cohort),
         ]
-        return cls(context, digest([*parts, *read_as]) if visit else None)
+        key = digest([*parts, *read_as]) if visit else None
+        kept = cast(ConfigRecord, context.state.pop(_RECORD, {}))
+        # Only `put` writes these bytes.
+        return (
+            pickle.loads(cast(bytes, kept["all"])) if key and kept.get("key") == key else cls(key)
+        )
 
-    @property
-    def site(self) -> str | None:
-        return self._kept().get("site")
+    def put(self, context: Context, study: Study, *, with_rows: bool) -> None:
+        """Keep the site's name, and its rows if they are few.
 
-    @property
-    def from_table(self) -> bool:
-        """Whether the site answers from a table of its own, and does not run a model."""
-        return self._kept().get("from_table", False)
-
-    def rows(self, read: Callable[[], SiteRows]) -> SiteRows:
-        """The kept rows, or else those that `read` gives, which are then kept."""
-        if kept := self._kept().get("rows"):
-            return pickle.loads(kept)  # Only the line below writes it.
-        rows = read()
-        self._keep(self._kept() | {"rows": pickle.dumps(rows)})
-        return rows
-
-    def start(self, site: str, *, from_table: bool) -> None:
-        """Keep what is known of the site, and none of its rows."""
-        self._keep({"site": site, "from_table": from_table})
-
-    def _kept(self) -> dict[str, Any]:
-        kept = dict(self.context.state.config_records.get(_RECORD, {}))
-        return kept if self.key and kept.get("key") == self.key else {}
-
-    def _keep(self, fields: dict[str, Any]) -> None:
+        A node with no rows asks for the weights again, so only public sizes decide. Where people
+        are the unit, the number of rows is not public.
+        """
+        few = study.unit == "row" and self.rows and self.rows.outputs.size <= MOST_NUMBERS
+        kept = self if with_rows and few else replace(self, rows=None)
         if self.key:
-            self.context.state[_RECORD] = ConfigRecord(fields | {"key": self.key})
+            context.state[_RECORD] = ConfigRecord({"key": self.key, "all": pickle.dumps(kept)})

@@ -4,10 +4,9 @@ import hashlib
 import json
 from dataclasses import dataclass, replace
 from datetime import date
-from typing import Annotated, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from flwr.app import ArrayRecord, ConfigRecord, Error, RecordDict
-from pydantic import Field
 
 from fedcredal.errors import InputError
 from fedcredal.inputs.values import Fingerprint, Name, RowCount, Value, explained
@@ -43,7 +42,8 @@ class Offer(Value):
     """A site's answer to the question before spending. All of it is public.
 
     `code` says why it would refuse. `stored` says that it has answered before, on the day `made`.
-    `seals` says that its answer will need the keepers.
+    `seals` says that its answer will need the keepers. If the node also holds a keeper,
+    `opened` is as in a Proof.
     """
 
     site: Name
@@ -52,18 +52,19 @@ class Offer(Value):
     stored: bool = False
     made: date | None = None
     seals: bool = False
+    opened: str | None = None
 
 
 class Proof(Value):
     """A keeper's word that it is ready, with the challenge that only its key could open."""
 
-    opened: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+    opened: str
 
 
 class Lacking(Value):
-    """A keeper's refusal to split a batch: the `sites` that are missing, with their marks."""
+    """The `sites` without which a keeper cannot tally a batch, with their marks."""
 
-    sites: Annotated[dict[Name, Fingerprint], Field(min_length=1)]
+    sites: dict[Name, Fingerprint]
 
 
 Reply: TypeAlias = Release | Survey | Recheck | Tally | Offer | Proof | Lacking | Code
@@ -82,13 +83,15 @@ class Request:
     """A question on its way to a site.
 
     If it is `free`, the site only says whether it would answer, and spends nothing. If
-    `arrays_sent`, the weights came with an earlier request of the same visit.
+    `arrays_sent`, the weights came with an earlier request of the same visit. A node that holds a
+    keeper opens one of the `challenges`, so the keepers need no round of their own.
     """
 
     question: Question[Any]
     free: bool = False
     arrays: ArrayRecord | None = None
     arrays_sent: bool = False
+    challenges: tuple[bytes, ...] = ()
 
     @property
     def study(self) -> Study:
@@ -104,6 +107,7 @@ class Request:
 
     def content(self) -> RecordDict:
         fields: dict[str, Any] = {"free": self.free, "arrays_sent": self.arrays_sent}
+        fields["challenges"] = list(self.challenges)
         fields[self.question.kind] = json.dumps(self.question.model_dump(mode="json"))
         weights = {} if self.arrays is None else {ARRAYS: self.arrays}
         return RecordDict({_RECORD: ConfigRecord(fields), **weights})
@@ -114,14 +118,14 @@ class Request:
         arrays = content.array_records.get(ARRAYS)
         try:
             match _fields(content, extra=arrays is not None):
-                case {"free": bool(free), "arrays_sent": bool(sent), **rest}:
+                case {"free": bool(free), "arrays_sent": bool(sent), "challenges": sealed, **rest}:
                     [(kind, text)] = rest.items()
                     if len(str(text)) > MOST_BYTES:
                         raise ValueError("the question is too long")
                     question = QUESTIONS[kind](**json.loads(str(text)))
                     if arrays is not None and question.study.model != model_name(arrays):
                         raise ValueError("the study's `model` is not the digest of the weights")
-                    return cls(question, free, arrays, sent and arrays is None)
+                    return cls(question, free, arrays, sent and arrays is None, _challenges(sealed))
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise Refusal(Code.BAD_REQUEST, str(error)) from None
         raise Refusal(Code.BAD_REQUEST, "the request is not a question")
@@ -132,28 +136,34 @@ class KeeperRequest:
     """What the server asks of a keeper: to open one of the `challenges`, or to tally `documents`.
 
     It names no study. A keeper adds the noise that each site sealed, whatever the question was.
+    If it is `free`, the keeper only says what the documents lack, and commits to nothing.
     """
 
     challenges: tuple[bytes, ...] = ()
     documents: tuple[SiteDocument, ...] = ()
+    free: bool = False
 
     def content(self) -> RecordDict:
         fields: dict[str, Any] = {"challenges": list(self.challenges)}
         if self.documents:
             texts = [document.model_dump_json() for document in self.documents]
-            fields = {"tally": self.documents[0].kind, "documents": texts}
+            fields = {"tally": self.documents[0].kind, "documents": texts, "free": self.free}
         return RecordDict({_RECORD: ConfigRecord(fields)})
 
 
 def read_request(content: RecordDict) -> Request | KeeperRequest:
     try:
         match _fields(content):
-            case {"challenges": list(sealed), **rest} if not rest and len(sealed) <= MOST_KEEPERS:
-                if all(isinstance(own, bytes) for own in sealed):
-                    return KeeperRequest(challenges=tuple(sealed))
-            case {"tally": str(kind), "documents": [_, *_] as texts, **rest} if not rest:
+            case {"challenges": sealed, **rest} if not rest:
+                return KeeperRequest(challenges=_challenges(sealed))
+            case {
+                "tally": str(kind),
+                "documents": [_, *_] as texts,
+                "free": bool(free),
+                **rest,
+            } if not rest:
                 read = QUESTIONS[kind].document.model_validate_json
-                return KeeperRequest(documents=tuple(read(str(text)) for text in texts))
+                return KeeperRequest(documents=tuple(read(str(text)) for text in texts), free=free)
     except (ValueError, KeyError) as error:
         raise Refusal(Code.BAD_REQUEST, str(error)) from None
     return Request.read(content)
@@ -200,6 +210,12 @@ def read_error(error: Error) -> Code | str:
             f"`register`? Has it a `client_fn`, or mods? {MOD_ADVICE}"
         )
     return Code.FAILED
+
+
+def _challenges(given: object) -> tuple[bytes, ...]:
+    if isinstance(given, list) and len(given) <= MOST_KEEPERS and {*map(type, given)} <= {bytes}:
+        return tuple(given)
+    raise ValueError("the challenges are not a short list of bytes")
 
 
 def _fields(content: RecordDict, *, extra: bool = False) -> dict[str, object]:

@@ -151,6 +151,9 @@ def as_keeper(given: Keeper | PathLike | None, request: KeeperRequest) -> Reply:
     except InputError as error:
         raise Refusal(Code.KEEPER_NOT_READY, str(error)) from None
     try:
+        if request.free:
+            keeper.check(request.documents)
+            return Lacking(sites={})
         tally = keeper.tally(request.documents)
     except PartialBatchError as error:
         log.warning("Refused a tally: %.500r", str(error))

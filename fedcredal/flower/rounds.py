@@ -1,7 +1,8 @@
-"""A round with the sites: first the question, which is free, and only then the request."""
+"""The server's rounds: first the question, which is free, and only then the request."""
 
+import secrets
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
 from pathlib import Path
@@ -10,17 +11,21 @@ from typing import Any, NamedTuple
 from flwr.serverapp import Grid
 
 from fedcredal.errors import InputError
-from fedcredal.flower.exchange import Exchange, Node, Visit, malformed
+from fedcredal.flower.exchange import Exchange, Node, Round, Visit, malformed
 from fedcredal.flower.protocol import KeeperRequest, Offer, Reply, Request
+from fedcredal.flower.roll_call import RollCall, problem_with, refused
 from fedcredal.inputs.names import listed
-from fedcredal.site.policy import MEANINGS, Code
+from fedcredal.keeping.keeper import CHALLENGE
+from fedcredal.privacy.sealing import hpke, seal
 
-# Nodes that are still to reply once every site is found might claim one of them too.
-GRACE_SECONDS = 10.0
-# A node that failed may be a missing site's. If it is not, that site has so long to connect.
-LATE_SECONDS = 30.0
+__all__ = ["AGAIN", "Found", "Rounds", "refused"]
+
 AGAIN = "Run it again, which costs the sites that answered nothing."
 _WITHOUT = "To go on with no promise for such a site, leave it out (`without`, or --without)"
+_ALL_FAILED = (
+    "did not answer, because every node that is online failed. Mend what their logs name, most "
+    "often in `rows`, and run it again"
+)
 
 
 class Found(NamedTuple):
@@ -28,13 +33,31 @@ class Found(NamedTuple):
     offer: Offer
 
 
+@dataclass
+class _Delivery:
+    """The state of a round that puts a request to each of some known nodes, by its number."""
+
+    requests: Mapping[int, Request | KeeperRequest]
+    replies: dict[int, Reply | str] = field(default_factory=dict)
+
+    def request_for(self, node: Node) -> Request | KeeperRequest | None:
+        return self.requests.get(node.id)
+
+    def take(self, exchange: Exchange, node: Node, reply: Reply | str) -> None:
+        self.replies[node.id] = reply
+
+    def finished(self, exchange: Exchange) -> bool:
+        return not (self.requests.keys() - self.replies.keys()) & exchange.online.keys()
+
+
 @dataclass(frozen=True)
 class Rounds:
-    """The server's rounds of questions to the sites.
+    """The server's rounds of questions to the sites and the keepers.
 
     If nodes are `registered` under their sites' names, a named node can claim no other site.
     `spent` says what the run has cost so far, for the message if a round fails. Sealed answers
     are kept in the `folder`, if there is one. Simulated answers are refused, unless `simulated`.
+    `keepers` has the node of each keeper that showed its key in the last free round.
     """
 
     grid: Grid
@@ -46,152 +69,136 @@ class Rounds:
     spent: str = "Nothing was spent."
     folder: Path | None = None
     visit: Visit = field(default_factory=Visit)
-
-    def exchange(self, request: Request | KeeperRequest) -> Exchange:
-        return Exchange(self.grid, request, self.visit, self.check, self.say)
-
-    def deadline(self) -> float:
-        return time.monotonic() + self.timeout
+    keepers: dict[str, Node] = field(default_factory=dict)
 
     def question(
-        self, request: Request, sites: Sequence[str] | None, others: Collection[int] = ()
+        self, request: Request, sites: Sequence[str] | None, others: Collection[Node] = ()
     ) -> dict[str, Found]:
         """Each site's node and offer; with no `sites`, those of every node that is online.
 
         The `others` are nodes that are known to be none of these sites.
         """
         self.say(f"Asking, for free, if the sites would answer the {request.question.kind}.")
-        exchange = self.exchange(replace(request, free=True))
-        found: dict[str, Found] = {}
-        problems: dict[str, str] = {}
-        unmatched: list[str] = []
-        # A node with no key restarts under a new id, and its old one seems online for a minute.
-        doubted: set[int] = set()
-        changed_at, wanted_sites, failed = time.monotonic(), set(sites or ()), 0
-        deadline = self.deadline()
-
-        def wanted(node: Node) -> bool:
-            if node.id in others:
-                return False
-            return not (self.registered and node.name and sites) or node.name in wanted_sites
-
-        def finished() -> bool:
-            missing, quiet = len(wanted_sites - {*found, *problems}), time.monotonic() - changed_at
-            if missing > failed or not exchange.done:
-                return False
-            if any(number in exchange.online for number in doubted - exchange.done):
-                return False
-            if missing:
-                return not exchange.awaited and quiet > LATE_SECONDS
-            return not exchange.awaited or bool(sites and quiet > GRACE_SECONDS)
-
-        for node, reply in exchange.replies(wanted, finished, deadline):
-            changed_at = time.monotonic()
-            if reply is Code.NO_ROWS and node.name not in wanted_sites:
-                continue
-            bound = node.name if self.registered else ""
-            problem = problem_with(reply, Offer, bound)
-            if problem and node.name in wanted_sites:
-                problems[node.name] = problem
-            elif problem or not isinstance(reply, Offer):
-                unmatched.append(f"{node.name or node.id} ({problem})")
-                failed += reply is not Code.OTHER_APP
-            elif sites and reply.site not in wanted_sites:
-                unmatched.append(f"{node.name or node.id} (it is site {reply.site!r})")
-            elif reply.site in found and node.id not in doubted:
-                doubted.add(earlier := found[reply.site].node.id)
-                exchange.done.discard(earlier)  # If it replies again, there are two.
-                found[reply.site] = Found(node, reply)
-            elif reply.site in found:
-                both = f"{found[reply.site].node.id} and {node.id}"
-                problems[reply.site] = f"is claimed by two nodes, {both}. Stop one of them"
-            else:
-                found[reply.site] = Found(node, reply)
-        silent = exchange.awaited
-        for node in silent:
-            if node.id in doubted:
-                problems[str(node.id)] = "is one of two nodes that claim a site. Stop one of them"
-        for site in wanted_sites - {*found, *problems}:
+        started = time.monotonic()
+        call, silent = self._roll_call(request, sites or None, others)
+        problems = call.sites.problems
+        for site in call.missing:
             verb = "answer" if any(node.name == site for node in silent) else "connect"
-            waited = time.monotonic() >= deadline
-            problems[site] = (
-                f"did not {verb} within {self.timeout:g} s" if waited else "was not found"
+            waited = time.monotonic() >= started + self.timeout
+            problems[site] = self._late(verb) if waited else "was not found"
+        for node in (node for node in silent if node.id in call.doubted):
+            problems[str(node.id)] = "is one of two nodes that claim a site. Stop one of them"
+        strangers = {node: "no reply" for node in silent if node.name not in (sites or ())}
+        unmatched = _described(call.unmatched | strangers)
+        if not problems and call.offers and (sites or not unmatched):
+            return {site: Found(call.sites.nodes[site], own) for site, own in call.offers.items()}
+        if call.all_failed:
+            problems |= dict.fromkeys(call.missing or ["the sites"], _ALL_FAILED)
+        problems |= {site: refused(own.code) for site, own in call.offers.items() if own.code}
+        others = f" Online, but matched to no site: {unmatched}." if unmatched else ""
+        raise self.failure(problems or {"the sites": "none was found"}, self.spent + others)
+
+    def find_keepers(self, request: Request) -> None:
+        """Wait for any of the study's keepers that the question did not find."""
+        if self.keepers.keys() >= (request.study.keepers or {}).keys():
+            return
+        hpke()
+        call, _ = self._roll_call(request, ())
+        if call.missing:
+            unready = f" Not ready: {_described(call.unmatched)}." if call.unmatched else ""
+            raise InputError(
+                f"the run cannot finish: no node that is online and ready holds the keeper(s) "
+                f"{listed(sorted(call.missing))}.{unready} {self.spent} A keeper cannot be left "
+                "out: start its node, with `keeper` set to its file"
             )
-        unmatched += [f"{n.name or n.id} (no reply)" for n in silent if n.name not in wanted_sites]
-        if problems or not found or (unmatched and not sites):
-            problems |= {
-                site: refused(own.offer.code) for site, own in found.items() if own.offer.code
-            }
-            text = self.spent
-            if unmatched:
-                text += f" Online, but matched to no site: {'; '.join(unmatched[:20])}."
-            raise self.failure(problems or {"the sites": "none was found"}, text)
-        return found
 
     def ask(
         self, request: Request, found: Mapping[str, Found], check: Callable[[Any], None]
     ) -> list[Any]:
         """Each site's answer, which must be of the right kind, and pass the `check`."""
         self.say(f"Asking {len(found):,} site(s) for the {request.question.kind}.")
-        answers: list[Any] = []
-        problems: dict[str, str] = {}
-        waiting, deadline, replied = dict(found), self.deadline(), set()
-        while True:
-            site_of = {own.node.id: site for site, own in waiting.items()}
-            reply: Any
-            for node, reply in self._replies(request, site_of, deadline):
-                site = site_of[node.id]
-                replied.add(node.id)
-                stored = waiting.pop(site).offer.stored
-                wrong = problem_with(reply, request.question.document, site)
-                if problem := wrong or self._invalid(reply, check):
-                    problems[site] = problem
-                    continue
-                answers.append(reply)
-                earlier = f", with its {request.question.kind} of {reply.made or 'an earlier day'}"
-                mark = " in a SIMULATION" if reply.simulated else ""
-                self.say(f"{site}: answered{mark}{earlier if stored else ''}")
-            if problems or not waiting or time.monotonic() >= deadline:
-                break
-            self.say(f"{listed(sorted(waiting))} went offline, and may come back as another node.")
-            rest = replace(self, spent=AGAIN, timeout=ceil(deadline - time.monotonic()))
-            waiting = rest.question(request, list(waiting), replied)
-        late = "went offline" if time.monotonic() < deadline else self._silence()
-        if problems := problems | dict.fromkeys(waiting, late):
+        nodes = {site: own.node for site, own in found.items()}
+        replies: dict[str, Any] = self._put(request, dict.fromkeys(found, request), nodes)
+        problems = {}
+        for site, reply in replies.items():
+            wrong = problem_with(reply, request.question.document, site)
+            if problem := wrong or self._invalid(reply, check):
+                problems[site] = problem
+                continue
+            earlier = f", with its {request.question.kind} of {reply.made or 'an earlier day'}"
+            mark = " in a SIMULATION" if reply.simulated else ""
+            self.say(f"{site}: answered{mark}{earlier if found[site].offer.stored else ''}")
+        if problems:
             raise self.failure(problems, AGAIN)
-        return answers
+        return list(replies.values())
 
-    def reply_of(self, node: Node, request: KeeperRequest) -> Reply | str | None:
-        """One node's reply, or what is wrong with it. None if the node has gone offline."""
-        deadline = self.deadline()
-        if received := list(self._replies(request, [node.id], deadline)):
-            return received[0][1]
-        return None if time.monotonic() < deadline else self._silence()
-
-    def _replies(
-        self, request: Request | KeeperRequest, nodes: Collection[int], deadline: float
-    ) -> Iterator[tuple[Node, Reply | str]]:
-        """The replies of these nodes, until each has replied or is offline."""
-        exchange = self.exchange(request)
-        return exchange.replies(
-            lambda node: node.id in nodes,
-            lambda: all(n in exchange.done or n not in exchange.online for n in nodes),
-            deadline,
-        )
-
-    def _silence(self) -> str:
-        return f"did not answer within {self.timeout:g} s"
+    def ask_keepers(
+        self, request: Request, requests: Mapping[str, KeeperRequest]
+    ) -> dict[str, Reply | str]:
+        """Each keeper's reply to its own request, or what is wrong with it."""
+        self.find_keepers(request)
+        return self._put(request, requests, self.keepers)
 
     def failure(self, problems: Mapping[str, str], advice: str) -> InputError:
-        for site, problem in sorted(problems.items()):
-            self.say(f"{site}: {problem}")
         causes: dict[str, list[str]] = {}
         for site, problem in sorted(problems.items()):
+            self.say(f"{site}: {problem}")
             causes.setdefault(problem, []).append(site)
         each = "; ".join(
             f"{listed(sites)} {problem}" for problem, sites in list(causes.items())[:20]
         )
-        return InputError(f"the run cannot finish: {each}. {advice} {_WITHOUT}")
+        without = "" if _ALL_FAILED in causes else f" {_WITHOUT}"
+        return InputError(f"the run cannot finish: {each}. {advice}{without}")
+
+    def _wait(self, state: Round) -> list[Node]:
+        """Hold a round, and return the nodes that are online and did not reply."""
+        exchange = Exchange(self.grid, state, self.visit, self.check, self.say)
+        exchange.run(time.monotonic() + self.timeout)
+        return exchange.awaited
+
+    def _roll_call(
+        self, request: Request, sites: Collection[str] | None, others: Collection[Node] = ()
+    ) -> tuple[RollCall, list[Node]]:
+        words, challenges = _challenges(request.study.keepers or {})
+        free = replace(request, free=True, challenges=challenges)
+        silent = self._wait(call := RollCall(free, sites, words, self.registered, others))
+        for name, problem in call.keepers.problems.items():
+            raise InputError(
+                f"the run cannot finish: the keeper {name!r} {problem}: its file must never be "
+                f"copied. {self.spent}"
+            )
+        self.keepers.clear()
+        self.keepers.update(call.keepers.nodes)
+        return call, silent
+
+    def _put(
+        self,
+        request: Request,
+        requests: Mapping[str, Request | KeeperRequest],
+        nodes: dict[str, Node],
+    ) -> dict[str, Reply | str]:
+        """The reply of each site, or of each keeper. One that goes offline is looked for again."""
+        replies: dict[str, Reply | str] = {}
+        waiting, deadline, rest = list(requests), time.monotonic() + self.timeout, self
+        while True:
+            rest._wait(sent := _Delivery({nodes[name].id: requests[name] for name in waiting}))
+            replies |= {
+                n: sent.replies[nodes[n].id] for n in waiting if nodes[n].id in sent.replies
+            }
+            waiting, left = [n for n in waiting if n not in replies], deadline - time.monotonic()
+            if not waiting or left <= 0:
+                return {name: replies.get(name, self._late("answer")) for name in requests}
+            self.say(f"{listed(sorted(waiting))} went offline, and may come back as another node.")
+            rest = replace(self, spent=AGAIN, timeout=ceil(left))
+            if nodes is self.keepers:
+                nodes.clear()
+                rest.find_keepers(request)
+            else:
+                found = rest.question(request, waiting, [nodes[site] for site in replies])
+                nodes |= {site: own.node for site, own in found.items()}
+
+    def _late(self, verb: str) -> str:
+        return f"did not {verb} within {self.timeout:g} s"
 
     def _invalid(self, reply: Any, check: Callable[[Any], None]) -> str | None:
         try:
@@ -203,14 +210,18 @@ class Rounds:
         return None
 
 
-def refused(code: Code) -> str:
-    return f"refused ({code}): {MEANINGS[code]}"
+def _challenges(keys: Mapping[str, str]) -> tuple[dict[str, str], tuple[bytes, ...]]:
+    """Each keeper's name by a random word, and those words sealed to the keepers' keys."""
+    words = {secrets.token_hex(16): name for name in keys}
+    try:
+        return words, tuple(seal(bytes.fromhex(w), keys[n], CHALLENGE) for w, n in words.items())
+    except InputError:  # A server that cannot seal needs no keeper if no site seals either.
+        return {}, ()
 
 
-def problem_with(reply: Any, kind: type, site: str = "") -> str | None:
-    if isinstance(reply, str):
-        return refused(reply) if isinstance(reply, Code) else reply
-    if not isinstance(reply, kind):
-        return malformed(f"it is not the {kind.__name__.lower()} that was asked for")
-    claimed = getattr(reply, "site", None)
-    return malformed(f"it is in the name of site {claimed!r}") if site and claimed != site else None
+def _described(replies: Mapping[Node, Reply | str]) -> str:
+    notes = (
+        (node, f"it is site {r.site!r}" if isinstance(r, Offer) else problem_with(r, Offer))
+        for node, r in list(replies.items())[:20]
+    )
+    return "; ".join(f"{node.name or node.id} ({note})" for node, note in notes)

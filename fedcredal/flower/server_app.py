@@ -2,9 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -12,6 +11,7 @@ from flwr.serverapp import Grid, ServerApp
 from fedcredal.errors import FedcredalWarning, InputError, TooFewRowsError
 from fedcredal.files import write_text
 from fedcredal.flower.calibration import calibrate_in, recheck_in
+from fedcredal.flower.job import Job
 from fedcredal.flower.rounds import Rounds
 from fedcredal.server.predictor import Predictor
 from fedcredal.study.study import Study
@@ -22,77 +22,55 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     """Run the ServerApp. The keys of the run's config are described in server/pyproject.toml."""
-    config: dict[str, Any] = {"survey": False, "recheck": 0, "labels": True}
-    config |= {"caller": "", "sealed": ""}
-    config |= context.run_config
+    source, out = (Path(str(context.run_config[key])) for key in ("study", "out"))
+    job = Job.of(json.loads(str(context.run_config["job"])))
+    if not all(path.is_absolute() for path in (source, out, job.sealed, job.progress) if path):
+        raise InputError("each path in the run's config must be a full one on the SuperLink's host")
+    say, check = partial(_say, job.progress), partial(_check_caller, job.progress)
+    rounds = Rounds(grid, job.timeout, say, registered=True, check=check, folder=job.sealed)
+    say(f"Waiting up to {job.timeout:g} s for the sites.")
     try:
-        _run(grid, config)
+        write_text(out, _result(rounds, job, source))
     except InputError as error:
-        if config["caller"]:
+        if job.progress:
             failure = json.dumps([isinstance(error, TooFewRowsError), str(error)])
-            write_text(Path(config["out"]).with_suffix(".error"), failure)
+            write_text(out.with_suffix(".error"), failure)
         raise
 
 
-def _run(grid: Grid, config: dict[str, Any]) -> None:
-    source, out = _path(config["study"], "study"), _path(config["out"], "out")
-
-    def say(line: str) -> None:
-        print(line, flush=True)
-        if config["progress"]:
-            with _path(config["progress"], "progress").open("a", encoding="utf-8") as file:
-                file.write(line + "\n")
-
-    rounds = Rounds(
-        grid,
-        float(config["timeout"]),
-        say,
-        registered=True,
-        check=_while_waited_for(config["caller"]),
-        folder=_path(config["sealed"], "sealed") if config["sealed"] else None,
-    )
-    without = json.loads(config["without"])
-    say(f"Waiting up to {rounds.timeout:g} s for the sites.")
-    if epsilon := float(config["recheck"]):
-        predictor = Predictor.load(source)
-        rechecks = recheck_in(rounds, predictor, epsilon, labels=config["labels"], without=without)
-        write_text(out, json.dumps([made.to_json() for made in rechecks]))
-        return
-    sites = json.loads(config["sites"])
+def _result(rounds: Rounds, job: Job, source: Path) -> str:
+    if job.recheck is not None:
+        rechecks = recheck_in(
+            rounds, Predictor.load(source), job.recheck, labels=job.labels, without=job.without
+        )
+        return json.dumps([(made.kind, made.to_json()) for made in rechecks])
     # A caller gets the cautions from the predictor itself.
     with warnings.catch_warnings(
-        action="ignore" if config["caller"] else "always", category=FedcredalWarning
+        action="ignore" if job.progress else "always", category=FedcredalWarning
     ):
-        predictor = calibrate_in(
-            rounds, Study.load(source), survey=config["survey"], without=without, sites=sites
-        )
-    predictor.save(out)
+        return calibrate_in(
+            rounds, Study.load(source), survey=job.survey, without=job.without, sites=job.sites
+        ).to_json()
 
 
-def _while_waited_for(caller: str) -> Callable[[], None]:
-    """A check that raises once the caller has gone.
-
-    The caller holds a lock on this file, which it loses however it ends, even by SIGKILL.
-    """
-
-    def check() -> None:
-        if not caller:
-            return
-        import fcntl
-
-        try:
-            with Path(caller).open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return
-        except FileNotFoundError:
-            pass
-        raise InputError("the command that started this run has ended, so no more sites are asked")
-
-    return check
+def _say(progress: Path | None, line: str) -> None:
+    print(line, flush=True)
+    if progress:
+        with progress.open("a", encoding="utf-8") as file:
+            file.write(line + "\n")
 
 
-def _path(value: object, key: str) -> Path:
-    if not Path(str(value)).is_absolute():
-        raise InputError(f"the run config's {key!r} must be a full path on the SuperLink's host")
-    return Path(str(value))
+def _check_caller(progress: Path | None) -> None:
+    """Raise once the caller has lost its lock on this file, as it does however it ends."""
+    if not progress:
+        return
+    import fcntl
+
+    try:
+        with progress.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return
+    except FileNotFoundError:
+        pass
+    raise InputError("the command that started this run has ended, so no more sites are asked")

@@ -46,7 +46,11 @@ MEANINGS = {
     Code.NOT_OFFERED: "it has not agreed to this study. Its own log says why",
     Code.OTHER_MODEL: "its rows are from another model than the study names",
     Code.TOO_FEW_ROWS: "it has too few rows",
-    Code.OVER_BUDGET: "its ledger does not allow this, most often for lack of budget",
+    Code.OVER_BUDGET: (
+        "its ledger does not allow this, most often for lack of budget. New weights are a new "
+        "study: use those that it has paid for, or have its operator raise the budget or name a "
+        "`cohort` of new rows"
+    ),
     Code.NO_ROWS: "it is only a keeper",
     Code.NO_LABELS: "it has no labels. An alert can be rechecked without (--no-labels)",
     Code.NO_WEIGHTS: "it needs the weights again",

@@ -11,7 +11,7 @@ from flwr.app import Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 import fedcredal as fc
-from fedcredal.flower import calibrate, exchange, protocol, register, rounds
+from fedcredal.flower import calibrate, exchange, node_memory, protocol, register, roll_call
 from fedcredal.site.policy import Code
 from fedcredal.site.releasing import ReleaseQuestion
 from tests.flower.grid import LocalGrid, delivered
@@ -65,6 +65,10 @@ class Grid(LocalGrid):
         threading.Timer(0.1, expire).start()
 
 
+def kept_bytes(grid):
+    return sum(record.count_bytes() for s in grid.states.values() for record in s.values())
+
+
 @pytest.fixture
 def sites(tmp_path):
     return Counted(tmp_path)
@@ -76,7 +80,7 @@ def test_rows_runs_once_and_the_weights_travel_once_in_a_run_and_in_its_rerun(si
         grid = sites.grid(a=3000, b=3000)
         calibrate(grid, BOTH, arrays=weights(1), survey=survey)
         assert (sites.calls, grid.weights) == ({"a": runs, "b": runs}, {100: 1, 101: 1})
-        assert not any("rows" in record for s in grid.states.values() for record in s.values())
+        assert kept_bytes(grid) < 1000
     assert sites.spent("a", "b") == [1, 1]
 
 
@@ -177,12 +181,12 @@ def test_a_node_that_restarts_while_another_is_awaited_is_not_taken_for_two(site
 def test_a_keeper_that_restarts_with_a_new_id_still_tallies(tmp_path):
     pool = Pool(tmp_path)
     grid = Grid(pool.grid().nodes.values())
-    grid.after[9] = lambda: grid.restart(100)
+    grid.after[6] = lambda: grid.restart(100)
     assert calibrate(grid, pool.study, timeout=5) == pool.by_files(pool.study)
 
 
 def test_an_unrelated_node_that_fails_does_not_end_the_wait_for_a_late_site(sites, monkeypatch):
-    monkeypatch.setattr(rounds, "LATE_SECONDS", 5)
+    monkeypatch.setattr(roll_call, "LATE_SECONDS", 5)
     grid = sites.grid((ClientApp(), {}), a=1500, b=1500)
     late = grid.nodes.pop(101)
     threading.Timer(0.4, lambda: grid.nodes.update({101: late})).start()
@@ -230,3 +234,28 @@ def test_a_study_that_succeeds_logs_what_was_spent_and_no_refusal(sites, caplog)
     text = "\n".join(record.getMessage() for record in records)
     assert {record.levelno for record in records} == {logging.INFO}
     assert (text.count("Spent epsilon = 1"), text.count("Nothing was spent")) == (2, 0)
+
+
+def test_large_outputs_are_not_kept_and_rows_runs_again(sites, monkeypatch):
+    monkeypatch.setattr(node_memory, "MOST_NUMBERS", 2000)
+    grid, kept = sites.grid(a=1500, b=3000), []
+    grid.after[2] = lambda: kept.append(kept_bytes(grid))
+    calibrate(grid, BOTH, arrays=weights(1))
+    assert 8 * 2 * 1500 < kept[0] < 8 * 2 * 3000
+    assert (sites.calls, sites.spent("a", "b")) == ({"a": 1, "b": 2}, [1, 1])
+
+
+def test_a_refusal_leaves_no_rows_in_the_nodes_state(sites):
+    sites.budgets["a"] = 0.5
+    with pytest.raises(fc.InputError, match="over-budget"):
+        calibrate(grid := sites.grid(a=1500), STUDY, arrays=weights(1))
+    assert kept_bytes(grid) < 1000
+
+
+def test_a_run_ends_at_once_if_rows_fails_at_every_node(monkeypatch):
+    monkeypatch.setattr(roll_call, "LATE_SECONDS", 30)
+    register(app := ClientApp(), lambda *_: 1 / 0, studies=[STUDY])
+    started = time.monotonic()
+    with pytest.raises(fc.InputError, match=r"every node.*failed"):
+        calibrate(LocalGrid([(app, {})] * 2), BOTH, timeout=20)
+    assert time.monotonic() < started + 10

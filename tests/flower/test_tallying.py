@@ -161,7 +161,7 @@ def test_a_share_does_not_open_as_a_challenge(pool):
 
 
 def test_two_nodes_with_one_keeper_are_refused(pool):
-    with pytest.raises(fc.InputError, match=r"two nodes.*keeper 'a'.*Nothing was spent"):
+    with pytest.raises(fc.InputError, match=r"keeper 'a'.*two nodes.*Nothing was spent"):
         calibrate(pool.grid("ab", pool.node("c", keeper=pool.keepers["a"])), pool.study)
 
 
@@ -218,8 +218,8 @@ def test_a_run_that_is_killed_after_any_message_is_finished_by_the_next(tmp_path
         assert predictor == pool.by_files(predictor.study)
 
 
-# With three sites, 9 messages bring the releases, and the next two are the tallies.
-@pytest.mark.parametrize("life", [3, 9])
+# With three sites, 6 messages bring the releases, and the next two are the tallies.
+@pytest.mark.parametrize("life", [3, 6])
 def test_a_site_that_drops_out_before_the_tally_is_simply_absent(pool, life):
     with pytest.raises(Killed):
         calibrate(pool.grid(life=life), pool.study, folder=pool.kept)
@@ -227,7 +227,7 @@ def test_a_site_that_drops_out_before_the_tally_is_simply_absent(pool, life):
     assert (predictor.missing, draws(predictor)) == (("c",), 2)
 
 
-@pytest.mark.parametrize("life", [10, 11])
+@pytest.mark.parametrize("life", [7, 8])
 def test_a_site_that_drops_out_after_a_tally_stays_in_with_its_kept_answer(pool, life):
     with pytest.raises(Killed):
         calibrate(pool.grid(life=life), pool.study, folder=pool.kept)
@@ -238,7 +238,7 @@ def test_a_site_that_drops_out_after_a_tally_stays_in_with_its_kept_answer(pool,
 
 def test_with_no_folder_the_error_names_the_tallied_site_and_a_step_that_works(pool):
     with pytest.raises(Killed):
-        calibrate(pool.grid(life=10), pool.study)
+        calibrate(pool.grid(life=7), pool.study)
     with pytest.raises(fc.InputError, match=r"'c' .*cannot be left out.*with them online"):
         calibrate(pool.grid("ab"), pool.study, without=["c"])
     assert draws(calibrate(pool.grid(), pool.study)) == 2
@@ -251,6 +251,22 @@ def test_a_tallied_site_cannot_be_struck_from_the_study_or_answer_anew_alone(poo
     pool.cohorts["c"] = "Q2"
     with pytest.raises(fc.InputError, match="'c' now gives another answer"):
         calibrate(pool.grid(), pool.study, folder=pool.kept)
+    assert len(pool.ledger("c").entries()) == 1
+
+
+def test_keepers_add_one_round_to_a_first_run(pool):
+    calibrate(grid := pool.grid(), pool.study)
+    assert [type(request) for request in grid.requests[6:]] == [KeeperRequest] * 2
+
+
+def test_no_keeper_commits_to_a_batch_that_another_would_refuse(pool):
+    with pytest.raises(Killed):
+        calibrate(pool.grid(life=6), pool.study)
+    releases = [pool.ledger(site).stored(pool.study, site) for site in "abc"]
+    pool.keepers["b"].tally(releases)
+    with pytest.raises(fc.InputError, match="cannot be left out"):
+        calibrate(pool.grid("ab"), pool.study, without=["c"])
+    assert len(pool.keepers["a"].tally(releases).sums) == 1
 
 
 @pytest.mark.parametrize("survey", [False, True])
@@ -285,7 +301,9 @@ def test_rechecks_come_with_their_tallies_and_show_a_drift(pool):
 def test_a_refused_tally_gives_a_code_and_no_text(pool):
     calibrate(pool.grid("ab"), pool.study, without=["c"])
     forged = pool.ledger("a").stored(pool.study, "a").model_copy(update={"site": "z"})
-    junk = RecordDict({"fedcredal-3": ConfigRecord({"tally": "release", "documents": ["{"]})})
+    junk = RecordDict(
+        {"fedcredal-3": ConfigRecord({"tally": "release", "documents": ["{"], "free": False})}
+    )
     for content, code in [
         (KeeperRequest(documents=(forged,)).content(), Code.BAD_SHARES),
         (junk, Code.BAD_REQUEST),

@@ -3,28 +3,30 @@
 import fcntl
 import json
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fedcredal.errors import InputError, TooFewRowsError
 from fedcredal.flower.deploy.flower_command import FlowerCommand
 from fedcredal.flower.deploy.keys import public_key
 from fedcredal.flower.deploy.server_folder import ServerFolder
+from fedcredal.flower.job import Job
 from fedcredal.inputs.names import listed
 from fedcredal.keeping.tally import Tally
+from fedcredal.loading import DOCUMENTS
 from fedcredal.monitoring.recheck import Recheck
-from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.server.predictor import Predictor
 from fedcredal.site.admission import site_name
-from fedcredal.stored.envelope import unwrapped
 from fedcredal.study.study import Study
 
 if TYPE_CHECKING:
     from fedcredal.flower.internal.control import RegisteredNode
+
+T = TypeVar("T")
 
 # Time for the ServerApp to start and to aggregate, beyond its waits for the sites.
 _SPARE_SECONDS = 300
@@ -60,39 +62,16 @@ class Coordinator:
             for node in nodes:
                 flwr("supernode", "unregister", node.number)
 
-    def run(
-        self,
-        study: Study,
-        *,
-        timeout: float,
-        say: Callable[[str], None],
-        without: Sequence[str] = (),
-        sites: Sequence[str] = (),
-        survey: bool = False,
-    ) -> Predictor:
-        """Calibrate by asking `sites`, which by default are those that the study names."""
-        if not (sites or study.sites):
+    def run(self, study: Study, say: Callable[[str], None], **options: Any) -> Predictor:
+        """Calibrate, with the options of a `Job`."""
+        if not (options.get("sites") or study.sites):
             raise InputError('the study must name its sites, as in sites = ["north", "south"]')
-        config = {"survey": survey, "sites": json.dumps(sites)}
-        with self._result(
-            study.save, sites or study.sites or (), without, timeout, say, config
-        ) as out:
-            return Predictor.load(out)
+        return self._result(study, say, options, Predictor.load)
 
     def recheck(
-        self,
-        predictor: Predictor,
-        epsilon: float,
-        *,
-        labels: bool = True,
-        timeout: float,
-        say: Callable[[str], None],
-        without: Sequence[str] = (),
+        self, predictor: Predictor, epsilon: float, say: Callable[[str], None], **options: Any
     ) -> list[Recheck | Tally]:
-        RecheckQuestion.of(predictor, epsilon, labels)
-        config = {"recheck": epsilon, "labels": labels}
-        with self._result(predictor.save, predictor.sites, without, timeout, say, config) as out:
-            return list(map(_recheck_or_tally, json.loads(out.read_bytes())))
+        return self._result(predictor, say, options | {"recheck": epsilon}, _rechecks)
 
     @contextmanager
     def flower(self) -> Iterator[FlowerCommand]:
@@ -101,32 +80,22 @@ class Coordinator:
                 Path(name), self.folder.settings.control_address, self.folder.authority
             )
 
-    @contextmanager
     def _result(
         self,
-        save: Callable[[Path], None],
-        sites: Any,
-        without: Sequence[str],
-        timeout: float,
+        subject: Study | Predictor,
         say: Callable[[str], None],
-        config: dict[str, Any],
-    ) -> Iterator[Path]:
-        """Run the ServerApp to its end, and yield the file that it wrote."""
-        if not 0 < timeout < 10**7:
-            raise InputError("the time-out must be a positive number of seconds, below 10 million")
-        if unknown := sorted(set(sites) - set(without) - {node.name for node in self.sites()}):
-            raise InputError(f"no site was asked. Not registered: {listed(unknown)}")
+        options: dict[str, Any],
+        read: Callable[[Path], T],
+    ) -> T:
+        """Run the ServerApp to its end, and return what it wrote."""
         with self.flower() as flwr:
             study, out, progress = (flwr.home / key for key in ("study", "out", "progress"))
-            save(study)
-            config |= {
-                "study": str(study),
-                "out": str(out),
-                "progress": str(progress),
-                "caller": str(progress),
-                "sealed": str(self.folder.sealed),
-            }
-            config |= {"timeout": timeout, "without": json.dumps(without)}
+            job = Job.of(options | {"progress": progress, "sealed": self.folder.sealed})
+            asked = set(job.sites or subject.sites or ()) - set(job.without)
+            if unknown := sorted(asked - {node.name for node in self.sites()}):
+                raise InputError(f"no site was asked. Not registered: {listed(unknown)}")
+            subject.save(study)
+            config = {"study": str(study), "out": str(out), "job": job.model_dump_json()}
             app = {"pyproject.toml": files(__package__).joinpath("app.toml").read_bytes()}
             failure = out.with_suffix(".error")
             with progress.open("a+", encoding="utf-8") as lines:
@@ -138,13 +107,12 @@ class Coordinator:
                         say(line)
                     return over
 
-                flwr.wait(flwr.start(app, config), done, 6 * timeout + _SPARE_SECONDS)
+                flwr.wait(flwr.start(app, config), done, 8 * job.timeout + _SPARE_SECONDS)
             if failure.exists():
                 too_few, text = json.loads(failure.read_bytes())
                 raise (TooFewRowsError if too_few else InputError)(text)
-            yield out
+            return read(out)
 
 
-def _recheck_or_tally(text: str) -> Recheck | Tally:
-    kind, _ = unwrapped(text, "the run's result", Recheck.kind, Tally.kind)
-    return Tally.from_json(text) if kind == Tally.kind else Recheck.from_json(text)
+def _rechecks(file: Path) -> list[Any]:
+    return [DOCUMENTS[kind].from_json(text) for kind, text in json.loads(file.read_bytes())]

@@ -8,19 +8,21 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import entry_points
 from pathlib import Path
 
 import psutil
 
+from fedcredal.errors import InputError
 from fedcredal.flower.deploy.requirements import QUIET
 from fedcredal.signals import handling
 
 LOOPBACK = "127.0.0.1"
 SUPERLINK = f"{__name__}:_superlink"
 _GRACE_SECONDS = 5
+_START_SECONDS = 600
 
 
 @contextmanager
@@ -68,6 +70,16 @@ def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
         return [each.getsockname()[1] for each in sockets]
+
+
+def wait_until(ready: Callable[[], object], logs: Mapping[subprocess.Popen[bytes], Path]) -> None:
+    """Wait for some processes to be `ready`. If one ends first, quote its log."""
+    deadline = time.monotonic() + _START_SECONDS
+    while not ready():
+        for process, log in logs.items():
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise InputError(f"a process did not start:\n{last_lines(log)}")
+        time.sleep(0.3)
 
 
 def last_lines(log: Path) -> str:

@@ -2,22 +2,18 @@
 
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from fedcredal.errors import InputError
 from fedcredal.flower.deploy import site_file
 from fedcredal.flower.deploy.coordinator import Coordinator
-from fedcredal.flower.deploy.processes import LOOPBACK, free_ports, last_lines, running
+from fedcredal.flower.deploy.processes import LOOPBACK, free_ports, running, wait_until
 from fedcredal.flower.deploy.server_folder import ServerFolder
 from fedcredal.flower.internal.control import NotRunningError
 from fedcredal.signals import exit_on_signals
 from fedcredal.study.study import Study
-
-_START_SECONDS = 600
 
 
 @contextmanager
@@ -29,23 +25,17 @@ def rehearsal(study: Study, sites: Mapping[str, Mapping[str, Any]]) -> Iterator[
         port, control_port = free_ports(2)
         server = ServerFolder.create(root / "server", f"{LOOPBACK}:{port}", None, control_port)
         coordinator = Coordinator(server)
-        processes: dict[Path, subprocess.Popen[bytes]] = {}
+        logs: dict[subprocess.Popen[bytes], Path] = {}
 
         def start(function: str, folder: Path) -> None:
-            log = folder / "log"
-            processes[log] = stack.enter_context(running(function, folder, log=log))
+            logs[stack.enter_context(running(function, folder, log=folder / "log"))] = (
+                folder / "log"
+            )
 
-        def wait_until(ready: Callable[[list[str]], bool]) -> None:
-            deadline = time.monotonic() + _START_SECONDS
-            while time.monotonic() < deadline:
-                for log, process in processes.items():
-                    if process.poll() is not None:
-                        raise InputError(f"a process did not start:\n{last_lines(log)}")
-                with suppress(NotRunningError):
-                    if ready([node.status for node in coordinator.sites()]):
-                        return
-                time.sleep(0.5)
-            raise InputError(f"the deployment did not start within {_START_SECONDS} s")
+        def all_online() -> bool:
+            with suppress(NotRunningError):
+                return all(node.status == "online" for node in coordinator.sites())
+            return False
 
         start("fedcredal.flower.deploy.superlink:serve", server.path)
         common = {
@@ -62,8 +52,8 @@ def rehearsal(study: Study, sites: Mapping[str, Mapping[str, Any]]) -> Iterator[
                 {"name": site, "budget": budget, **common, **sites[site]},
             )
             start("fedcredal.flower.internal.node:serve", folder)
-        wait_until(lambda _: True)
+        wait_until(all_online, logs)  # None is registered yet, so this waits for the server.
         for site, folder in folders.items():
             coordinator.register(site, folder / site_file.PUBLIC_KEY)
-        wait_until(lambda statuses: set(statuses) == {"online"})
+        wait_until(all_online, logs)
         yield coordinator

@@ -5,14 +5,20 @@ import pickle
 import site
 import socket
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from fedcredal.errors import InputError
 from fedcredal.flower.deploy.flower_command import FlowerCommand
-from fedcredal.flower.deploy.processes import LOOPBACK, SUPERLINK, free_ports, last_lines, running
+from fedcredal.flower.deploy.processes import (
+    LOOPBACK,
+    SUPERLINK,
+    free_ports,
+    last_lines,
+    running,
+    wait_until,
+)
 from fedcredal.flower.deploy.requirements import check_simulation
 from fedcredal.server.predictor import Predictor
 from fedcredal.signals import exit_on_signals
@@ -20,7 +26,6 @@ from fedcredal.study.release import Release
 from fedcredal.study.study import Study
 
 _MOST_WORKERS = 4
-_START_SECONDS = 300
 _APP = """\
 [project]
 name = "fedcredal-simulation"
@@ -79,15 +84,10 @@ def simulating(folder: Path) -> Iterator[FlowerCommand]:
     [port] = free_ports(1)
     options = ("--insecure", "--simulation", f"--host={LOOPBACK}", f"--port={port}")
     with running(SUPERLINK, *options, log=folder / "log", env=env) as superlink:
-        deadline = time.monotonic() + _START_SECONDS
-        while not _accepts(port):
-            if superlink.poll() is not None or time.monotonic() > deadline:
-                raise InputError(f"Flower's SuperLink did not start:\n{last_lines(folder / 'log')}")
-            time.sleep(0.1)
+        wait_until(lambda: _accepts(port), {superlink: folder / "log"})
         yield FlowerCommand(folder, f"{LOOPBACK}:{port}", None)
 
 
 def _accepts(port: int) -> bool:
-    with suppress(OSError), socket.create_connection((LOOPBACK, port), timeout=1):
-        return True
-    return False
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
