@@ -95,8 +95,8 @@ class Rounds:
         if call.all_failed:
             problems |= dict.fromkeys(call.missing or ["the sites"], _ALL_FAILED)
         problems |= {site: refused(own.code) for site, own in call.offers.items() if own.code}
-        others = f" Online, but matched to no site: {unmatched}." if unmatched else ""
-        raise self.failure(problems or {"the sites": "none was found"}, self.spent + others)
+        online = f" Online, but matched to no site: {unmatched}." if unmatched else ""
+        raise self.failure(problems or {"the sites": "none was found"}, self.spent + online)
 
     def find_keepers(self, request: Request) -> None:
         """Wait for any of the study's keepers that the question did not find."""
