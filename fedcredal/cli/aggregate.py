@@ -14,7 +14,7 @@ def aggregate(
     study: options.StudyArgument,
     releases: Annotated[
         list[Path],
-        typer.Argument(metavar="RELEASE...", help="One a site, and any keepers' tallies."),
+        typer.Argument(metavar="RELEASE...", help="One a site and any tallies, or a folder."),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The predictor.")] = Path(
         "predictor.json"
@@ -32,13 +32,12 @@ def aggregate(
     """
     from fedcredal.cli.received import received
     from fedcredal.server import aggregation
-    from fedcredal.site.releasing import ReleaseQuestion
     from fedcredal.study.study import Study
 
     check_output(output, "predictor", [study, *releases])
     settings = Study.load(study)
-    given = received(releases, "release", settings, ReleaseQuestion(study=settings).check)
-    predictor = aggregation.aggregate(settings, given, without=without or ())
+    with received(releases, "release") as given:
+        predictor = aggregation.aggregate(settings, given, without=without or ())
     predictor.save(output)
     if not as_json:
         say(f"{predictor.summary()}\nWrote {output}.")

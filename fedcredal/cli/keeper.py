@@ -47,33 +47,54 @@ def tally(
     file: KeeperArgument,
     documents: Annotated[
         list[Path],
-        typer.Argument(metavar="DOCUMENT...", help="The sites' releases, surveys or rechecks."),
+        typer.Argument(
+            metavar="DOCUMENT...", help="The sites' releases, surveys or rechecks, or their folder."
+        ),
     ],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The one file to send.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The one file to send.")
+    ] = None,
+    study: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The study, to say who is still missing.")
+    ] = None,
+    anyway: Annotated[
+        bool, typer.Option("--anyway", help="Tally a part of a pool, with noise of its own.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check and name the batch, and record nothing.")
+    ] = False,
 ) -> None:
     """Add up this keeper's shares with noise, for `aggregate`, `refine` or `monitor`.
 
-    Running this again gives the same tally. If a site comes late, give all the files again. Tallies
-    and files that are not sealed are passed over.
+    A tally cannot be undone, so first see that --dry-run names the same batch at every keeper.
+    Running it again gives the same tally. Tallies and files that are not sealed are passed over.
     """
-    from fedcredal.cli.received import loaded
+    from fedcredal.cli.received import received
+    from fedcredal.keeping.batches import apart
     from fedcredal.keeping.keeper import Keeper
-    from fedcredal.keeping.tally import Tally
+    from fedcredal.keeping.tally import Tally, batch_name
+    from fedcredal.study.study import Study
 
-    keeper, files = Keeper(file), loaded(documents, "release", "survey", "recheck")
-    answers = [(path, found) for path, found in files if not isinstance(found, Tally)]
-    check_output(output, "tally", [file, *(path for path, _ in answers)])
-    earlier = output.is_file() and output.stat().st_size
-    if earlier and Tally.load(output).keeper != keeper.public_key:
-        raise InputError(f"cannot write {output}: that would replace another keeper's tally")
-    with replacing(output) as draft:  # A path that cannot be written fails before any sum is made.
-        made = keeper.tally([answer for _, answer in answers])
-        draft.write_text(made.to_json(), encoding="utf-8")
-    count = sum(len(own.sites) for own in made.sums)
-    say(f"Tallied {count:,} sealed file(s), in {len(made.sums):,} sum(s).")
-    if unsealed := len(answers) - count:
-        say(f"Passed over {unsealed:,} that had their site's own noise.")
-    say(f"Wrote {output}, the only file to send.")
+    keeper, settings = Keeper(file), Study.load(study) if study else None
+    with received(documents, "release", "survey", "recheck") as given:
+        answers = apart(given)[0]
+        if dry_run:
+            name = keeper.check(answers, study=settings, anyway=anyway)
+            say(f"Batch {name}. Nothing was recorded. Tally once every keeper has this name.")
+            return
+        if output is None:
+            raise typer.BadParameter("say where the tally goes, with -o FILE")
+        check_output(output, "tally", [file])
+        earlier = output.is_file() and output.stat().st_size
+        if earlier and Tally.load(output).keeper != keeper.public_key:
+            raise InputError(f"cannot write {output}: that would replace another keeper's tally")
+        with replacing(output) as draft:  # A path that cannot be written fails before any sum.
+            made = keeper.tally(answers, study=settings, anyway=anyway)
+            draft.write_text(made.to_json(), encoding="utf-8")
+    say(
+        f"Batch {batch_name(made.marks)}: tallied {len(made.marks):,} of {len(answers):,} file(s), "
+        f"in {len(made.sums):,} sum(s).\nWrote {output}, the only file to send."
+    )
 
 
 def _line(keeper: "Keeper") -> str:

@@ -16,7 +16,6 @@ from fedcredal.tables.overwriting import check_output
 if TYPE_CHECKING:
     from fedcredal.monitoring.course import Verdict
     from fedcredal.monitoring.verdicts import Monitoring
-    from fedcredal.server.predictor import Predictor
     from fedcredal.study.study import Study
 
 EpsilonOption = Annotated[float, typer.Option(help="What the rechecked rows pay.")]
@@ -75,7 +74,7 @@ def monitor(
     rechecks: Annotated[
         list[Path],
         typer.Argument(
-            metavar="RECHECK...", help="One a site and cohort, and any keepers' tallies."
+            metavar="RECHECK...", help="One a site and cohort and any tallies, or a folder."
         ),
     ],
     as_json: options.JsonOption = False,
@@ -85,10 +84,13 @@ def monitor(
     The exit code is 5 if a member is significantly short of its target, and else 6 if one is
     unclear: twice its miss rate cannot be ruled out.
     """
+    from fedcredal.cli.received import received
     from fedcredal.monitoring import verdicts
+    from fedcredal.server.predictor import Predictor
 
-    rule, documents = _loaded(predictor, rechecks)
-    show(verdicts.monitor(rule, documents), rule.study, as_json=as_json)
+    rule = Predictor.load(predictor)
+    with received(rechecks, "recheck", expected=rule.sites) as given:
+        show(verdicts.monitor(rule, given), rule.study, as_json=as_json)
 
 
 def report(
@@ -97,20 +99,15 @@ def report(
     rechecks: Annotated[list[Path] | None, typer.Argument(metavar="[RECHECK]...")] = None,
 ) -> None:
     """Write one page that explains a predictor. It is made from public files only."""
-    from fedcredal.pages import predictor_page
-
-    check_output(output, "report", [predictor, *(rechecks or ())])
-    predictor_page.report(*_loaded(predictor, rechecks or []), output)
-    say(f"Wrote {output}.")
-
-
-def _loaded(predictor: Path, rechecks: list[Path]) -> "tuple[Predictor, list[Any]]":
     from fedcredal.cli.received import received
-    from fedcredal.monitoring.rechecking import RecheckQuestion
+    from fedcredal.pages import predictor_page
     from fedcredal.server.predictor import Predictor
 
+    check_output(output, "report", [predictor, *(rechecks or ())])
     rule = Predictor.load(predictor)
-    return rule, received(rechecks, "recheck", rule.study, RecheckQuestion.of(rule).check)
+    with received(rechecks or (), "recheck", expected=rule.sites if rechecks else ()) as given:
+        predictor_page.report(rule, given, output)
+    say(f"Wrote {output}.")
 
 
 def show(result: "Monitoring", study: "Study", *, as_json: bool) -> None:

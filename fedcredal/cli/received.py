@@ -1,54 +1,64 @@
-"""Reading the files that sites and keepers sent. An error names the file."""
+"""Reading the files that sites and keepers sent, by name or by folder."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fedcredal.cli.printing import progress
+from fedcredal.cli.printing import note, progress
 from fedcredal.errors import InputError
 from fedcredal.files import read_text
-from fedcredal.keeping.batches import check_tallies
-from fedcredal.keeping.tally import Tally
+from fedcredal.inputs.names import listed
+from fedcredal.keeping.batches import apart
+from fedcredal.keeping.refusals import DocumentError
 from fedcredal.loading import DOCUMENTS
 from fedcredal.stored.envelope import MOST_BYTES, unwrapped
-from fedcredal.study.study import Study
-
-
-def loaded(paths: Sequence[Path], *kinds: str) -> list[tuple[Path, Any]]:
-    """Each path with its document, which is of one of these kinds or is a tally."""
-    files = []
-    with progress("Reading") as advance:
-        for path in paths:
-            kind, content = unwrapped(read_text(path, MOST_BYTES), str(path), *kinds, "tally")
-            files.append((path, DOCUMENTS[kind].from_content(content, str(path))))
-            if advance:
-                advance(len(files) / len(paths))
-    return files
-
-
-def received(
-    paths: Sequence[Path], kind: str, study: Study, check: Callable[[Any], None]
-) -> list[Any]:
-    """The sites' documents, each of which passed `check`, and then the tallies of just those."""
-    documents = []
-    by_keeper: dict[str, dict[Path, Tally]] = {}
-    for path, found in loaded(paths, kind):
-        if isinstance(found, Tally):
-            by_keeper.setdefault(found.keeper, {})[path] = found
-        else:
-            with _naming(path):
-                check(found)
-            documents.append(found)
-    for own in by_keeper.values():
-        with _naming(*own):
-            check_tallies(study, documents, list(own.values()))
-    return [*documents, *(tally for own in by_keeper.values() for tally in own.values())]
 
 
 @contextmanager
-def _naming(*paths: Path) -> Iterator[None]:
+def received(
+    paths: Sequence[Path], *kinds: str, expected: Iterable[str] = ()
+) -> Iterator[list[Any]]:
+    """The documents of these kinds, and any tallies. An error about one of them names its file.
+
+    It notes which of the `expected` sites have sent nothing.
+    """
+    files = [file for path in paths for file in _files_in(path, [*kinds, "tally"])]
+    found: list[Any] = []
+    with progress("Reading") as advance:
+        for file in files:
+            kind, content = unwrapped(read_text(file, MOST_BYTES), str(file), *kinds, "tally")
+            found.append(DOCUMENTS[kind].from_content(content, str(file)))
+            if advance:
+                advance(len(found) / len(files))
+    sources = {id(item): file for item, file in zip(found, files, strict=True)}
+    documents, tallies = apart(found)
+    if missing := sorted(set(expected) - {document.site for document in documents}):
+        note(f"there is no {kinds[0]} from {listed(missing)} yet.")
+    # A folder may also hold the tallies of an earlier round.
+    marks = {document.mark.hex() for document in documents if document.sealed}
+    others = [t for t in tallies if sources[id(t)] not in paths and marks.isdisjoint(t.marks)]
+    if others:
+        note(f"passed over tallies of other files: {listed(sources[id(t)].name for t in others)}.")
     try:
-        yield
-    except InputError as error:
-        raise InputError(f"{', '.join(map(str, paths))}: {error}") from None
+        yield documents + [tally for tally in tallies if tally not in others]
+    except DocumentError as error:
+        raise InputError(f"{sources[id(error.document)]}: {error}") from None
+
+
+def _files_in(path: Path, kinds: Sequence[str]) -> list[Path]:
+    """A file itself, or those in a folder that begin as one of these kinds does."""
+    if not path.is_dir():
+        return [path]
+    heading = re.compile(rf'"format": *"fedcredal-({"|".join(kinds)})"'.encode())
+    try:
+        files = sorted(file for file in path.iterdir() if file.is_file())
+        return [file for file in files if file.name[0] != "." and heading.search(_start(file))]
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def _start(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(400)

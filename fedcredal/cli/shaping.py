@@ -51,7 +51,7 @@ def refine(
     columns: Columns,
     surveys: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[SURVEY]...", help="One a site, and any keepers' tallies."),
+        typer.Argument(metavar="[SURVEY]...", help="One a site and any tallies, or a folder."),
     ] = None,
     public: Annotated[
         Path | None,
@@ -67,7 +67,6 @@ def refine(
         raise typer.BadParameter("give the sites' surveys, or else --public TABLE")
     from fedcredal.cli.received import received
     from fedcredal.shaping import refining
-    from fedcredal.shaping.surveying import SurveyQuestion, check_surveyable
     from fedcredal.study.study import Study
     from fedcredal.tables.reading import read_rows
 
@@ -79,9 +78,7 @@ def refine(
         read = read_rows(refining.for_public_rows(settings), public, columns, private=False)
         refinement = refining.from_public_rows(settings, read.rows, read.by.get("site"))
     else:
-        check_surveyable(settings)
-        check = SurveyQuestion(study=settings).check
-        given = received(surveys or (), "survey", settings, check)
-        refinement = refining.from_surveys(settings, given)
+        with received(surveys or (), "survey", expected=settings.roster.sites) as given:
+            refinement = refining.from_surveys(settings, given)
     write_text(output, signed(refinement.study.to_toml(), "refine"))
     say(f"{refinement.summary()}\nWrote {output}. Send it to every site, to release for.")

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations, product
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from fedcredal.errors import InputError
 from fedcredal.inputs.names import listed
-from fedcredal.inputs.values import digest
+from fedcredal.keeping.refusals import DocumentError, if_a_keeper_is_lost, restoring, starting_again
 from fedcredal.keeping.tally import Sum, Tally
 from fedcredal.privacy.histogram import noise_variance
 from fedcredal.privacy.sharing import Sharing
@@ -48,10 +49,14 @@ class Batch(Generic[D]):
         return sum(noise_variance(epsilon, self.counts.size) for epsilon in self.epsilons)
 
 
-def question_of(document: SiteDocument) -> tuple[str, str, bool]:
-    """Sealed answers to one study or predictor are added up if this is the same."""
-    assert document.sealed
-    return document.sealed.pool, document.layout, document.simulated
+def by_pool(sealed: Mapping[str, SiteDocument]) -> list[tuple[str, list[str]]]:
+    """The marks of the sealed answers to one question that can be added up, with their pool."""
+    groups: dict[tuple[str, str, bool], list[str]] = {}
+    for mark, document in sealed.items():
+        assert document.sealed
+        key = document.sealed.pool, document.layout, document.simulated
+        groups.setdefault(key, []).append(mark)
+    return [(pool, marks) for (pool, *_), marks in groups.items()]
 
 
 def terms_of(documents: Collection[SiteDocument]) -> tuple[tuple[int, int], float]:
@@ -65,28 +70,13 @@ def terms_of(documents: Collection[SiteDocument]) -> tuple[tuple[int, int], floa
 
 def apart(given: Iterable[D | Tally]) -> tuple[list[D], list[Tally]]:
     """The sites' documents, and the tallies among them."""
-    documents, tallies = [], []
-    for item in given:
-        if isinstance(item, Tally):
-            tallies.append(item)
-        else:
-            documents.append(item)
-    return documents, tallies
-
-
-def check_sealing(study: Study, document: SiteDocument) -> None:
-    """Refuse a document that is sealed for other keepers, or by a site that is in no pool."""
-    if document.sealed and not (
-        document.sealed.keepers == study.roster.keepers and study.roster.pool_of(document.site)
-    ):
-        raise InputError(
-            f"the {document.kind} of site {document.site!r} is sealed, but not for a pool and the "
-            "keepers of this study"
-        )
+    items = list(given)
+    tallies = [item for item in items if isinstance(item, Tally)]
+    return [item for item in items if not isinstance(item, Tally)], tallies
 
 
 def batches_of(study: Study, documents: Sequence[D], tallies: Sequence[Tally]) -> list[Batch[D]]:
-    """The counts of every document that has any: alone, or as the keepers added them up."""
+    """The counts of every checked document that has any: alone, or as the keepers added them up."""
     alone = [Batch.alone(document) for document in documents if document.count_table is not None]
     return alone + opened(study, documents, tallies)
 
@@ -97,84 +87,92 @@ def opened(study: Study, documents: Sequence[D], tallies: Sequence[Tally]) -> li
     The keepers need not have put them in the same batches, since all of a pool's sums are added.
     """
     sealed = {document.mark.hex(): document for document in documents if document.sealed}
-    questions = {mark: question_of(document) for mark, document in sealed.items()}
-    groups: dict[object, tuple[list[D], list[Sum]]] = {}
-    for mark, document in sealed.items():
-        check_sealing(study, document)
-        groups.setdefault(questions[mark], ([], []))[0].append(document)
-    for name, sums in _sums_by_keeper(study, tallies, needed=bool(sealed)).items():
-        _check_same_sites(name, sums, sealed)
-        for own in sums:
-            first, *others = {questions[mark] for mark in own.sites.values()}
-            if others:
-                raise InputError(f"keeper {name!r} has added up answers to different questions")
-            if (own.shape, own.epsilon) != terms_of([sealed[mark] for mark in own.sites.values()]):
-                raise InputError(
-                    f"the tally of keeper {name!r} states other cells or another epsilon than its "
-                    "sites' files ask for. Have it tally them again"
-                )
-            groups[first][1].append(own)
-    return [_added(study, *group) for group in groups.values()]
+    sums = _sums(study, documents, sealed, tallies) if documents else []
+    return [_added(study, {m: sealed[m] for m in marks}, sums) for _, marks in by_pool(sealed)]
 
 
-def check_tallies(study: Study, documents: Sequence[D], tallies: Sequence[Tally]) -> None:
-    """Refuse some keepers' tallies, unless each keeper's are of exactly the sealed documents."""
-    sealed = {document.mark.hex(): document for document in documents if document.sealed}
-    for name, sums in _sums_by_keeper(study, tallies, needed=False).items():
-        _check_same_sites(name, sums, sealed)
-
-
-def _sums_by_keeper(
-    study: Study, tallies: Sequence[Tally], *, needed: bool
-) -> dict[str, list[Sum]]:
+def _sums(
+    study: Study, answers: Sequence[D], sealed: Mapping[str, D], tallies: Sequence[Tally]
+) -> list[Sum]:
+    """The keepers' sums. Each sealed answer is in exactly one of each keeper's."""
     names = {key: name for name, key in (study.keepers or {}).items()}
-    found: dict[str, dict[str, Sum]] = {}
+    kind = answers[0].kind
+    _check_not_split(tallies, kind)
     for tally in tallies:
-        if tally.keeper not in names:
-            raise InputError(f"a tally is from {tally.keeper}, which is not a keeper of this study")
-        sums = found.setdefault(names[tally.keeper], {})
-        sums |= {digest(own.model_dump()): own for own in tally.sums}  # A later tally repeats some.
-    if needed and (missing := [name for name in names.values() if name not in found]):
+        if problem := _problem_with(tally, study, sealed, kind):
+            keeper = names.get(tally.keeper, tally.keeper)
+            raise DocumentError(f"the tally of keeper {keeper!r} {problem}", tally)
+    if sealed and (idle := [names[key] for key in names.keys() - {t.keeper for t in tallies}]):
+        awaited = sorted(study.roster.sites.keys() - {a.site for a in answers})
+        wait = f" If a file will still come from {listed(awaited)}, wait for it." if awaited else ""
         raise InputError(
             f"the pooled sites' counts are sealed, and there is no tally from the keeper(s) "
-            f"{listed(missing)}. Have each keeper tally these same files (`fedcredal keeper "
-            "tally`), and give the tallies with them"
+            f"{listed(sorted(idle))}. Have each keeper tally these same files (`fedcredal keeper "
+            f"tally`), and give the tallies with them.{wait} {if_a_keeper_is_lost(kind)}"
         )
-    return {name: list(sums.values()) for name, sums in found.items()}
+    found: list[Sum] = []
+    for key, latest in {tally.keeper: tally for tally in tallies}.items():
+        # A later tally repeats the sums of an earlier one.
+        sums = {added.total: added for t in tallies if t.keeper == key for added in t.sums}.values()
+        marks = [mark for added in sums for mark in added.sites.values()]
+        if absent := sorted(sealed[mark].site for mark in sealed.keys() - marks):
+            raise DocumentError(
+                f"the tally of keeper {names[key]!r} lacks {listed(absent)}. Have it tally all the "
+                "files again with --anyway, which keeps its earlier sums and adds a draw of noise. "
+                f"{if_a_keeper_is_lost(kind)}",
+                latest,
+            )
+        if len(marks) > len(sealed):
+            raise InputError(f"keeper {names[key]!r} has put a site in two sums, which none may do")
+        found += sums
+    return found
 
 
-def _check_same_sites(name: str, sums: Sequence[Sum], sealed: Mapping[str, SiteDocument]) -> None:
-    tallied = [(site, mark) for own in sums for site, mark in own.sites.items()]
-    marks = {mark for _, mark in tallied}
-    if strangers := [site for site, mark in tallied if mark not in sealed]:
+def _check_not_split(tallies: Sequence[Tally], kind: str) -> None:
+    """No choice of files fits two sums that share one file, and differ in another site's."""
+    pairs = (pair for a, b in combinations(tallies, 2) for pair in product(a.sums, b.sums))
+    for one, other in ((a.sites, b.sites) for a, b in pairs):
+        differing = sorted(site for site in one if other.get(site, one[site]) != one[site])
+        if differing and one.items() & other.items():
+            raise InputError(
+                f"the keepers have tallied different files of {listed(differing)}. No tally can "
+                f"be undone, so {starting_again(kind)}"
+            )
+
+
+def _problem_with(tally: Tally, study: Study, sealed: Mapping[str, D], kind: str) -> str | None:
+    if tally.keeper not in study.roster.keepers:
+        return "cannot be used, since that is not a keeper of this study. Leave it out"
+    for added in tally.sums:
+        if strangers := [site for site, mark in added.sites.items() if mark not in sealed]:
+            return f"holds an answer of {listed(strangers)} that is not here. {restoring(kind)}"
+        held = {mark: sealed[mark] for mark in added.sites.values()}
+        if len(by_pool(held)) > 1 or (added.shape, added.epsilon) != terms_of(held.values()):
+            return (
+                "states other cells or another epsilon than its sites' files ask for. Have it "
+                "tally them again"
+            )
+    return None
+
+
+def _added(study: Study, pool: Mapping[str, D], every_sum: Sequence[Sum]) -> Batch[D]:
+    sums = [added for added in every_sum if next(iter(added.sites.values())) in pool]
+    names = {study.roster.member_name(answer.site) for answer in pool.values()}
+    if len(names) > 1:
         raise InputError(
-            f"the tally of keeper {name!r} is of other files than these: it holds an answer of "
-            f"{listed(strangers)} that is not here. A site that was tallied cannot be left out"
-        )
-    if absent := [document.site for mark, document in sealed.items() if mark not in marks]:
-        raise InputError(
-            f"the tally of keeper {name!r} lacks {listed(absent)}. Have it tally all the files "
-            "again, which keeps its earlier sums"
-        )
-    if len(marks) < len(tallied):
-        raise InputError(f"keeper {name!r} has put a site in two sums, which no keeper may do")
-
-
-def _added(study: Study, documents: list[D], sums: list[Sum]) -> Batch[D]:
-    if len(pools := {study.roster.pool_of(document.site) or "" for document in documents}) > 1:
-        raise InputError(
-            f"sites that were sealed for one pool are now in {listed(sorted(pools))}. Put them "
+            f"sites that were sealed for one pool are now in {listed(sorted(names))}. Put them "
             "back in one pool"
         )
-    (_, cells), _ = terms_of(documents)
-    counts = Sharing().signed(Sharing().added((own.table for own in sums), cells))
-    epsilons = [own.epsilon for own in sums for _ in range(own.shape[1] // cells)]
-    headings = tuple(document.with_shares(()) for document in documents)
+    (_, cells), _ = terms_of(pool.values())
+    counts = Sharing().signed(Sharing().added((added.table for added in sums), cells))
+    epsilons = [added.epsilon for added in sums for _ in range(added.shape[1] // cells)]
+    headings = tuple(answer.with_shares(()) for answer in pool.values())
     batch = Batch(headings, counts, tuple(sorted(epsilons)))
     most = batch.size.rows + _MOST_DEVIATIONS * (batch.variance**0.5 + 1)
     if np.abs(counts.astype(float)).max() > most:
         raise InputError(
-            f"the tallies do not add up to counts for the pool {pools.pop()!r}: a keeper's tally "
-            "or a site's shares are wrong"
+            f"the tallies do not add up to counts for the pool {names.pop()!r}: a keeper's tally "
+            "or a site's shares are wrong. Have each keeper tally again. If that changes nothing, "
+            f"{starting_again(headings[0].kind)}"
         )
     return batch

@@ -3,7 +3,6 @@
 import binascii
 import secrets
 import sqlite3
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -14,12 +13,21 @@ from fedcredal import databases
 from fedcredal.errors import InputError
 from fedcredal.files import PathLike
 from fedcredal.inputs.names import listed
-from fedcredal.keeping.batches import question_of, terms_of
+from fedcredal.keeping.batches import by_pool, terms_of
+from fedcredal.keeping.refusals import (
+    FROM_THE_LEDGER,
+    DocumentError,
+    check_once_each,
+    if_a_keeper_is_lost,
+    restoring,
+    starting_again,
+)
 from fedcredal.keeping.tally import Sum, Tally, batch_name
 from fedcredal.privacy.noise import OpenDPNoise
 from fedcredal.privacy.sealing import PrivateKey, hpke
 from fedcredal.privacy.sharing import Sharing
 from fedcredal.study.site_document import SiteDocument
+from fedcredal.study.study import Study
 from fedcredal.types import Keys
 
 VERSION = 1
@@ -101,7 +109,9 @@ class Keeper:
             key = self._own_key(database)
         return next(filter(None, (key.open(own, CHALLENGE) for own in challenges)), None)
 
-    def check(self, documents: Iterable[SiteDocument]) -> str:
+    def check(
+        self, documents: Iterable[SiteDocument], *, study: Study | None = None, anyway: bool = False
+    ) -> str:
         """Raise whatever `tally` would, and record nothing.
 
         Returns
@@ -110,16 +120,18 @@ class Keeper:
             A short public name for the sealed documents. A tally cannot be undone, so the keepers
             should see that they all have the same name before any of them tallies.
         """
-        given = _sealed_among(documents)
         with self._opened(write=True) as database:
+            given, _, batches = _sorted_out(database, documents, study, anyway=anyway)
             key = self._own_key(database)
-            for batch in _new_batches(given, _stored(database, given)):
-                terms_of(batch.values())
-                for mark, document in batch.items():
-                    self._share(key, mark, document)
-        return batch_name(mark.hex() for mark in given)
+        for batch in batches:
+            terms_of(batch)
+            for document in batch:
+                self._share(key, document)
+        return batch_name(given)
 
-    def tally(self, documents: Iterable[SiteDocument]) -> Tally:
+    def tally(
+        self, documents: Iterable[SiteDocument], *, study: Study | None = None, anyway: bool = False
+    ) -> Tally:
         """Add up this keeper's shares, with noise. No share is ever in two sums.
 
         Parameters
@@ -128,53 +140,62 @@ class Keeper:
             The answers to one question. Those that are not sealed are passed over. Give the
             earlier ones again with any that came late: their stored sum is returned, beside a
             new one.
+        study : Study, optional
+            It tells the keeper which sites to wait for.
+        anyway : bool
+            Tally a part of a pool: a single site, sites that came late, or fewer than the `study`
+            expects. That is otherwise refused, since each part gets noise of its own.
 
         Returns
         -------
         Tally
             To give to `aggregate`, `refine` or `monitor`, with the same documents.
         """
-        given = _sealed_among(documents)
         with self._opened(write=True) as database:
-            key, sums = self._own_key(database), _stored(database, given)
-            sums += [self._added(database, key, batch) for batch in _new_batches(given, sums)]
-        subject = next(iter(given.values())).subject
-        return Tally(keeper=self.public_key, subject=subject, sums=sums)
+            given, sums, batches = _sorted_out(database, documents, study, anyway=anyway)
+            sums += [self._added(database, batch) for batch in batches]
+        return Tally(keeper=self.public_key, subject=given.popitem()[1].subject, sums=sums)
 
     def __repr__(self) -> str:
         return f"Keeper({str(self.path)!r})"
 
-    def _added(
-        self, database: sqlite3.Connection, key: PrivateKey, batch: dict[bytes, SiteDocument]
-    ) -> Sum:
+    def _added(self, database: sqlite3.Connection, batch: list[SiteDocument]) -> Sum:
         """A new sum, which is recorded before it can leave."""
-        (blocks, cells), epsilon = terms_of(batch.values())
-        shares = (self._share(key, mark, document) for mark, document in batch.items())
+        (blocks, cells), epsilon = terms_of(batch)
+        key = self._own_key(database)
+        shares = (self._share(key, document) for document in batch)
         made = Sum(
-            sites={document.site: mark.hex() for mark, document in batch.items()},
+            sites={document.site: document.mark.hex() for document in batch},
             epsilon=epsilon,
             shape=(blocks, cells),
             total=Sum.spelled(Sharing().noisy_sum(shares, cells, epsilon, OpenDPNoise())),
         )
         added = database.execute("INSERT INTO sums VALUES (NULL, ?)", [made.model_dump_json()])
-        records = [(mark, added.lastrowid) for mark in sorted(batch)]
+        records = [(bytes.fromhex(mark), added.lastrowid) for mark in sorted(made.sites.values())]
         database.executemany("INSERT INTO marks VALUES (?, ?)", records)
         return made
 
-    def _share(self, key: PrivateKey, mark: bytes, document: SiteDocument) -> Keys:
+    def _share(self, key: PrivateKey, document: SiteDocument) -> Keys:
         sealed = document.sealed
         assert sealed
-        if self.public_key not in sealed.keepers or len(sealed.shares) != len(sealed.keepers):
-            raise InputError(f"{_title(document)} has no share for the keeper {self.path}")
+        if self.public_key not in sealed.keepers:
+            raise DocumentError(
+                f"{_title(document)} was not sealed for the keeper {self.path}. A new keeper "
+                f"cannot stand in for one of the study's. {if_a_keeper_is_lost(document.kind)}",
+                document,
+            )
         try:
             share = binascii.a2b_base64(sealed.shares[sealed.keepers.index(self.public_key)])
-        except ValueError:
+        except (ValueError, IndexError):
             share = b""
-        opened = key.open(share, mark)
+        opened = key.open(share, document.mark)
         if opened is None or len(opened) != 8 * sealed.shape[0] * sealed.shape[1]:
-            raise InputError(
-                f"{_title(document)} does not open: it was changed, or its share was sealed for "
-                "another site or question. Nothing was tallied. Get a fresh copy from the site"
+            raise DocumentError(
+                f"{_title(document)} does not open, and nothing was tallied. Get a fresh copy "
+                f"{FROM_THE_LEDGER}. If that fails too, every keeper must leave the site out, "
+                "which works only if none has tallied it yet. Otherwise "
+                f"{starting_again(document.kind)}",
+                document,
             )
         return np.frombuffer(opened, dtype="<u8").reshape(sealed.shape)
 
@@ -187,7 +208,10 @@ class Keeper:
     def _opened(self, *, write: bool) -> Iterator[sqlite3.Connection]:
         with _reporting(self.path):
             if not self.path.is_file():
-                raise OSError("there is no such file. `fedcredal keeper create` makes one")
+                raise OSError(
+                    "there is no such file. `fedcredal keeper create` makes a keeper for a new "
+                    "study, but cannot replace one that was lost"
+                )
             with databases.transaction(self.path, write=write) as database:
                 if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
                     raise OSError("it is not a keeper's file")
@@ -196,61 +220,79 @@ class Keeper:
                 yield database
 
 
-def _sealed_among(documents: Iterable[SiteDocument]) -> dict[bytes, SiteDocument]:
-    """The sealed ones, by their marks."""
-    if isinstance(documents, SiteDocument):
-        raise InputError("give the releases, surveys or rechecks as a list")
-    found: dict[bytes, SiteDocument] = {}
-    for document in documents:
-        if not isinstance(document, SiteDocument):
-            kind = type(document).__name__
-            raise InputError(f"a keeper takes releases, surveys or rechecks, not a {kind}")
-        if document.sealed:
-            if (mark := document.mark) in found:
-                raise InputError(f"{_title(document)} is given twice")
-            found[mark] = document
-    if not found:
+def _sorted_out(
+    database: sqlite3.Connection,
+    documents: Iterable[SiteDocument],
+    study: Study | None,
+    *,
+    anyway: bool,
+) -> tuple[dict[str, SiteDocument], list[Sum], list[list[SiteDocument]]]:
+    """The sealed documents by mark, the stored sums that hold some, and the rest in batches."""
+    answers = list(documents)
+    given = _sealed_among(answers)
+    sums, batches = _stored(database, given), []
+    done = {mark for stored in sums for mark in stored.sites.values()}
+    for pool, together in by_pool(given):
+        if batch := [given[mark] for mark in together if mark not in done]:
+            batches.append(batch)
+            if not anyway:
+                expected = study.roster.pools.get(pool) if study else None
+                _check_whole(batch, len(together), expected, answers)
+    return given, sums, batches
+
+
+def _sealed_among(documents: Sequence[SiteDocument]) -> dict[str, SiteDocument]:
+    if not all(isinstance(document, SiteDocument) for document in documents):
+        raise InputError("a keeper takes a list of releases, surveys or rechecks")
+    if not (sealed := [document for document in documents if document.sealed]):
         raise InputError("nothing here is sealed. Only pooled sites of a study with `keepers` seal")
-    first = next(iter(found.values()))
-    for other in found.values():
-        if (other.kind, other.subject) != (first.kind, first.subject):
-            raise InputError(f"{_title(other)} answers another question than {_title(first)}")
-    return found
+    for other in sealed:
+        if (other.kind, other.subject) != (sealed[0].kind, sealed[0].subject):
+            raise InputError(f"{_title(other)} answers another question than {_title(sealed[0])}")
+    check_once_each(sealed)
+    return {document.mark.hex(): document for document in sealed}
 
 
-def _stored(database: sqlite3.Connection, given: dict[bytes, SiteDocument]) -> list[Sum]:
+def _stored(database: sqlite3.Connection, given: dict[str, SiteDocument]) -> list[Sum]:
     """The sums that some of these documents are in. Each must be given whole."""
-    query, numbers = "SELECT number FROM marks WHERE mark IN ({})", set[tuple[int]]()
-    marks: Sequence[bytes] = list(given)
-    for part in (marks[start : start + 500] for start in range(0, len(marks), 500)):
-        numbers.update(database.execute(query.format(",".join("?" * len(part))), part))
-    sums = []
+    query, sums = "SELECT number FROM marks WHERE mark = ?", []
+    numbers = {row for mark in given for row in database.execute(query, [bytes.fromhex(mark)])}
     for number in sorted(numbers):
         [text] = database.execute("SELECT content FROM sums WHERE number = ?", number).fetchone()
         sums.append(stored := Sum.model_validate_json(text))
-        if absent := [s for s, mark in stored.sites.items() if bytes.fromhex(mark) not in given]:
+        if absent := {site: mark for site, mark in stored.sites.items() if mark not in given}:
             error = PartialBatchError(
                 f"some of these were already tallied together with {listed(absent)}, and a share "
-                "is never put in a second sum. Give those sites' files too, to get the stored sum"
+                f"is never put in a second sum. {restoring(next(iter(given.values())).kind)}"
             )
-            error.absent = {site: stored.sites[site] for site in absent}
+            error.absent = absent
             raise error
     return sums
 
 
-def _new_batches(
-    given: dict[bytes, SiteDocument], stored: Sequence[Sum]
-) -> list[dict[bytes, SiteDocument]]:
-    """The documents that are in no stored sum, as they would be added up."""
-    done = {mark for earlier in stored for mark in earlier.sites.values()}
-    batches: dict[object, dict[bytes, SiteDocument]] = {}
-    for mark, document in given.items():
-        if mark.hex() not in done:
-            batches.setdefault(question_of(document), {})[mark] = document
-    times = Counter((question_of(document), document.site) for document in given.values())
-    if twice := [site for (_, site), count in times.items() if count > 1]:
-        raise InputError(f"more than one answer comes from {listed(twice)}")
-    return list(batches.values())
+def _check_whole(
+    batch: Sequence[SiteDocument],
+    with_tallied: int,
+    expected: Sequence[str] | None,
+    answers: Sequence[SiteDocument],
+) -> None:
+    """Refuse a batch that is only a part of its pool, as far as a keeper can tell."""
+    sites, first = listed(document.site for document in batch), batch[0]
+    alike = (answer for answer in answers if answer.kind == first.kind)
+    answered = {a.site for a in alike if a.kind != "recheck" or a.layout == first.layout}
+    if missing := [site for site in expected or () if site not in answered]:
+        cause = f"there is no {first.kind} from {listed(missing)} yet"
+    elif len(batch) < with_tallied:
+        cause = f"{sites} came after the rest of the pool was tallied"
+    elif len(batch) == 1 and not expected:
+        cause = f"{sites} is the only site of its pool here"
+    else:
+        return
+    raise InputError(
+        f"{cause}. Each part of a pool that is tallied by itself adds a draw of noise from every "
+        "keeper, for good, so nothing was tallied. Wait until all the files have come. If no more "
+        "will, give --anyway (in Python, anyway=True)"
+    )
 
 
 def _title(document: SiteDocument) -> str:

@@ -62,6 +62,11 @@ class Tally(Document):
     subject: Fingerprint
     sums: Annotated[tuple[Sum, ...], Field(min_length=1)]
 
+    @property
+    def marks(self) -> list[str]:
+        """Of all the documents that it adds up."""
+        return [mark for added in self.sums for mark in added.sites.values()]
+
 
 def batch_name(marks: Iterable[str]) -> str:
     """A short name for the sealed documents with these marks, in any order."""

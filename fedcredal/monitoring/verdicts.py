@@ -1,7 +1,6 @@
 """Each member's coverage from the sites' rechecks, and whether it is significantly short."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
@@ -9,12 +8,13 @@ from datetime import date
 from fedcredal.auditing.observed import FALSE_ALARM
 from fedcredal.errors import InputError
 from fedcredal.inputs.names import listed
-from fedcredal.keeping.batches import Batch, apart, batches_of
+from fedcredal.keeping.batches import Batch
 from fedcredal.keeping.tally import Tally
 from fedcredal.monitoring.cohort import Cohort
 from fedcredal.monitoring.course import Course, Verdict
 from fedcredal.monitoring.recheck import Recheck
 from fedcredal.monitoring.rechecking import RecheckQuestion
+from fedcredal.server.gathering import gather
 from fedcredal.server.predictor import Predictor
 
 
@@ -92,16 +92,9 @@ def monitor(predictor: Predictor, rechecks: Iterable[Recheck | Tally]) -> Monito
     """
     if not isinstance(predictor, Predictor) or isinstance(rechecks, Recheck):
         raise InputError("give a Predictor, and its rechecks as a list")
-    documents, tallies = apart(rechecks)
-    if not documents:
+    if not (batches := gather(RecheckQuestion.of(predictor), rechecks)):
         raise InputError("there are no rechecks")
-    question = RecheckQuestion.of(predictor)
-    for recheck in documents:
-        question.check(recheck)
-    times = Counter((recheck.site, recheck.period, recheck.labelled) for recheck in documents)
-    if twice := [site for (site, *_), count in times.items() if count > 1]:
-        raise InputError(f"more than one recheck of one cohort comes from {listed(twice)}")
-    return monitoring_of(predictor, batches_of(predictor.study, documents, tallies))
+    return monitoring_of(predictor, batches)
 
 
 def monitoring_of(predictor: Predictor, batches: Iterable[Batch[Recheck]]) -> Monitoring:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from fedcredal.errors import FedcredalWarning, InputError
 from fedcredal.inputs.values import composed
-from fedcredal.keeping.batches import Batch, apart, opened
+from fedcredal.keeping.batches import Batch, apart
 from fedcredal.keeping.tally import Tally
 from fedcredal.server.bounds import bounds
 from fedcredal.server.cautions import cautions
+from fedcredal.server.gathering import gather
 from fedcredal.server.members import members
 from fedcredal.server.predictor import Predictor
 from fedcredal.server.release_checks import check_sites
@@ -68,12 +69,10 @@ def hull_of(
     if isinstance(releases, Release | Mapping):
         raise InputError("give the releases as a list")
     missing = tuple(sorted(set(map(composed, [without] if isinstance(without, str) else without))))
-    given, tallies = apart(releases)
-    question = ReleaseQuestion(study=study)
-    for release in given:
-        question.check(release)
+    documents = list(releases)
+    batches, given = gather(ReleaseQuestion(study=study), documents), apart(documents)[0]
     check_sites(study, given, missing)
-    return predictor_of(study, given, opened(study, given, tallies), missing, scorer)
+    return predictor_of(study, given, batches, missing, scorer)
 
 
 def predictor_of(
@@ -85,6 +84,7 @@ def predictor_of(
 ) -> Predictor:
     """The hull of checked releases. `batches` has the counts of those that are sealed."""
     given = tuple(sorted((r.with_shares(()) for r in releases), key=lambda release: release.site))
+    batches = [batch for batch in batches if batch.documents[0].sealed]
     spanned = members(study, given, batches)
     found = bounds(study, list(spanned.values()))
     return Predictor(study, given, spanned, found, missing, scorer, batches=tuple(batches))

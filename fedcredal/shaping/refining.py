@@ -1,6 +1,5 @@
 """The server's step between the rounds: surveys in, a study with a shape out."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedcredal.errors import InputError
-from fedcredal.inputs.names import listed
-from fedcredal.keeping.batches import Batch, apart, batches_of
+from fedcredal.keeping.batches import Batch
 from fedcredal.keeping.tally import Tally
+from fedcredal.server.gathering import gather
 from fedcredal.shaping.best_shape import Estimate, MemberCounts
 from fedcredal.shaping.bins import PREDICTION_BINS, RESIDUAL_BINS
 from fedcredal.shaping.surveying import Survey, SurveyQuestion, check_surveyable
@@ -102,13 +101,8 @@ def for_public_rows(study: Study) -> Study:
 
 
 def from_surveys(study: Study, given: Sequence[Survey | Tally]) -> Refinement:
-    check_surveyable(study)
-    surveys, tallies = apart(given)
-    for survey in surveys:
-        SurveyQuestion(study=study).check(survey)
-    if twice := [site for site, times in Counter(s.site for s in surveys).items() if times > 1]:
-        raise InputError(f"more than one survey comes from {listed(twice)}")
-    return from_batches(study, batches_of(study, sorted(surveys, key=lambda s: s.site), tallies))
+    batches = gather(SurveyQuestion(study=study), given)
+    return from_batches(study, sorted(batches, key=lambda b: min(s.site for s in b.documents)))
 
 
 def from_batches(study: Study, batches: Sequence[Batch[Survey]]) -> Refinement:

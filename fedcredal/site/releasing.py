@@ -162,6 +162,7 @@ class ReleaseQuestion(Question[Release]):
 
     def select(self, account: Account, table: TableKeys) -> Selection:
         """The units that calibrate. Rows surveyed for a model never do, under any study."""
+        self._check_pool_is_new(account)
         held, shaped = self._held(table.size), self.site in (self.study.surveyed or ())
         remedy = None
         if survey := survey_of(self, account):
@@ -220,6 +221,21 @@ class ReleaseQuestion(Question[Release]):
                 "--hold-back as they were, or send the stored one (`fedcredal ledger --export DIR`)"
             )
         return table.rows_of(found.used) if found and found.used is not None else None
+
+    def _check_pool_is_new(self, account: Account) -> None:
+        """Keepers never take one site out of a sum, so its second release could not be used."""
+        pools = {*self.study.roster.pools, self.study.roster.open_pool}
+        for entry in account.entries if self.to.attended and self.study.keepers else ():
+            ours = (entry.kind, entry.site) == ("release", self.site)
+            sealed = ours and entry.study in self.subjects and entry.release.sealed
+            if sealed and sealed.pool in pools:
+                raise BudgetError(
+                    f"site {self.site!r} has already sealed a release of this study for the pool "
+                    f"{sealed.pool!r}, and keepers cannot replace one site in a tally. Nothing was "
+                    "spent. A pool with keepers calibrates again as a whole, and each of its sites "
+                    "pays: give the study another `name`, or give the pool one in `pools`, which "
+                    "spares the sites outside it"
+                )
 
     def _held(self, size: int) -> int:
         held = held_count(size, self.to.hold_back or 0.0)

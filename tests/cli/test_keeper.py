@@ -90,7 +90,7 @@ def test_a_tally_of_other_files_or_from_a_stranger_is_refused_by_name(kept):
     tally(kept, "a.json b.json")
     error = kept.refused(f"aggregate study.toml {FILES} {TALLIES}")
     assert "north.json: the tally of keeper 'north' lacks 'c'" in error
-    tally(kept)
+    tally(kept, f"{FILES} --anyway")
     assert "north.json: " in kept.refused(f"aggregate study.toml a.json b.json {TALLIES}")
     assert "'south'" in kept.refused(f"aggregate study.toml {FILES} north.json")
     stranger = fc.Keeper.create("x.keeper").public_key
@@ -146,3 +146,22 @@ def test_plan_and_a_refusal_advise_keepers_before_epsilon_and_no_key_is_made_up(
     assert (with_keepers.useful, with_keepers.keepers) == (True, None)
     assert with_keepers.outlooks[0].coverage == pytest.approx(coverage)
     assert with_keepers.trades[-1].useful
+
+
+def test_a_folder_serves_for_its_files_and_the_missing_sites_are_named(kept):
+    answer(kept, sites="ab")
+    assert "'c'" in kept.refused("keeper tally north.keeper . --study study.toml -o north.json")
+    answer(kept, sites="c")
+    [name] = {kept.run(f"keeper tally {k}.keeper . --dry-run").out for k in ("north", "south")}
+    assert name.split()[1].strip(".") in kept.run("keeper tally north.keeper . -o north.json").out
+    for _ in range(2):
+        tally(kept, ".")
+        kept.run("aggregate study.toml . -o p.json")
+    assert fc.load("p.json").sites == SITES
+    for seed, site in enumerate("ab", 10):
+        kept.numbers("new.csv", seed=seed, spread=3)
+        kept.run(f"recheck p.json new.csv --site {site} --epsilon 1 --cohort Q2 -o {site}2.json")
+    for keeper in ("north", "south"):
+        kept.run(f"keeper tally {keeper}.keeper a2.json b2.json -o {keeper}2.json")
+    assert "'c'" in kept.run("monitor p.json .", code=6).err
+    kept.run("report p.json . -o p.html")

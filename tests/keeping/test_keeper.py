@@ -7,10 +7,11 @@ import pytest
 
 import fedcredal as fc
 from fedcredal import databases
-from fedcredal.keeping.batches import opened
 from fedcredal.keeping.tally import Sum
 from fedcredal.privacy import sealing
 from fedcredal.privacy.noise import OpenDPNoise
+from fedcredal.server.gathering import gather
+from fedcredal.site.releasing import ReleaseQuestion
 
 SITES = [f"clinic {k}" for k in range(12)]
 
@@ -41,14 +42,14 @@ def released(study, site, **options):
     return fc.release(study, [0] * 100, range(100), site=site, **options)
 
 
-def tallied(keepers, documents):
-    return [*documents, *(keeper.tally(documents) for keeper in keepers)]
+def tallied(keepers, documents, **options):
+    return [*documents, *(keeper.tally(documents, **options) for keeper in keepers)]
 
 
 def test_the_total_is_the_exact_counts_and_one_draw_a_keeper(study, keepers, releases, monkeypatch):
     rates = []
     monkeypatch.setattr(OpenDPNoise, "laplace", lambda _, r, n: rates.append(r) or np.ones(n, int))
-    [batch] = opened(study, releases, [keeper.tally(releases) for keeper in keepers])
+    [batch] = gather(ReleaseQuestion(study=study), tallied(keepers, releases))
     knots = study.scheme.spans[0].knots(batch.counts.size)
     above = np.cumsum(batch.counts[0] - 2)
     assert above.tolist() == [*(12 * (np.arange(100) > knots[:, None]).sum(axis=1)), 1200]
@@ -101,7 +102,7 @@ def test_a_share_is_never_in_a_second_batch(keepers, releases):
 )
 def test_a_relabelled_share_does_not_open_and_nothing_is_recorded(keepers, releases, change):
     with pytest.raises(fc.InputError, match="does not open"):
-        keepers[0].tally([releases[0].model_copy(update=change)])
+        keepers[0].tally([releases[0].model_copy(update=change)], anyway=True)
     assert len(keepers[0].tally(releases).sums) == 1
 
 
@@ -110,7 +111,7 @@ def test_a_share_cannot_be_replayed_under_another_identifier(keepers, releases, 
     keepers[0].tally(releases)
     sealed = releases[0].sealed.model_copy(update=change)
     with pytest.raises(fc.InputError, match="does not open"):
-        keepers[0].tally([releases[0].model_copy(update={"sealed": sealed})])
+        keepers[0].tally([releases[0].model_copy(update={"sealed": sealed})], anyway=True)
 
 
 def test_answers_to_two_questions_are_not_added(study, keepers, releases):
@@ -120,7 +121,7 @@ def test_answers_to_two_questions_are_not_added(study, keepers, releases):
 
 def test_keepers_that_met_a_late_site_at_different_times_still_agree(study, keepers, releases):
     early = keepers[0].tally(releases[:-1])
-    predictor = fc.aggregate(study, [early, *tallied(keepers, releases)])
+    predictor = fc.aggregate(study, [early, *tallied(keepers, releases, anyway=True)])
     assert predictor.members["all sites"].size.draws == 3
 
 
@@ -133,13 +134,13 @@ def test_a_site_may_add_its_own_noise_or_drop_out(study, keepers, releases):
 
 def test_a_wrong_missing_or_mismatched_tally_gives_no_predictor(study, keepers, releases, tmp_path):
     early = keepers[1].tally(releases[:6])
-    north, south = (keeper.tally(releases) for keeper in keepers)
+    north, south = (keeper.tally(releases, anyway=True) for keeper in keepers)
     zeros = north.sums[0].model_copy(update={"total": Sum.spelled(0 * north.sums[0].table)})
     stranger = fc.Keeper.create(tmp_path / "stranger").public_key
     for tallies, cause in [
         ([], "no tally from"),
         ([north, north], "no tally from the keeper.s. 'south'"),
-        ([north, early], "lacks 'clinic 6'"),
+        ([north, early], "lacks .*'clinic 6'"),
         ([north.model_copy(update={"sums": (zeros,)}), south], "do not add up"),
         ([north.model_copy(update={"keeper": stranger}), south], "not a keeper of this study"),
     ]:
@@ -218,8 +219,8 @@ def test_a_late_batch_in_other_cells_holds_the_draws_that_the_server_counts(
     fine, coarse = released(larger, SITES[0]), released(study, SITES[1])
     merged = fine.sealed.shape[1] // coarse.sealed.shape[1]
     monkeypatch.setattr(OpenDPNoise, "laplace", lambda _, rate, size: np.ones(size, int))
-    keepers[0].tally([fine])
-    [batch] = opened(study, [fine, coarse], [keeper.tally([fine, coarse]) for keeper in keepers])
+    keepers[0].tally([fine], anyway=True)
+    [batch] = gather(ReleaseQuestion(study=study), tallied(keepers, [fine, coarse], anyway=True))
     assert merged > 1
     assert len(batch.epsilons) == merged + 2
     assert batch.counts.sum() == 200 + len(batch.epsilons) * batch.counts.size
@@ -266,3 +267,40 @@ def test_sites_that_recheck_out_of_proportion_raise_no_false_alarm(study, keeper
     result = fc.monitor(predictor, tallied(keepers, rechecks))
     assert result.verdicts[0].coverage < 0.7
     assert not result.short
+
+
+def test_a_part_of_a_pool_is_refused_before_it_is_recorded(study, keepers, releases):
+    north = keepers[0]
+    for part, options in [(releases[:1], {}), (releases[:-1], {"study": study})]:
+        for step in (north.check, north.tally):
+            with pytest.raises(fc.InputError, match="anyway"):
+                step(part, **options)
+    north.tally(releases[:-2], study=study, anyway=True)
+    with pytest.raises(fc.InputError, match="anyway"):
+        north.tally(releases, study=study)
+    assert [len(added.sites) for added in north.tally(releases, anyway=True).sums] == [10, 2]
+
+
+def test_a_tally_for_another_study_is_named_as_that(study, keepers, releases):
+    others = [released(study.replace(name="other"), site) for site in SITES]
+    with pytest.raises(fc.InputError, match="another study"):
+        fc.aggregate(study, releases + [keeper.tally(others) for keeper in keepers])
+
+
+def test_a_pooled_site_calibrates_again_only_with_its_whole_pool(study, keepers, tmp_path):
+    study = study.replace(guarantee="coverage", pools={"first": SITES})
+    ledgers = {site: fc.Ledger(tmp_path / site) for site in SITES}
+
+    def everyone(study, cohort, shift):
+        keys = {"labels": np.arange(100) + shift, "cohort": cohort}
+        return [
+            fc.release(study, [0] * 100, site=site, ledger=ledgers[site], **keys) for site in SITES
+        ]
+
+    tallied(keepers, everyone(study, "Q1", 0))
+    with pytest.raises(fc.BudgetError, match="as a whole"):
+        everyone(study, "Q2", 0.5)
+    assert len(ledgers[SITES[0]].entries()) == 1
+    renamed = study.replace(pools={"second": SITES})
+    predictor = fc.aggregate(renamed, tallied(keepers, everyone(renamed, "Q2", 0.5)))
+    assert predictor.members["second"].size.draws == 2

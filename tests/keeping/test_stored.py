@@ -28,5 +28,5 @@ def test_a_stored_keeper_gives_its_sum_again_and_never_splits_it(tmp_path):
 def test_a_stored_release_that_was_never_tallied_still_opens(tmp_path):
     """Each site's scores are 0 to 100. The noise is a few rows, and the limits allow for 100."""
     releases = stored("a", "b", "late")
-    tallies = [restored(name, tmp_path).tally(releases) for name in KEEPERS]
+    tallies = [restored(name, tmp_path).tally(releases, anyway=True) for name in KEEPERS]
     assert 86 < fc.aggregate(STUDY, releases + tallies).threshold() < 110
