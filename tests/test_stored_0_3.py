@@ -278,7 +278,7 @@ def test_sealed_rechecks_that_were_never_tallied_still_can_be(keepers, expected)
 
 def test_a_sealed_survey_that_was_never_tallied_still_can_be(keepers):
     surveys = loaded("sealed-survey", "survey-a", "survey-b", "survey-late")
-    tallies = [keeper.tally(surveys) for keeper in keepers]
+    tallies = [keeper.tally(surveys, anyway=True) for keeper in keepers]
     study = fc.refine(study_of("sealed-survey"), surveys + tallies)
     assert set(study.surveyed) == {"a", "b", "late"}
 

@@ -16,10 +16,8 @@ from fedcredal.experiments.report.draw_plots import contours as contours
 from fedcredal.experiments.report.draw_plots import simplex as simplex
 from fedcredal.experiments.report.selection import FACTORS, at, nearest
 from fedcredal.experiments.summaries import by_cell, by_member
-from fedcredal.pages import style
-from fedcredal.pages.style import INK, canvas, clipped, legend
+from fedcredal.pages.style import INK, LOOKS, canvas, clipped, legend
 
-LOOKS = style.LOOKS | {"centralized": {"color": "#a6361c", "marker": "P"}}
 MOST_SITES_SHOWN = 25
 _HEADLINE = ("fcp", "exact-hull", "coverage", "superset")
 

@@ -152,9 +152,9 @@ def as_keeper(given: Keeper | PathLike | None, request: KeeperRequest) -> Reply:
         raise Refusal(Code.KEEPER_NOT_READY, str(error)) from None
     try:
         if request.free:
-            keeper.check(request.documents)
+            keeper.check(request.documents, anyway=True)
             return Lacking(sites={})
-        tally = keeper.tally(request.documents)
+        tally = keeper.tally(request.documents, anyway=True)
     except PartialBatchError as error:
         log.warning("Refused a tally: %.500r", str(error))
         return Lacking(sites=error.absent)

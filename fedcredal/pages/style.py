@@ -14,6 +14,7 @@ INK, FAINT = "#1f2933", "#9aa5b1"
 # Okabe and Ito's colours, which stay apart for colour-blind readers; each has its own marker too.
 LOOKS: dict[str, dict[str, Any]] = {
     "local": {"color": "#7b8794", "marker": "|"},
+    "centralized": {"color": "#a6361c", "marker": "P"},
     "fcp": {"color": "#d55e00", "marker": "X"},
     "fedcp-qq": {"color": "#e69f00", "marker": "v"},
     "exact-hull": {"color": INK, "marker": "."},

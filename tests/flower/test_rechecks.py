@@ -71,6 +71,11 @@ def test_a_pool_that_could_tell_nothing_is_refused_before_anyone_spends(grid, la
         few = grid("Q1", lambda risk, own, scale=scale: (risk * scale, own), rows=30)
         with pytest.raises(fc.TooFewRowsError, match=r"60 rows at the pool.*would not be seen"):
             recheck(few, grid.predictor, 0.05, labels=labels)
-        replies.append([protocol.read_reply(reply.content) for reply in few.seen])
+        replies.append(
+            [
+                protocol.read_reply(reply.content).model_dump(exclude={"opened"})
+                for reply in few.seen
+            ]
+        )
     assert replies[0] == replies[1]
     assert {entry.kind for entry in grid.ledger.entries()} == {"release"}
