@@ -12,11 +12,16 @@ from fedcredal.flower.roll_call import problem_with
 from fedcredal.flower.rounds import AGAIN, Found, Rounds
 from fedcredal.inputs.names import listed
 from fedcredal.keeping.tally import Tally
+from fedcredal.site.policy import Code
 from fedcredal.study.site_document import SiteDocument
 
 _AFRESH = (
     "Or start afresh, which every site pays for: with a new `cohort` at each, or a study with "
     "another `name`"
+)
+_BAD_SHARE = (
+    "No keeper has tallied it. Run it again with that site left out (`without`, or --without), "
+    "which costs the sites that answered nothing"
 )
 
 
@@ -41,6 +46,7 @@ def collect(
     if rest := {site: own for site, own in found.items() if site not in stored}:
         batch.add(rest)
         batch.rounds = replace(rounds, spent=AGAIN)
+        batch.tallies(free=True)  # A share that one keeper cannot open must not bind the others.
     tallies = batch.tallies(free=False)
     return batch.answers + tallies
 
@@ -90,9 +96,8 @@ class _Batch:
                 tallies.append(reply)
             elif not (free and isinstance(reply, Lacking)):
                 problem = problem_with(reply, Tally) or malformed("it is another keeper's tally")
-                raise InputError(
-                    f"the run cannot finish: keeper {name!r} {problem}. {self.rounds.spent}"
-                )
+                advice = _BAD_SHARE if reply is Code.BAD_SHARES else self.rounds.spent
+                raise InputError(f"the run cannot finish: keeper {name!r} {problem}. {advice}")
         return tallies
 
     def _kept(self, lacking: Lacking, site: str) -> SiteDocument:

@@ -55,7 +55,7 @@ class Question(Value, Generic[D]):
 
     study: Annotated[
         Study,
-        BeforeValidator(lambda keys: Study.received(keys) if type(keys) is dict else keys),
+        BeforeValidator(lambda keys: keys if isinstance(keys, Study) else Study.received(keys)),
         PlainSerializer(Study.keys_set),
     ]
 

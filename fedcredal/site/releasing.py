@@ -233,8 +233,9 @@ class ReleaseQuestion(Question[Release]):
                     f"site {self.site!r} has already sealed a release of this study for the pool "
                     f"{sealed.pool!r}, and keepers cannot replace one site in a tally. Nothing was "
                     "spent. A pool with keepers calibrates again as a whole, and each of its sites "
-                    "pays: give the study another `name`, or give the pool one in `pools`, which "
-                    "spares the sites outside it"
+                    "pays: give the study another `name`, for which every site pays. Only if EVERY "
+                    "site of the pool has a new cohort, rename the pool in `pools` instead, "
+                    "which spares the sites outside it"
                 )
 
     def _held(self, size: int) -> int:

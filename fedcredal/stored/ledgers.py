@@ -21,6 +21,8 @@ _TO_VERSION_4 = (
     "ALTER TABLE entries ADD COLUMN keeps_zeros",
     "ALTER TABLE entries ADD COLUMN knows_share",
     "UPDATE entries SET is_guessed = 1, keeps_zeros = (version = 2), knows_share = (version > 1)",
+    # A survey of format 2 is found again by its rows, which format 3 could keep under this name.
+    "INSERT OR IGNORE INTO arrays SELECT owner, 'rows', value FROM arrays WHERE name = 'surveyed'",
     "PRAGMA user_version = 4",
 )
 

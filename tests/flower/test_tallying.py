@@ -8,7 +8,7 @@ from flwr.app import ConfigRecord, RecordDict
 from flwr.clientapp import ClientApp
 
 import fedcredal as fc
-from fedcredal.flower import calibrate, protocol, recheck, register, responder
+from fedcredal.flower import calibrate, protocol, recheck, register, responder, tallying
 from fedcredal.flower.mounting import answer_with
 from fedcredal.flower.protocol import KeeperRequest, Proof
 from fedcredal.site.policy import Code
@@ -100,7 +100,7 @@ def test_the_tally_is_automatic_and_a_rerun_gives_the_same_for_nothing(pool):
 def test_a_keeper_is_sent_no_other_keepers_share(pool):
     calibrate(grid := pool.grid(), pool.study)
     sent = [r.documents for r in grid.requests if isinstance(r, KeeperRequest) and r.documents]
-    for keeper, documents in zip(pool.keepers.values(), sent, strict=True):
+    for keeper, documents in zip([*pool.keepers.values()] * 2, sent, strict=True):
         for sealed in (document.sealed for document in documents):
             keys = [key for key, share in zip(sealed.keepers, sealed.shares, strict=True) if share]
             assert keys == [keeper.public_key]
@@ -227,7 +227,7 @@ def test_a_site_that_drops_out_before_the_tally_is_simply_absent(pool, life):
     assert (predictor.missing, draws(predictor)) == (("c",), 2)
 
 
-@pytest.mark.parametrize("life", [7, 8])
+@pytest.mark.parametrize("life", [9, 10])
 def test_a_site_that_drops_out_after_a_tally_stays_in_with_its_kept_answer(pool, life):
     with pytest.raises(Killed):
         calibrate(pool.grid(life=life), pool.study, folder=pool.kept)
@@ -238,7 +238,7 @@ def test_a_site_that_drops_out_after_a_tally_stays_in_with_its_kept_answer(pool,
 
 def test_with_no_folder_the_error_names_the_tallied_site_and_a_step_that_works(pool):
     with pytest.raises(Killed):
-        calibrate(pool.grid(life=7), pool.study)
+        calibrate(pool.grid(life=9), pool.study)
     with pytest.raises(fc.InputError, match=r"'c' .*cannot be left out.*with them online"):
         calibrate(pool.grid("ab"), pool.study, without=["c"])
     assert draws(calibrate(pool.grid(), pool.study)) == 2
@@ -254,9 +254,17 @@ def test_a_tallied_site_cannot_be_struck_from_the_study_or_answer_anew_alone(poo
     assert len(pool.ledger("c").entries()) == 1
 
 
-def test_keepers_add_one_round_to_a_first_run(pool):
-    calibrate(grid := pool.grid(), pool.study)
-    assert [type(request) for request in grid.requests[6:]] == [KeeperRequest] * 2
+def test_a_share_that_one_keeper_cannot_open_binds_none_and_the_rest_can_finish(pool, monkeypatch):
+    def damaged(key, answer, real=tallying._with_share_of):
+        sent = real(key, answer)
+        spoiled = answer.site == "c" and key == pool.keepers["a"].public_key
+        return sent.with_shares(("",) * 2) if spoiled else sent
+
+    monkeypatch.setattr(tallying, "_with_share_of", damaged)
+    with pytest.raises(fc.InputError, match="left out"):
+        calibrate(pool.grid(), pool.study, folder=pool.kept)
+    predictor = calibrate(pool.grid("ab"), pool.study, without=["c"], folder=pool.kept)
+    assert (predictor.missing, draws(predictor)) == (("c",), 2)
 
 
 def test_no_keeper_commits_to_a_batch_that_another_would_refuse(pool):
