@@ -93,17 +93,17 @@ def audit(
 
 
 def _show(result: "Audit", study: "Study") -> None:
-    from fedcredal.study.wording import measure, size_name
+    from fedcredal.study.wording import measure
 
     figures, people = [result.overall, *result.groups], study.unit == "person"
     counted = "cases" if study.is_alert or study.strata.labelled else "rows"
-    header = ["", counted, measure(study), "95% interval", "of all rows", size_name(study), ""]
+    header = ["", counted, measure(study), "95% interval", "of all rows", study.task.words.size, ""]
     hidden = set() if people else {"of all rows"}
     if study.is_alert:
         _show_flagging(figures)
         # The coverage of a listed class is its sensitivity. That of any other rows would mislead.
         figures = [figure for figure in figures if _is_of_cases(figure, study)]
-        hidden.add(size_name(study))
+        hidden.add(study.task.words.size)
     if not figures:
         say("No verdict: no row is of a listed class, so sensitivity cannot be measured.")
         return

@@ -12,7 +12,6 @@ from fedcredal.experiments.report.findings import Row, amount, findings, percent
 from fedcredal.experiments.report.selection import at, leading, reference, varied
 from fedcredal.experiments.summaries import by_cell, by_site, by_stratum
 from fedcredal.study.study import Study
-from fedcredal.study.wording import size_name
 
 _DEMO_COLUMNS = {
     "fcp": ("Pooled", "calibration"),
@@ -80,7 +79,7 @@ def say_results(results: pl.DataFrame, study: Study, out: Path) -> None:
         say(f"At {', '.join(f'{key} = {value:g}' for key, value in setting.items() if value)}:")
     headings = ["Worst site  ", study.task.cost_name.capitalize()]
     if study.strata.labelled:
-        headings = ["Worst site's recall  ", size_name(study).capitalize()]
+        headings = ["Worst site's recall  ", study.task.words.size.capitalize()]
     if study.is_alert:
         headings = ["Worst site's sensitivity  ", "Flagged", "PPV"]
     table = [["Method", *factors, *headings]]

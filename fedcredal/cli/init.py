@@ -133,7 +133,7 @@ def init(
     say(f"Wrote {output}, with the score {study.score}{found}.")
     if study.scoring.logits:
         say('It reads those columns as logits: outputs = "logits".')
-    if study.task.promised:
+    if study.task.words.share_of:
         say(f"It asks for {promised(study)}.")
     if study.targets and not target:
         say(

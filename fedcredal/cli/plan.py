@@ -83,10 +83,10 @@ def plan(
 
 
 def _show(study: "Study", result: "Plan") -> None:
-    from fedcredal.study.wording import measure, promised, verb
+    from fedcredal.study.wording import measure, promised
 
     rate = measure(study)
-    does = "an alert, whose sensitivity must be" if study.is_alert else verb(study)
+    does = "an alert, whose sensitivity must be" if study.is_alert else study.task.words.verb
     privacy = f"epsilon = {study.epsilon:g}" if study.private else "NOT private"
     say(f"Study {study.fingerprint[:12]}: {does} {promised(study)}, {privacy}.\n")
     if study.has_cutoffs and study.threshold_range:

@@ -15,7 +15,7 @@ from fedcredal.pages.style import svg
 from fedcredal.schemes.scheme import PROMISES
 from fedcredal.server.cautions import cautions
 from fedcredal.server.predictor import Predictor
-from fedcredal.study.wording import measure, promised, verb
+from fedcredal.study.wording import measure, promised
 from fedcredal.version import __version__
 
 _MOST_DRAWN = 4
@@ -71,7 +71,7 @@ def report(
         study=study,
         promised=promised(study),
         measure=measure(study),
-        verb=verb(study),
+        verb=study.task.words.verb,
         promise=PROMISES.get(study.guarantee) if study.private else "at every site",
         cautions=cautions(predictor),
         standing=standing,

@@ -38,7 +38,7 @@ def _useless(predictor: Predictor, bound: Bound) -> str | None:
     study, score = predictor.study, predictor.study.scoring
     stratum = study.strata.listed[bound.stratum]
     by_class = stratum.prevalence is not None
-    always = "flagged in every row" if study.is_alert else "in every set"
+    always = study.task.words.always
     if bound.threshold is None:
         what = always if by_class else "unbounded"
     elif isinstance(score, ClassScore) and score.by_own_probability:

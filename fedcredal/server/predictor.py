@@ -306,14 +306,7 @@ class Predictor:
 
     def summary(self) -> str:
         """What the predictor promises, and to whom, in a few lines."""
-        study, binding = self.study, self.members.get(self.binding_site or "")
-        cutoffs = self.cutoffs() if study.has_cutoffs else None
-        pools = [name for name, own in self.members.items() if own.pooled and study.is_alert]
-        figures = {(pool, g): own for pool in pools for g, own in self.performance(pool).items()}
-        lines = summary(study, list(self.members.values()), binding, self.missing, cutoffs, figures)
-        if self.simulated or not study.private:
-            lines.append("NOT private: " + ("simulated." if study.private else "exact releases."))
-        return "\n".join(lines)
+        return "\n".join(summary(self))
 
     def __repr__(self) -> str:
         return f"<Predictor ({self.study.score}): {' '.join(self.summary().splitlines())}>"

@@ -2,85 +2,77 @@
 
 from collections.abc import Mapping, Sequence
 from decimal import ROUND_FLOOR, Context
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fedcredal.conformal.contour import Contour, StepContour
 from fedcredal.server.members import Member
-from fedcredal.server.rates import Performance
 from fedcredal.study.study import Study
-from fedcredal.study.wording import picked_of_a_person, promised, verb
+from fedcredal.study.wording import MOST_NAMED, counted, named, promised
 
-_MOST_NAMED = 12
+if TYPE_CHECKING:
+    from fedcredal.server.predictor import Predictor
 
 
-def summary(
-    study: Study,
-    members: Sequence[Member],
-    binding: Member | None,
-    missing: Sequence[str],
-    cutoffs: Mapping[Any, Any] | None,
-    figures: Mapping[tuple[str, str | None], Performance],
-) -> list[str]:
-    """What is promised, and to whom. An alert's `figures` are by pool and group."""
-    alone, pools = [m.name for m in members if not m.pooled], [m for m in members if m.pooled]
-    where = (
-        [f"at each of {len(alone):,} sites" if len(alone) > 1 else f"at site {alone[0]}"]
-        if alone
-        else []
-    )
-    if study.roster.open_pool:
-        count = len(pools[0].sites)
-        where = [f"for the pooled rows of {count:,} site(s) only: single sites are NOT covered"]
-    elif pools:
-        where.append(
-            f"in each of {len(pools):,} pools" if pools[1:] else f"in the pool {pools[0].name!r}"
-        )
+def summary(predictor: "Predictor") -> list[str]:
+    """What is promised, and to whom, as paragraphs. The first is the promise."""
+    study, words = predictor.study, predictor.study.task.words
+    alone = [name for name, member in predictor.members.items() if not member.pooled]
+    pools = [member for member in predictor.members.values() if member.pooled]
     sure = f", with {100 * study.confidence:g}% confidence" if study.confidence else ""
-    does = f"Sensitivity: {verb(study)}" if study.is_alert else verb(study).capitalize()
-    lines = [f"{does} at least {promised(study)} {' and '.join(where)}{sure}."]
-    if cutoffs:
-        lines += _flagging(study, cutoffs)
+    lead = f"{words.measure}: {words.verb} at least".removeprefix("coverage: ").capitalize()
+    lines = [f"{lead} {promised(study)} {_where(study, alone, pools)}{sure}."]
+    if study.has_cutoffs:
+        lines += _flagging(study, predictor.cutoffs())
     if study.is_alert:
-        lines += _day_one(figures)
+        lines += _day_one(predictor)
     if study.unit == "person":
         lines.append(
-            f"That is for {picked_of_a_person(study)}. People with many rows may be covered less, "
+            f"That is for {words.of_a_person}. People with many rows may be covered less, "
             "and so may all rows taken together."
         )
     if pools and not study.roster.open_pool:
-        lines += [f"Covered alone: {_named(alone)}."] * bool(alone)
+        lines += [f"Covered alone: {named(alone)}."] * bool(alone)
         lines += [
-            f"Covered only together, as the pool {pool.name!r}: {_named(pool.sites)}. These "
+            f"Covered only together, as the pool {pool.name!r}: {named(pool.sites)}. These "
             "single sites are NOT covered."
             for pool in pools
         ]
-    if sealed := sum(bool(release.sealed) for pool in pools for release in pool.releases):
+    if sealed := sum(bool(release.sealed) for release in predictor.releases):
         lines.append(
-            f"The keepers {_named(list(study.keepers or ()))} added the noise for {sealed:,} "
-            "site(s), whose counts are private unless all the keepers collude."
+            f"The keepers {named(list(study.keepers or ()))} added the noise for "
+            f"{counted(sealed, 'site')}, whose counts are private unless all the keepers collude."
         )
-    if binding and not study.scoring.labelled:
-        lines.append(f"The region is one ball a site, and site {binding.name} has the largest.")
-    elif binding:
+    if binding := predictor.members.get(predictor.binding_site or ""):
         who = f"The pool {binding.name!r}" if binding.pooled else f"Site {binding.name}"
-        effect = "makes the region as wide as it is"
-        if study.is_alert:
-            effect = "does most to raise the share flagged"
-        elif study.strata.labelled:
-            effect = "does most to lower the cut-off"
-        lines.append(f"{who} {effect}.")
-    if missing:
-        lines.append(f"Left out, and not covered: {_named(missing)}.")
+        lines.append(f"{who} {words.binding}.")
+    if predictor.missing:
+        lines.append(f"Left out, and not covered: {named(predictor.missing)}.")
+    if predictor.simulated or not study.private:
+        lines.append("NOT private: " + ("simulated." if study.private else "exact releases."))
     return lines
 
 
-def _day_one(figures: Mapping[tuple[str, str | None], Performance]) -> list[str]:
+def _where(study: Study, alone: Sequence[str], pools: Sequence[Member]) -> str:
+    if study.roster.open_pool:
+        sites = counted(len(pools[0].sites), "site")
+        return f"for the pooled rows of {sites} only: single sites are NOT covered"
+    places = (
+        alone and (f"at each of {len(alone):,} sites" if alone[1:] else f"at site {alone[0]}"),
+        pools
+        and (f"in each of {len(pools):,} pools" if pools[1:] else f"in the pool {pools[0].name!r}"),
+    )
+    return " and ".join(str(place) for place in places if place)
+
+
+def _day_one(predictor: "Predictor") -> list[str]:
     lines = [
-        f"On the calibration rows of the pool {pool!r}{f', group {group}' if group else ''}: "
-        f"sensitivity {own.sensitivity}, flagged {own.flagged}, precision {own.precision}, "
-        f"specificity {own.specificity}."
-        for (pool, group), own in list(figures.items())[:_MOST_NAMED]
-    ]
+        f"On the calibration rows of {pool.title}{f', group {group}' if group else ''}: "
+        + ", ".join(f"{name} {rate}" for name, rate in vars(figures).items())
+        + "."
+        for pool in predictor.members.values()
+        if pool.pooled
+        for group, figures in predictor.performance(pool.name).items()
+    ][:MOST_NAMED]
     if not lines:
         return [
             "The share flagged and the positive predictive value are not promised. A `recheck` "
@@ -114,8 +106,3 @@ def level_caution(study: Study, alpha: float, contours: Sequence[Contour]) -> st
             f"alpha = {alpha!r} gets the wider region of the next lower released level, {level:g}"
         )
     return None
-
-
-def _named(sites: Sequence[str]) -> str:
-    more = f" and {len(sites) - _MOST_NAMED:,} more" if len(sites) > _MOST_NAMED else ""
-    return ", ".join(sites[:_MOST_NAMED]) + more

@@ -1,6 +1,27 @@
-"""What a study promises, in words."""
+"""What a study promises, in words, and the tables that the terminal and the pages both show."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from fedcredal.study.study import Study
+
+MOST_NAMED = 12
+
+
+class Row(NamedTuple):
+    """A line of a table. The `mark` is a verdict on it, and the `note` says what it rests on."""
+
+    name: str
+    cells: Sequence[object]
+    mark: str = ""
+    note: str = ""
+
+
+class Table(NamedTuple):
+    """The `header` is for the rows' names, and then for their cells."""
+
+    header: Sequence[str]
+    rows: Sequence[Row]
 
 
 def percent(alpha: float) -> str:
@@ -13,37 +34,33 @@ def promised(study: Study) -> str:
     return _rates(study) + (" (people weigh equally)" if study.unit == "person" else "")
 
 
-def picked_of_a_person(study: Study) -> str:
-    """What the promise is about, where people are the unit."""
-    if study.strata.labelled:
-        what = "label" if study.task.tabular else "pixel"
-        return f"one true {what} of a new person, among all of theirs"
-    if study.strata.classes:
-        return "a new person who has the class, and one of their rows that has it"
-    return "one row of a new person"
+def plain_promise(study: Study) -> str:
+    """The promise in one sentence, for a reader who knows no statistics."""
+    classes = study.strata.classes.listed if study.strata.classes else ()
+    each = " and ".join(f"{percent(c.alpha)} of “{c.name}” cases" for c in classes)
+    return study.task.words.promise.format(share=percent(study.alpha), alpha=study.alpha, each=each)
 
 
 def measure(study: Study) -> str:
     """The name of the rate that is promised."""
-    return "sensitivity" if study.is_alert else "recall" if study.strata.labelled else "coverage"
+    return study.task.words.measure
 
 
-def verb(study: Study) -> str:
-    """What a rule does to the share that is promised."""
-    return "finds" if study.is_alert or study.strata.labelled else "covers"
+def counted(number: int, noun: str) -> str:
+    """Such as "1 site" or "2,000 sites"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def size_name(study: Study) -> str:
-    """What the mean size of regions is called."""
-    if not study.strata.labelled:
-        return "mean size"
-    return "mean tags" if study.task.tabular else "share of pixels"
+def named(names: Sequence[str]) -> str:
+    """The first few names, and how many more there are."""
+    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more
 
 
 def _rates(study: Study) -> str:
     classes, groups = study.strata.classes, study.strata.groups
     if not classes:
-        what = study.task.promised
+        what = study.task.words.share_of
         within = f" {'in' if what else 'of'} each listed group" if groups else ""
         return f"{percent(study.alpha)} {what}".strip() + within
     rates = f"{percent(study.alpha)} of each class"

@@ -31,7 +31,7 @@ def _early(labels: Floats) -> float:
 class CensoredTimes(Intervals):
     """Intervals for min(time, horizon). A row's labels are the least and the most that can be."""
 
-    promised = "of the times up to the horizon"
+    words = replace(Intervals.words, share_of="of the times up to the horizon")
 
     def __post_init__(self) -> None:
         if (ends := self.score.label_range) and not ends[0] < self.horizon <= ends[1]:

@@ -19,7 +19,24 @@ from fedcredal.privacy.noise import Noise
 from fedcredal.tasks.blocks import checked_blocks, for_each_block
 from fedcredal.tasks.strata import Strata, in_groups
 from fedcredal.tasks.task import Cut, Outcomes, Task
+from fedcredal.tasks.words import Words
 from fedcredal.types import Bools, Floats, Ints
+
+_EACH_CLASS = Words(
+    "The rule includes the true class for at least {each}.",
+    of_a_person="a new person who has the class, and one of their rows that has it",
+)
+_ALERT = Words(
+    "The rule flags at least {each}.",
+    measure="sensitivity",
+    meaning="of the true cases, the share that is flagged",
+    verb="finds",
+    unit="cases",
+    of_a_person=_EACH_CLASS.of_a_person,
+    binding="does most to raise the share flagged",
+    chosen="flagged",
+    always="flagged in every row",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +47,12 @@ class ClassSets(Task):
 
     predicts = "predict_set"
     added: ClassVar[tuple[str, ...]] = ("set", "set_size")
+
+    @property
+    def words(self) -> Words:
+        return Words(
+            "In at least {share} of cases, the true class is among those that the rule lists."
+        )
 
     @property
     def classes(self) -> tuple[Any, ...]:
@@ -129,6 +152,10 @@ class PerClassSets(ClassSets):
     @classmethod
     def suits(cls, score: Score, strata: Strata) -> bool:
         return strata.classes is not None
+
+    @property
+    def words(self) -> Words:
+        return _EACH_CLASS if self.flagged_classes is None else _ALERT
 
     @property
     def with_cutoffs(self) -> Sequence[Any]:

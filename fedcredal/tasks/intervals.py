@@ -13,6 +13,7 @@ from fedcredal.tasks.blocks import checked
 from fedcredal.tasks.own_scores import checked_candidates
 from fedcredal.tasks.strata import in_groups
 from fedcredal.tasks.task import Cut, Outcomes, Task
+from fedcredal.tasks.words import Words
 from fedcredal.types import Floats
 
 
@@ -22,6 +23,7 @@ class Intervals(Task):
 
     predicts = "predict_interval"
     added = ("interval_lower", "interval_upper")
+    words = Words("In at least {share} of cases, the true value lies within the rule's bounds.")
 
     def labels(self, labels: Any) -> Floats:
         values = arrays.column(labels, "labels")

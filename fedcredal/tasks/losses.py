@@ -13,6 +13,7 @@ from fedcredal.errors import InputError, RowError
 from fedcredal.inputs import arrays
 from fedcredal.privacy.noise import Noise, uniform
 from fedcredal.tasks.task import Cut, Outcomes, ThresholdOnly
+from fedcredal.tasks.words import Words
 from fedcredal.types import Floats
 
 LossFunction: TypeAlias = Callable[[Floats, Floats, Floats], ArrayLike]
@@ -58,7 +59,11 @@ class Losses(ThresholdOnly):
 
     score: Loss
 
-    promised = "(that is, 1 less the mean loss)"
+    words = Words(
+        "The rule's loss is at most {alpha:g}, on average.",
+        meaning="1 less the mean loss",
+        share_of="(that is, 1 less the mean loss)",
+    )
     drawn = True
 
     def labels(self, labels: Any) -> Floats:

@@ -4,7 +4,7 @@ Proof: docs/proofs/tasks.md.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
@@ -53,7 +53,14 @@ class Masks(Tags):
     score: PixelRecall
 
     added = ()
-    promised = "of a case's true pixels (on average, over the cases that have any)"
+    words = replace(
+        Tags.words,
+        promise="The rule finds at least {share} of a case's true pixels, on average.",
+        meaning="the share of a case's true pixels that the rule finds",
+        share_of="of a case's true pixels (on average, over the cases that have any)",
+        of_a_person="one true pixel of a new person, among all of theirs",
+        size="share of pixels",
+    )
     tabular = False
 
     def summarised(

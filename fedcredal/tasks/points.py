@@ -12,6 +12,7 @@ from fedcredal.schemes.prototype import Ball
 from fedcredal.schemes.scheme import Size
 from fedcredal.tasks.blocks import checked
 from fedcredal.tasks.task import Cut, Outcomes, Task
+from fedcredal.tasks.words import Words
 from fedcredal.types import Floats
 
 
@@ -24,6 +25,7 @@ class Points(Task):
     level: float = 0.0
 
     added = ("p_value", "inside")
+    words = Words(binding="has the largest ball, and the region is one ball for each site")
 
     def fitted(self, bodies: Iterable[tuple[Any, Size]], level: float) -> Self:
         return replace(self, balls=tuple(bodies), level=level)

@@ -20,6 +20,7 @@ from fedcredal.tasks.blocks import checked
 from fedcredal.tasks.class_sets import ClassSets, spelled
 from fedcredal.tasks.strata import in_groups
 from fedcredal.tasks.task import Cut, Outcomes, Task, headers_for
+from fedcredal.tasks.words import Words
 from fedcredal.types import Bools, Floats, Ints
 
 _BLOCK_VALUES = 2**17
@@ -76,7 +77,17 @@ class Tags(Task):
 
     predicts = ClassSets.predicts
     added = ClassSets.added
-    promised = "of a case's true labels (on average, over the cases that have any)"
+    words = Words(
+        "The rule finds at least {share} of a case's true tags, on average.",
+        measure="recall",
+        meaning="the share of a case's true tags that the rule finds",
+        verb="finds",
+        share_of="of a case's true labels (on average, over the cases that have any)",
+        unit="cases",
+        of_a_person="one true label of a new person, among all of theirs",
+        size="mean tags",
+        binding="does most to lower the cut-off",
+    )
     drawn = True
 
     def __post_init__(self) -> None:

@@ -15,6 +15,7 @@ from fedcredal.inputs import arrays
 from fedcredal.tasks.blocks import checked
 from fedcredal.tasks.intervals import Intervals, within_range
 from fedcredal.tasks.task import Cut, Outcomes, Task, headers_for
+from fedcredal.tasks.words import Words
 from fedcredal.types import Floats
 
 
@@ -61,7 +62,10 @@ class Targets(Task):
 
     predicts = Intervals.predicts
     added = Intervals.added
-    promised = "of rows in all their targets at once"
+    words = Words(
+        "In at least {share} of cases, all the true values lie within the rule's bounds.",
+        share_of="of rows in all their targets at once",
+    )
 
     def label_headers(self, label: str) -> list[str]:
         return headers_for(label, self.score.columns)

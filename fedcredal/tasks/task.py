@@ -15,6 +15,7 @@ from fedcredal.inputs.names import name_of
 from fedcredal.privacy.noise import Noise
 from fedcredal.schemes.scheme import Size
 from fedcredal.tasks.strata import Strata
+from fedcredal.tasks.words import Words
 from fedcredal.types import Bools, Floats, Ints
 
 
@@ -56,8 +57,6 @@ class Task(ABC):
     """The predictor's method that gives its regions."""
     added: ClassVar[tuple[str, ...]] = ()
     """The first columns that a table of its predictions gains."""
-    promised: ClassVar[str] = ""
-    """What its percentage is of, unless that is simply the rows."""
     tabular: ClassVar[bool] = True
     """Whether a case is one row of a table."""
     drawn: ClassVar[bool] = False
@@ -66,6 +65,10 @@ class Task(ABC):
     @classmethod
     def suits(cls, score: Score, strata: Strata) -> bool:
         return isinstance(score, get_type_hints(cls)["score"])
+
+    @property
+    def words(self) -> Words:
+        return Words()
 
     @property
     def classes(self) -> tuple[Any, ...] | None:

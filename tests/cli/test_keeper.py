@@ -57,7 +57,7 @@ def test_surveys_releases_and_rechecks_all_go_through_the_keepers(kept):
     answer(kept, "release shaped.toml")
     tally(kept)
     said = kept.run(f"aggregate shaped.toml {TALLIES} {FILES} -o p.json").out
-    assert "The keepers north, south added the noise for 3 site(s)" in said
+    assert "The keepers north, south added the noise for 3 sites" in said
     start_anew()
     for seed, site in enumerate(SITES, 10):
         kept.numbers(f"{site}.csv", seed=seed, spread=3)
@@ -119,7 +119,7 @@ def test_a_stored_answer_is_described_as_it_was_made_whatever_the_option_says(ke
         assert "collude" not in said
         assert not fc.load("c.json").sealed
     tally(kept)
-    assert "noise for 2 site(s)" in kept.run(f"aggregate study.toml {FILES} {TALLIES}").out
+    assert "noise for 2 sites" in kept.run(f"aggregate study.toml {FILES} {TALLIES}").out
 
 
 def test_the_ledger_exports_a_sealed_release_whole(kept):
