@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from fedcredal.auditing.breakdown import Breakdown
-from fedcredal.auditing.observed import FALSE_ALARM
 from fedcredal.auditing.outside import findings
 from fedcredal.auditing.promises import Promises
 from fedcredal.auditing.results import Audit, Figure
 from fedcredal.auditing.reuse import reuse
 from fedcredal.errors import InputError
 from fedcredal.inputs.names import as_spelled_in, listed, name_of
+from fedcredal.server.miss_law import FALSE_ALARM
 from fedcredal.server.predictor import Predictor
 from fedcredal.site.frames import read_frame
 from fedcredal.site.ledger import Ledger

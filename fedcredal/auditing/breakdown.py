@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fedcredal.auditing.observed import MissLaw, Observed, observed_in
+from fedcredal.auditing.observed import Observed, observed_in
 from fedcredal.auditing.promises import Promises
 from fedcredal.auditing.results import Figure
 from fedcredal.inputs.names import name_of
+from fedcredal.server.miss_law import MissLaw
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.study import Study
 from fedcredal.tasks.task import Outcomes

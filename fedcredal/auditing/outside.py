@@ -6,8 +6,9 @@ from math import ceil, floor
 
 import numpy as np
 
-from fedcredal.auditing.observed import FALSE_ALARM, Observed, observed_in
+from fedcredal.auditing.observed import Observed, observed_in
 from fedcredal.auditing.results import Finding
+from fedcredal.server.miss_law import FALSE_ALARM
 from fedcredal.server.rates import CONFIDENCE
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.study import Study

@@ -6,13 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from fedcredal.auditing.observed import MissLaw
-from fedcredal.schemes.scheme import Size
 from fedcredal.server.members import Member
+from fedcredal.server.miss_law import MissLaw, miss_law
 from fedcredal.server.predictor import Predictor
-from fedcredal.site.feasibility import forecast_for
 from fedcredal.site.person_weights import even_weights
-from fedcredal.study.study import Study
 from fedcredal.types import Floats, Ints
 
 # A pool can be judged if the sites that have no rows in the audit hold at most this part of it.
@@ -94,7 +91,9 @@ class Promises:
         that.
         """
         seen = self.shares_seen[member] if self.holds_for(member) else 1.0
-        return miss_law(self.predictor, self.members[member], alpha, share).magnified(alpha / seen)
+        return miss_law(self.predictor.study, self.members[member], alpha, share).magnified(
+            alpha / seen
+        )
 
     def widest_law(self, alpha: float, share: float = 1.0) -> MissLaw:
         """A law for the misses among all the rows, which varies as much as any member's."""
@@ -109,22 +108,3 @@ class Promises:
 def share_at(member: Member, sites: Container[str]) -> float:
     """The part of a member's calibration rows that is at these sites."""
     return sum(release.rows for release in member.releases if release.site in sites) / member.rows
-
-
-def miss_law(predictor: Predictor, member: Member, alpha: float, share: float = 1.0) -> MissLaw:
-    return miss_law_at(predictor.study, member.sites[0], member.size, alpha, share)
-
-
-def miss_law_at(study: Study, site: str, size: Size, alpha: float, share: float) -> MissLaw:
-    """For the member that a site belongs to, from its size alone."""
-    scheme = study.scheme_at(site)
-    certain = scheme.guarantee == "superset" or not study.private
-    forecast = None if certain else forecast_for(scheme, size)
-    rows = forecast.rows if forecast and not study.strata.divided else share * size.rows
-    if certain:
-        return MissLaw(alpha, rows)
-    if not forecast:  # It was too small for a forecast.
-        return MissLaw(alpha, rows, 12 / (size.epsilon or 1.0))
-    if study.roster.pool_of(site) and study.strata.divided:  # It keeps a margin against the noise.
-        return MissLaw(alpha, rows, forecast.spread)
-    return MissLaw(alpha, rows, 1.5 * forecast.spread + 1 if forecast.spread else 0.0)

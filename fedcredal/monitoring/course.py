@@ -54,6 +54,9 @@ class Verdict:
     precision: Rate | None = None
     specificity: Rate | None = None
     shifted: Literal["fallen", "risen"] | None = None
+    usual_flagged: Rate | None = None
+    undetermined: float = 0.0
+    absent: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

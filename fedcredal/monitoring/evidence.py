@@ -12,11 +12,11 @@ from math import ceil
 import numpy as np
 from scipy.special import chdtrc
 
-from fedcredal.auditing.observed import MissLaw
-from fedcredal.auditing.promises import MOST_ABSENT, miss_law
+from fedcredal.auditing.promises import MOST_ABSENT
 from fedcredal.monitoring.cohort import Cohort
 from fedcredal.privacy.tails import LaplaceSum
 from fedcredal.server.members import Member
+from fedcredal.server.miss_law import MissLaw, miss_law
 from fedcredal.server.predictor import Predictor
 from fedcredal.server.rates import Rate
 from fedcredal.types import Floats
@@ -69,7 +69,7 @@ class Evidence:
         least, most = self._shares(stratum)
         share = min(own.share, most)
         alpha = self._most_missed(own.alpha, max(share, least))
-        law = miss_law(self.predictor, self.member, own.alpha, share).magnified(alpha)
+        law = miss_law(self.predictor.study, self.member, own.alpha, share).magnified(alpha)
         missed, *covered = self.counts(stratum)
         if not covered:
             return law.p_value(missed, ceil(self._rows - 1e-9), self._noise(1.0))

@@ -12,14 +12,13 @@ from math import ceil
 import numpy as np
 from scipy.special import ndtri
 
-from fedcredal.auditing.observed import MissLaw
-from fedcredal.auditing.promises import miss_law_at
 from fedcredal.errors import TooFewRowsError
 from fedcredal.monitoring import schedule
 from fedcredal.monitoring.course import unshifted
 from fedcredal.privacy.histogram import noise_variance, rate_of
 from fedcredal.privacy.tails import LaplaceSum
 from fedcredal.schemes.scheme import Size, Stratum
+from fedcredal.server.miss_law import MissLaw, miss_law_at
 from fedcredal.server.predictor import Predictor
 from fedcredal.server.rates import Rate
 from fedcredal.study.study import Study

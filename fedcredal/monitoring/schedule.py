@@ -1,6 +1,6 @@
 """How a predictor's whole life shares one chance of a false alarm."""
 
-from fedcredal.auditing.observed import FALSE_ALARM
+from fedcredal.server.miss_law import FALSE_ALARM
 from fedcredal.study.study import Study
 
 # Each of the first so many cohorts gets this part of it.

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 
-from fedcredal.auditing.observed import FALSE_ALARM
 from fedcredal.errors import InputError
 from fedcredal.inputs.names import listed
 from fedcredal.keeping.batches import Batch
@@ -15,6 +14,7 @@ from fedcredal.monitoring.course import Course, Verdict
 from fedcredal.monitoring.recheck import Recheck
 from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.server.gathering import gather
+from fedcredal.server.miss_law import FALSE_ALARM
 from fedcredal.server.predictor import Predictor
 
 
@@ -26,6 +26,8 @@ class Monitoring:
     unchecked: tuple[str, ...]
     unclear: tuple[str, ...] = ()
     false_alarm: float = FALSE_ALARM
+    changed: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()
 
     @property
     def short(self) -> tuple[str, ...]:

@@ -3,12 +3,11 @@ import pytest
 from scipy.stats import beta, betabinom
 
 import fedcredal as fc
-from fedcredal.auditing.observed import MissLaw
-from fedcredal.auditing.promises import miss_law
 from fedcredal.monitoring import schedule
 from fedcredal.privacy.histogram import rate_of
 from fedcredal.privacy.pool_noise import PoolNoise
 from fedcredal.privacy.pool_rule import pool_rule
+from fedcredal.server.miss_law import MissLaw, miss_law
 from simulations.benchmarks.lives import calibrated
 from tests.monitoring.alerts import ALERT, risks
 
@@ -37,7 +36,7 @@ def test_no_law_of_scores_takes_a_pools_stratum_beyond_the_limit_too_often(rows,
     study = study.replace(groups=list(shares), group_shares=shares) if shares else study
     predictor = calibrated(study, {s: risks(generator, rows // 2) | keys for s in "xy"}, generator)
     member, share = predictor.members["all sites"], study.strata.listed[0].share
-    law, cells = miss_law(predictor, member, 0.1, share), member.parts[0][0].table.shape[1]
+    law, cells = miss_law(predictor.study, member, 0.1, share), member.parts[0][0].table.shape[1]
     limit = beta.isf(schedule.level(study, 1, 1, 1), *law.beta())
     counts = np.subtract(*generator.negative_binomial(2, 1 - np.exp(-0.5), (2, 20_000, cells)))
     cases = generator.binomial(rows, share, len(counts))
