@@ -135,12 +135,13 @@ def recheck(
     """Have each site recheck a predictor on its current cohort, and `monitor` the whole folder.
 
     The exit code is 5 if a member is significantly short of its target, and else 6 if one is
-    unclear.
+    changed or unclear.
     """
     from fedcredal.inputs.values import digest
     from fedcredal.keeping.batches import apart
     from fedcredal.monitoring.verdicts import monitor
     from fedcredal.server.predictor import Predictor
+    from fedcredal.study.wording import counted
 
     rule, coordinator = Predictor.load(predictor), _coordinator(folder)
     out.mkdir(parents=True, exist_ok=True)
@@ -159,8 +160,8 @@ def recheck(
     for path, document in paths.items():
         check_output(path, document.kind, [predictor])
         document.save(path)
-    beside = f" and {len(tallies)} tallies" if tallies else ""
-    tell(f"Wrote {len(rechecks):,} recheck(s){beside} to {out}.")
+    beside = " and the keepers' tallies" if tallies else ""
+    tell(f"Wrote {counted(len(rechecks), 'recheck')}{beside} to {out}.")
     show(monitor(rule, _rechecks_in(out, rule.fingerprint)), rule.study, as_json=as_json)
 
 

@@ -8,13 +8,12 @@ import typer
 
 from fedcredal.cli import options
 from fedcredal.cli.exits import LOW_COVERAGE, UNCLEAR
-from fedcredal.cli.printing import note, say, say_json, say_table, warn_if_simulated
+from fedcredal.cli.printing import note, say, say_json, say_passages, warn_if_simulated
 from fedcredal.cli.spending import Spending, spends
 from fedcredal.tables.columns import NO_COLUMN, Columns
 from fedcredal.tables.overwriting import check_output
 
 if TYPE_CHECKING:
-    from fedcredal.monitoring.course import Verdict
     from fedcredal.monitoring.verdicts import Monitoring
     from fedcredal.study.study import Study
 
@@ -82,7 +81,7 @@ def monitor(
     """Give each member's coverage from all the rechecks so far. It needs only public files.
 
     The exit code is 5 if a member is significantly short of its target, and else 6 if one is
-    unclear: twice its miss rate cannot be ruled out.
+    changed or unclear: its share flagged has moved, or twice its miss rate cannot be ruled out.
     """
     from fedcredal.cli.received import received
     from fedcredal.monitoring import verdicts
@@ -112,38 +111,14 @@ def report(
 
 def show(result: "Monitoring", study: "Study", *, as_json: bool) -> None:
     """Print the verdicts, and exit with their code."""
+    from fedcredal.monitoring import standing
+
     if as_json:
         say_json({"short": result.short, **asdict(result)})
     else:
-        _show_table(result, study)
-        say(f"\n{result.summary()}")
-    if result.short or result.unclear:
+        key = "In brackets are 95% intervals, which allow for the noise."
+        say_passages(
+            [standing.table(study, result.verdicts), key, *standing.paragraphs(result, study)]
+        )
+    if result.short or result.changed or result.unclear:
         raise typer.Exit(LOW_COVERAGE if result.short else UNCLEAR)
-
-
-def _show_table(result: "Monitoring", study: "Study") -> None:
-    from fedcredal.server.rates import Rate
-    from fedcredal.study.wording import measure
-
-    others = ["flagged", "precision", "specificity"] if study.is_alert else []
-    table = [["member", "cohort", measure(study), *others, "target", "rows", "made", ""]]
-    for v in result.verdicts:
-        name = v.member + (" (pool)" if v.pooled else "") + (f", {v.stratum}" if v.stratum else "")
-        rates = [None if v.coverage is None else Rate(v.coverage, *v.interval)]
-        rates += [getattr(v, other) for other in others]
-        figures = [str(rate or "-") for rate in rates]
-        facts = f"{100 * v.target:g}%", f"{v.rows:,}", str(v.made or "-")
-        table.append([name, v.cohort or "-", *figures, *facts, _remark(v)])
-    say_table(table, "<<" + ">" * (len(others) + 4) + "<")
-    say("\nIn brackets are 95% intervals, which allow for the noise.")
-
-
-def _remark(verdict: "Verdict") -> str:
-    remarks = ["SHORT"] if verdict.short else ["UNCLEAR"] if verdict.unclear else []
-    if verdict.coverage is None:
-        remarks.append("no labels")
-    elif verdict.p_value is None:
-        remarks.append("not judged")
-    if verdict.shifted:
-        remarks.append(f"share flagged has {verdict.shifted}")
-    return ", ".join(remarks)

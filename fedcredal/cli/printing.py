@@ -5,7 +5,10 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fedcredal.study.wording import Table
 
 
 def harmless(text: str) -> str:
@@ -43,6 +46,19 @@ def say_table(rows: Sequence[Sequence[str]], align: str) -> None:
     for row in cells:
         padded = (f"{c:{side}{w}}" for c, side, w in zip(row, align, widths, strict=True))
         say("  ".join(padded).rstrip())
+
+
+def say_passages(passages: Sequence["Table | str"]) -> None:
+    """Print paragraphs and tables, with an empty line after each."""
+    for passage in passages:
+        if isinstance(passage, str):
+            say(passage)
+        else:
+            rows = [[r.name, *map(str, r.cells), r.mark.upper(), r.note] for r in passage.rows]
+            say_table(
+                [[*passage.header, "", ""], *rows], "<".ljust(len(passage.header), ">") + "<<"
+            )
+        say()
 
 
 def shown(value: float | None, form: str) -> str:

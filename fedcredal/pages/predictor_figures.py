@@ -1,15 +1,19 @@
 """Figures of a predictor and of its rechecks, from public files alone."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from fedcredal.monitoring import standing
+from fedcredal.monitoring.course import Verdict
 from fedcredal.pages.bound_tables import Bounds
-from fedcredal.pages.standing import Reading, cohorts
 from fedcredal.pages.style import FAINT, INK, LOOKS, canvas, clipped, legend
 from fedcredal.server.predictor import Predictor
+from fedcredal.server.rates import Rate
+from fedcredal.study.study import Study
+from fedcredal.study.wording import measure
 
 _MOST_DRAWN = 40
 _MOST_NAMED = 4
@@ -48,28 +52,27 @@ def contours(predictor: Predictor, stratum: int) -> Figure:
     return figure
 
 
-def over_time(readings: Sequence[Reading], rate: str, targets: Iterable[float]) -> Figure:
-    """One rate in each cohort. Members that fell short stand out, and a few others are named."""
-    places = {cohort: k for k, cohort in enumerate(cohorts(readings))}
-    short = {own.series for own in readings if own.state == "short"}
-    lines: dict[tuple[str, str | None, bool], list[Reading]] = {}
-    for own in readings:
-        if rate in own.rates:
-            lines.setdefault(own.series, []).append(own)
+def over_time(study: Study, verdicts: Sequence[Verdict], rate: str) -> Figure:
+    """One rate in each cohort, oldest first. Members in doubt stand out, and a few are named."""
+    cohorts = dict.fromkeys(verdict.cohort for verdict in verdicts)
+    places = {cohort: k for k, cohort in enumerate(cohorts)}
+    short = {standing.series(v) for v in verdicts if v.short or v.shifted}
+    lines: dict[tuple[str, bool], dict[int, Rate]] = {}
+    for verdict in verdicts:
+        if known := standing.rates(study, verdict).get(rate):
+            lines.setdefault(standing.series(verdict), {})[places[verdict.cohort]] = known
     ranked = sorted(lines, key=lambda series: series not in short)[:_MOST_DRAWN]
     few = len(ranked) <= _MOST_NAMED
     named = ranked if few else [series for series in ranked if series in short][:_MOST_NAMED]
     with canvas(2.9, _WIDTH) as (figure, axes):
         for k, series in enumerate(ranked):
-            member, stratum, labelled = series
-            notes = [stratum if len({s[1] for s in ranked}) > 1 else None]
-            name = ", ".join(filter(None, [member, *notes, None if labelled else "no labels"]))
+            name = series[0] if series[1] else f"{series[0]}, no labels"
             # A label that starts with an underscore would be left out of the legend.
             label = f" {_middle_clipped(name)}" if series in named else None
-            value, low, high = 100 * np.array([own.rates[rate] for own in lines[series]]).T
+            value, low, high = 100 * np.array(list(lines[series].values())).T
             shift = 0.3 * (k + 0.5) / len(ranked) - 0.15
             axes.errorbar(
-                [places[own.cohort] + shift for own in lines[series]],
+                [place + shift for place in lines[series]],
                 value,
                 np.abs([value - low, high - value]),
                 color=_RED if series in short else _BLUE if few else FAINT,
@@ -81,12 +84,12 @@ def over_time(readings: Sequence[Reading], rate: str, targets: Iterable[float]) 
                 zorder=3 if series in short else 2,
                 label="Others" if k == len(named) else label,
             )
-        for k, target in enumerate(targets):
+        for k, level in enumerate(set(study.strata.levels) if rate == measure(study) else ()):
             label = None if k else "Promised"
-            axes.axhline(100 * target, color=INK, linewidth=1, linestyle="--", label=label)
+            axes.axhline(100 - 100 * level, color=INK, linewidth=1, linestyle="--", label=label)
         # The latest cohort is always named.
         ticks = range(len(places) - 1, -1, -ceil(len(places) / 8))
-        names = [_middle_clipped(list(places)[k], 14) for k in ticks]
+        names = [_middle_clipped(list(places)[k] or "held back", 14) for k in ticks]
         slanted = len(names) * max(map(len, names)) > 30
         axes.set_xticks(ticks, names, rotation=40 * slanted, ha="right" if slanted else "center")
         axes.set(ylabel=f"{rate.capitalize()}, %", xlim=(-0.5, len(places) - 0.5))

@@ -1,21 +1,23 @@
 """The page that explains a predictor."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from datetime import date
 from pathlib import Path
 
 from fedcredal.files import PathLike, write_text
 from fedcredal.keeping.tally import Tally
+from fedcredal.monitoring import standing
+from fedcredal.monitoring.course import Verdict
 from fedcredal.monitoring.recheck import Recheck
-from fedcredal.monitoring.verdicts import monitor
-from fedcredal.pages import predictor_figures, standing
+from fedcredal.monitoring.verdicts import in_time, monitor
+from fedcredal.pages import predictor_figures
 from fedcredal.pages.rendering import rendered
 from fedcredal.pages.rule_in_words import rule_in_words
 from fedcredal.pages.style import svg
-from fedcredal.schemes.scheme import PROMISES
 from fedcredal.server.cautions import cautions
 from fedcredal.server.predictor import Predictor
-from fedcredal.study.wording import measure, promised
+from fedcredal.server.summary import summary
+from fedcredal.study import wording
 from fedcredal.version import __version__
 
 _MOST_DRAWN = 4
@@ -24,7 +26,7 @@ _MOST_DRAWN = 4
 def report(
     predictor: Predictor, rechecks: Iterable[Recheck | Tally] = (), path: PathLike | None = None
 ) -> str:
-    """One self-contained page: the promise, whether it holds, the figures and the rule.
+    """One self-contained page: whether the promise holds, the figures and the rule.
 
     The rule is rounded outward, so it is valid as shown. The page is made from public files only,
     so it can be published.
@@ -51,40 +53,60 @@ def report(
     """
     study, rechecks = predictor.study, list(rechecks)
     monitoring = monitor(predictor, rechecks) if rechecks else None
-    rechecked = defaultdict(list)
-    for recheck in rechecks:
-        if isinstance(recheck, Recheck):
-            rechecked[recheck.site].append(recheck)
-    readings = standing.rechecked(study, monitoring.verdicts) if monitoring else []
-    targets = {1 - level for level in study.strata.levels}
-    over_time = {
-        rate: predictor_figures.over_time(readings, rate, targets if rate == measure(study) else ())
-        for rate in standing.rate_names(readings)
-        if len(standing.cohorts(readings)) > 1
-    }
-    words = rule_in_words(predictor.rule())
-    chosen = "flagged" if study.is_alert else "included"
-    strata = range(min(len(study.strata), _MOST_DRAWN))
+    verdicts = _oldest_first(monitoring.verdicts) if monitoring else []
+    history = standing.table(study, verdicts[::-1])
+    drawn = dict.fromkeys(rate for verdict in verdicts for rate in standing.rates(study, verdict))
+    rule = rule_in_words(predictor.rule())
     page = rendered(
         Path(__file__).with_name("predictor.html"),
         predictor=predictor,
         study=study,
-        promised=promised(study),
-        measure=measure(study),
-        verb=study.task.words.verb,
-        promise=PROMISES.get(study.guarantee) if study.private else "at every site",
+        words=study.task.words,
+        wording=wording,
+        summary=summary(predictor),
         cautions=cautions(predictor),
-        standing=standing,
-        readings=readings,
-        words=words,
-        bands=[svg(predictor_figures.band(bounds)) for bounds in words.bounds[:_MOST_DRAWN]],
-        risks=svg(predictor_figures.risks(words.cutoffs, chosen)) if words.cutoffs else None,
-        rechecked=dict(rechecked),
-        contours=[svg(predictor_figures.contours(predictor, k)) for k in strata],
         monitoring=monitoring,
-        over_time={rate: svg(figure) for rate, figure in over_time.items()},
+        findings=standing.findings(monitoring, study) if monitoring else [],
+        latest=standing.table(study, standing.latest(monitoring) if monitoring else []),
+        calibrated=_calibrated(predictor),
+        history=history,
+        over_time={
+            rate: svg(predictor_figures.over_time(study, verdicts, rate))
+            for rate in history.header
+            if rate in drawn and len({verdict.cohort for verdict in verdicts}) > 1
+        },
+        rule=rule,
+        bands=[svg(predictor_figures.band(bounds)) for bounds in rule.bounds[:_MOST_DRAWN]],
+        risks=rule.cutoffs and svg(predictor_figures.risks(rule.cutoffs, study.task.words.chosen)),
+        rechecks=[recheck for recheck in rechecks if isinstance(recheck, Recheck)],
+        contours=[
+            svg(predictor_figures.contours(predictor, k))
+            for k in range(min(len(study.strata), _MOST_DRAWN))
+        ],
         version=__version__,
     )
     if path is not None:
         write_text(path, page)
     return page
+
+
+def _oldest_first(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """A cohort is as old as its first recheck."""
+    newest_first = sorted(verdicts, key=lambda v: v.made or date.min, reverse=True)
+    first = {verdict.cohort: verdict.made or date.min for verdict in newest_first}
+    return sorted(verdicts, key=lambda v: in_time(first[v.cohort], v.cohort or ""))
+
+
+def _calibrated(predictor: Predictor) -> wording.Table:
+    """The figures that pools' releases give."""
+    rows = [
+        wording.Row(
+            pool.name + (f" ({group})" if group else ""),
+            [figures.sensitivity, figures.flagged, figures.precision, figures.specificity],
+            note=f"{pool.rows:,} {predictor.study.units} in all",
+        )
+        for pool in predictor.members.values()
+        if pool.pooled
+        for group, figures in predictor.performance(pool.name).items()
+    ]
+    return wording.Table(["where", "sensitivity", "flagged", "precision", "specificity"], rows)

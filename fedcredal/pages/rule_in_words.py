@@ -21,7 +21,7 @@ _MOST_EXAMPLES = 6
 
 
 @dataclass(frozen=True)
-class Words:
+class WrittenRule:
     """The `steps`, and a table of the numbers that they need. `cutoffs` are by stratum."""
 
     steps: list[str]
@@ -31,7 +31,7 @@ class Words:
     bounds: list[Bounds] = field(default_factory=list)
 
 
-def rule_in_words(rule: Rule) -> Words:
+def rule_in_words(rule: Rule) -> WrittenRule:
     study, score = rule.study, rule.study.scoring
     if not score.labelled:
         return _balls(rule)
@@ -42,7 +42,7 @@ def rule_in_words(rule: Rule) -> Words:
             *rule.task.steps,
             *_for_groups(rule, "table", "widest interval"),
         ]
-        return Words(steps, bounds=list(bound_tables(rule)))
+        return WrittenRule(steps, bounds=list(bound_tables(rule)))
     names = [stratum.name or "Every case" for stratum in study.strata.listed]
     columns = {
         study.strata.noun.capitalize() or "For": names,
@@ -66,7 +66,7 @@ def rule_in_words(rule: Rule) -> Words:
                 columns["exp(t)"] = [up(factor, factor - 1) for factor in np.exp(thresholds)]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     examples = list(islice(bound_tables(rule), _MOST_EXAMPLES))
-    return Words(steps, list(columns), rows, cutoffs, examples)
+    return WrittenRule(steps, list(columns), rows, cutoffs, examples)
 
 
 def _cutoff_steps(rule: Rule) -> list[str]:
@@ -93,7 +93,7 @@ def _for_groups(rule: Rule, what: str, widest: str) -> list[str]:
     return [text] if rule.study.groups else []
 
 
-def _balls(rule: Rule) -> Words:
+def _balls(rule: Rule) -> WrittenRule:
     """A radius grows by as much as rounding has moved its centre."""
     rows = []
     for release in rule.releases:
@@ -102,4 +102,4 @@ def _balls(rule: Rule) -> Words:
         centre = [down(value, radius / np.sqrt(len(body.centre))) for value in body.centre]
         moved = np.linalg.norm(np.array(centre, dtype=float) - body.centre)
         rows.append([release.site, up(radius + moved), ", ".join(centre)])
-    return Words(rule.steps, ["Site", "Radius", "Centre"], rows)
+    return WrittenRule(rule.steps, ["Site", "Radius", "Centre"], rows)

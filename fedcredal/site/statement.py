@@ -3,12 +3,11 @@
 from typing import Any
 
 from fedcredal.inputs.names import NO_COLUMN, listed
-from fedcredal.schemes.scheme import PROMISES
 from fedcredal.site.answering import Answer
 from fedcredal.site.person_column import PersonColumn
 from fedcredal.site.question import Question
 from fedcredal.study.study import Study
-from fedcredal.study.wording import promised
+from fedcredal.study.wording import at_sites, promised
 
 
 def privacy_statement(
@@ -81,4 +80,4 @@ def coverage_statement(study: Study, site: str) -> str:
             f"{promised(study)} for the rows of the pool {pool!r} taken together. Single sites are "
             "NOT covered"
         )
-    return f"{promised(study)} {PROMISES[study.guarantee] if study.private else 'at every site'}"
+    return f"{promised(study)} {at_sites(study)}"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fedcredal.schemes.scheme import PROMISES
 from fedcredal.study.study import Study
 
 MOST_NAMED = 12
@@ -39,6 +40,11 @@ def plain_promise(study: Study) -> str:
     classes = study.strata.classes.listed if study.strata.classes else ()
     each = " and ".join(f"{percent(c.alpha)} of “{c.name}” cases" for c in classes)
     return study.task.words.promise.format(share=percent(study.alpha), alpha=study.alpha, each=each)
+
+
+def at_sites(study: Study) -> str:
+    """How the promise holds at the sites that are covered alone."""
+    return PROMISES.get(study.guarantee, "") if study.private else "at every site"
 
 
 def measure(study: Study) -> str:

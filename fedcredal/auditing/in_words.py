@@ -1,0 +1,110 @@
+"""What an audit says, as tables and paragraphs."""
+
+from math import isinf
+
+from fedcredal.auditing.results import Audit, Figure, Finding
+from fedcredal.study.study import Study
+from fedcredal.study.wording import Row, Table, measure
+
+
+def passages(result: Audit, study: Study) -> list[Table | str]:
+    """The figures, how to read them, and the verdicts."""
+    every, words = [result.overall, *result.groups], study.task.words
+    flagging = [figure for figure in every if figure.flagged is not None]
+    # The coverage of a listed class is its sensitivity. That of any other rows would mislead.
+    figures = [figure for figure in every if not flagging or _is_of_cases(figure, study)]
+    parts = [
+        flagging and _flagging(flagging),
+        flagging
+        and "PPV, the positive predictive value, is the share of flagged rows that are cases.",
+        _table(figures, study, sized=not flagging)
+        if figures
+        else f"No row is of a listed class, so {words.measure} cannot be measured.",
+        study.strata.labelled and "Only the cases that have a true label are counted.",
+        study.unit == "person"
+        and "As promised, people weigh equally, except in the column `of all rows`.",
+        any(not figure.promised for figure in figures)
+        and "Descriptive: the study promises nothing for that group on its own.",
+        *_verdicts(result, figures, study),
+    ]
+    return [part for part in parts if part and isinstance(part, Table | str)]
+
+
+def _table(figures: list[Figure], study: Study, *, sized: bool) -> Table:
+    words = study.task.words
+    columns = {
+        words.unit or "rows": [f"{figure.rows:,}" for figure in figures],
+        words.measure: [_shown(figure.coverage) for figure in figures],
+        "95% interval": ["{:.1%} to {:.1%}".format(*figure.interval) for figure in figures],
+    }
+    if study.unit == "person":
+        columns["of all rows"] = [_shown(figure.row_coverage) for figure in figures]
+    if sized:
+        columns[words.size] = [_shown(figure.mean_size, ".4g") for figure in figures]
+    rows = [
+        Row(_name(f), cells, _mark(f), "promised" if f.promised else "descriptive")
+        for f, *cells in zip(figures, *columns.values(), strict=True)
+    ]
+    return Table(["", *columns], rows)
+
+
+def _flagging(figures: list[Figure]) -> Table:
+    rows = [
+        Row(
+            _name(f),
+            [f"{f.rows:,}", *map(_shown, (f.sensitivity, f.flagged, f.precision, f.specificity))],
+        )
+        for f in figures
+    ]
+    return Table(["", "rows", "sensitivity", "flagged", "PPV", "specificity"], rows)
+
+
+def _verdicts(result: Audit, figures: list[Figure], study: Study) -> list[str]:
+    if result.calibration_rows and not result.failed:
+        return ["No verdict: these rows are not new."]
+    rate, found = measure(study), [_in_words(finding, study) for finding in result.findings]
+    if not (targets := {figure.target for figure in figures if figure.promised}):
+        rests = "the verdict rests on them alone" if found else "there is no verdict"
+        return [f"The predictor promises nothing for these rows on their own, so {rests}.", *found]
+    below = "significantly below " + (
+        f"{100 * min(targets):g}%" if len(targets) == 1 else "its target"
+    )
+    if any(figure.low and figure.promised for figure in (result.overall, *result.groups)):
+        return [f"LOW: {rate} is {below}. Are the model and population the same?", *found]
+    return found or [
+        f"Where it was promised, {rate} is not {below}, allowing for calibration variance."
+    ]
+
+
+def _in_words(finding: Finding, study: Study) -> str:
+    unit = study.task.words.unit or study.units
+    rate = measure(study) + (f" for {finding.stratum}" if finding.stratum else "")
+    target, among = f"{100 * finding.target:g}%", f"{finding.cases:,} {unit}"
+    if finding.verdict == "met":
+        return f"MET: {among} show that {rate} is at least {target}."
+    if finding.verdict == "low":
+        return f"LOW: {among} show that {rate} is significantly below {target}."
+    rows = finding.rows_needed
+    within = f" (about {rows:,} rows)" if rows and rows != finding.cases_needed else ""
+    return (
+        f"UNCLEAR: {among} cannot show whether {rate} reaches {target}. If it is "
+        f"{finding.assumed:.1%}, then {finding.cases_needed:,} {unit} in all{within} would give "
+        "a verdict four times in five."
+    )
+
+
+def _is_of_cases(figure: Figure, study: Study) -> bool:
+    listed = [s.name for s in study.strata.classes.listed] if study.strata.classes else []
+    return figure.flagged is None and (figure.by != "class" or figure.group in listed)
+
+
+def _name(figure: Figure) -> str:
+    return "overall" if figure.by is None else f"{figure.by} = {figure.group or '(blank)':.60}"
+
+
+def _mark(figure: Figure) -> str:
+    return "low" if figure.low else "below" if figure.interval[1] < figure.target else ""
+
+
+def _shown(value: float | None, form: str = ".1%") -> str:
+    return "-" if value is None else "unbounded" if isinf(value) else format(value, form)

@@ -1,0 +1,201 @@
+"""What the rechecks say, as paragraphs and tables for the terminal and for the page."""
+
+from collections.abc import Iterable, Sequence
+from datetime import date
+from math import isnan
+from typing import TYPE_CHECKING, NamedTuple
+
+from fedcredal.monitoring.course import Verdict
+from fedcredal.server.rates import Rate
+from fedcredal.study.study import Study
+from fedcredal.study.wording import Row, Table, counted, measure, named
+
+if TYPE_CHECKING:
+    from fedcredal.monitoring.verdicts import Monitoring
+
+STATES = ("short", "changed", "below", "unclear", "fine")
+"""From the worst to the best."""
+# A paragraph quotes so many figures, and leaves the rest to the table.
+_MOST_QUOTED = 3
+
+
+class Finding(NamedTuple):
+    """One of the `STATES`: what was found and where, the figures behind it, and what to do."""
+
+    state: str
+    headline: str
+    evidence: str
+    advice: str = ""
+
+
+def findings(result: "Monitoring", study: Study | None = None) -> list[Finding]:
+    """What the rechecks show, worst first. There is always at least one finding."""
+    rate = measure(study).capitalize() if study else "The promised rate"
+    short = {_place(v): v for v in result.verdicts if v.short}.values()
+    shifted = {_place(v): v for v in result.verdicts if v.shifted and v.member in result.changed}
+    below = [v for v in latest(result) if _is_below(v) and v.member not in result.short]
+    could_keep = study and study.private and not study.keepers
+    keepers = (
+        ", and so would keepers" if could_keep and any(v.pooled for v in result.verdicts) else ""
+    )
+    kinds = {
+        Finding(
+            "short",
+            "The promise no longer holds at {}.",
+            _quoted(map(_measured, short)),
+            "The model, its inputs or the population have changed. Check the inputs, and then "
+            "calibrate again on new rows.",
+        ): result.short,
+        Finding(
+            "changed",
+            "The share flagged has changed at {}, so the promise may no longer hold.",
+            _quoted(map(_flagged, shifted.values())),
+            "Check the model's inputs, such as their units, and recheck with labels. If the "
+            "change is real, calibrate again.",
+        ): result.changed,
+        Finding(
+            "below",
+            f"{rate} was measured below the promise at {{}}.",
+            _quoted(map(_measured, below)),
+            "The whole interval is below the target. That is not yet an alarm, which takes more "
+            "evidence. Look for a cause, and recheck soon.",
+        ): tuple(dict.fromkeys(v.member for v in below)),
+        Finding(
+            "unclear",
+            "The rechecks cannot show that all is well at {}.",
+            "They do not rule out twice as many misses as the promise allows.",
+            f"More rows with labels or a larger epsilon would help{keepers}.",
+        ): result.unclear,
+        Finding(
+            "unclear",
+            "No recheck has come from {}.",
+            "The figures of a pool say nothing of its absent sites.",
+            "Ask for the missing rechecks, under the cohort's name that the others used.",
+        ): result.absent,
+        Finding(
+            "unclear", "Not judged, for lack of rechecks: {}.", "", "Ask for their rechecks."
+        ): result.unchecked,
+    }
+    found = [
+        kind._replace(headline=kind.headline.format(named(names)))
+        for kind, names in kinds.items()
+        if names
+    ]
+    lowest = sorted(latest(result), key=lambda v: (v.coverage or 1) - v.target)
+    fine = Finding(
+        "fine",
+        "The rechecks agree with the promise.",
+        _quoted(map(_measured, lowest)),
+        "No member is significantly short, and none misses twice its target. Recheck the next "
+        "cohort as usual.",
+    )
+    return found or [fine]
+
+
+def paragraphs(result: "Monitoring", study: Study | None = None) -> list[str]:
+    """The findings as text, and how often they are false alarms."""
+    found = findings(result, study)
+    return [
+        *(" ".join(filter(None, [f"{state.upper()}:", *text])) for state, *text in found),
+        f"If nothing changes, at most {result.false_alarm:.0%} of predictors ever raise an alarm. "
+        "That needs all the rechecks so far, each time.",
+    ]
+
+
+def latest(result: "Monitoring") -> list[Verdict]:
+    """Each member's last verdicts, worst first. Labels replace what was known without them."""
+    labelled = {(v.member, v.cohort): v for v in result.verdicts if v.coverage is not None}
+    made = {v.member: v.made or date.min for v in labelled.values()}
+    last = [
+        v
+        for v in {series(v): v for v in result.verdicts}.values()
+        if v.coverage is not None
+        or v.short
+        or (
+            (v.member, v.cohort) not in labelled
+            and (v.made or date.min) >= made.get(v.member, date.min)
+        )
+    ]
+    return sorted(last, key=lambda v: STATES.index(state(v)))
+
+
+def series(verdict: Verdict) -> tuple[str, bool]:
+    """What the verdicts that follow one another in time have in common."""
+    return _place(verdict), verdict.coverage is not None
+
+
+def state(verdict: Verdict) -> str:
+    """The worst of the `STATES` that applies."""
+    unjudged = verdict.coverage is not None and verdict.p_value is None
+    applies = verdict.short, verdict.shifted, _is_below(verdict), verdict.unclear or unjudged, True
+    return next(name for name, holds in zip(STATES, applies, strict=True) if holds)
+
+
+def rates(study: Study, verdict: Verdict) -> dict[str, Rate]:
+    """The figures that are known, by name."""
+    every = {
+        measure(study): _promised(verdict),
+        "flagged": verdict.flagged,
+        "precision": verdict.precision,
+        "specificity": verdict.specificity,
+    }
+    return {name: rate for name, rate in every.items() if rate and not isnan(rate.value)}
+
+
+def table(study: Study, verdicts: Sequence[Verdict]) -> Table:
+    """A row for each verdict, with the promised rate first."""
+    figures = [rates(study, verdict) for verdict in verdicts]
+    names = list(dict.fromkeys([measure(study), *(name for known in figures for name in known)]))
+    rows = [
+        Row(_place(v), [known.get(name, "-") for name in names], state(v), _note(study, v))
+        for v, known in zip(verdicts, figures, strict=True)
+    ]
+    return Table(["where", *names], rows)
+
+
+def _note(study: Study, verdict: Verdict) -> str:
+    facts = [
+        verdict.cohort or "held back",
+        f"{verdict.rows:,} {study.units}" + (" in all" if len(study.strata) > 1 else ""),
+        "no labels" if verdict.coverage is None else f"promised {100 * verdict.target:g}%",
+        verdict.shifted and f"share flagged has {verdict.shifted}",
+        verdict.absent and f"without {counted(len(verdict.absent), 'site')}",
+        verdict.undetermined >= 0.0005 and f"{verdict.undetermined:.1%} undetermined",
+    ]
+    return ", ".join(str(fact) for fact in facts if fact)
+
+
+def _promised(verdict: Verdict) -> Rate | None:
+    return None if verdict.coverage is None else Rate(verdict.coverage, *verdict.interval)
+
+
+def _is_below(verdict: Verdict) -> bool:
+    return verdict.interval[1] < verdict.target
+
+
+def _place(verdict: Verdict) -> str:
+    return verdict.member + (f" ({verdict.stratum})" if verdict.stratum else "")
+
+
+def _when(verdict: Verdict) -> str:
+    return f"At {_place(verdict)}, " + (
+        f"cohort {verdict.cohort}" if verdict.cohort else "the held-back cohort"
+    )
+
+
+def _measured(verdict: Verdict) -> str:
+    if verdict.coverage is None:
+        return _flagged(verdict)
+    return (
+        f"{_when(verdict)} measured {_promised(verdict)}, where {100 * verdict.target:g}% was "
+        "promised."
+    )
+
+
+def _flagged(verdict: Verdict) -> str:
+    usual = f", where {verdict.usual_flagged.value:.1%} is usual" if verdict.usual_flagged else ""
+    return f"{_when(verdict)} had {verdict.flagged} flagged{usual}."
+
+
+def _quoted(sentences: Iterable[str]) -> str:
+    return " ".join(list(sentences)[:_MOST_QUOTED])
