@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from datetime import date
 
 from fedcredal.errors import InputError
-from fedcredal.inputs.names import listed
 from fedcredal.keeping.batches import Batch
 from fedcredal.keeping.tally import Tally
 from fedcredal.monitoring.cohort import Cohort
 from fedcredal.monitoring.course import Course, Verdict
 from fedcredal.monitoring.recheck import Recheck
 from fedcredal.monitoring.rechecking import RecheckQuestion
+from fedcredal.monitoring.standing import paragraphs
 from fedcredal.server.gathering import gather
 from fedcredal.server.miss_law import FALSE_ALARM
 from fedcredal.server.predictor import Predictor
@@ -35,29 +35,8 @@ class Monitoring:
         return tuple(dict.fromkeys(verdict.member for verdict in self.verdicts if verdict.short))
 
     def summary(self) -> str:
-        lines = []
-        if self.short:
-            lines.append(
-                f"SHORT: {', '.join(self.short)}. The model or the population has changed there. "
-                "Calibrate again on new rows."
-            )
-        for way in ("fallen", "risen"):
-            if names := dict.fromkeys(v.member for v in self.verdicts if v.shifted == way):
-                lines.append(f"The share flagged has {way} far from the usual at {listed(names)}.")
-        if self.unclear:
-            lines.append(
-                f"UNCLEAR: {', '.join(self.unclear)}. The rechecks cannot show that all is well, "
-                "such as that misses are under twice the target. More labelled rows, a larger "
-                "epsilon or keepers would."
-            )
-        lines = lines or ["No member is significantly short, and none misses twice its target."]
-        if self.unchecked:
-            lines.append(f"Not judged, for lack of rechecks: {listed(self.unchecked)}.")
-        lines.append(
-            f"If nothing changes, at most {self.false_alarm:.0%} of predictors ever raise an "
-            "alarm. That needs all the rechecks so far, each time."
-        )
-        return "\n".join(lines)
+        """What was found, beside what was promised, and what to do next."""
+        return "\n".join(paragraphs(self))
 
 
 def monitor(predictor: Predictor, rechecks: Iterable[Recheck | Tally]) -> Monitoring:

@@ -49,15 +49,13 @@ def test_monitor_exits_with_5_and_the_report_shows_the_site_that_drifted(desk):
     for seed, (site, spread) in enumerate((("north", 0.7), ("south", 3)), 2):
         desk.numbers(seed=seed, spread=spread)
         desk.run(f"recheck p.json t.csv --site {site} --epsilon 0.5 --cohort Q2 -o {site}-Q2.json")
-    assert (
-        "Not judged, for lack of rechecks: 'south'" in desk.run("monitor p.json north-Q2.json").out
-    )
+    assert "Not judged, for lack of rechecks: south" in desk.run("monitor p.json north-Q2.json").out
     assert desk.run("monitor p.json north-Q2.json south-Q2.json --json", 5).json["short"] == [
         "south"
     ]
     for _ in range(2):
         desk.run("report p.json north-Q2.json south-Q2.json -o report.html")
-    assert "Coverage has fallen</strong> at south." in Path("report.html").read_text("utf-8")
+    assert "no longer holds at south." in Path("report.html").read_text("utf-8")
 
 
 def test_a_dry_run_writes_its_statement_as_a_page_to_sign(desk):

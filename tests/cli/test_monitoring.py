@@ -1,6 +1,7 @@
 """Watching an alert through the commands. The noise is real, but seeded here."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +73,7 @@ def test_a_sound_alert_has_its_four_figures_and_exit_code_0(desk):
     calibrated(desk, "a", guarantee="coverage")
     recheck(desk, "a")
     header = monitor(desk, 0).out.splitlines()[0].split()
-    assert header[2:6] == ["sensitivity", "flagged", "precision", "specificity"]
+    assert header[1:5] == ["sensitivity", "flagged", "precision", "specificity"]
     [verdict] = monitor(desk, 0, "--json").json["verdicts"]
     flagged = (patients(3000, ("a", "Q1"))["ill"] >= fc.load("p.json").cutoffs()["ill"]).mean()
     assert verdict["flagged"][0] == pytest.approx(flagged, abs=0.01)
@@ -86,14 +87,14 @@ def test_a_sensitivity_of_0_for_four_quarters_at_24_sites_is_short(desk):
     wrong = pl.when(pl.col("label") == "ill").then(pl.col("ill") / 1e6).otherwise("ill")
     for quarter in range(4):
         recheck(desk, sites, f"Q{quarter}", rows=18, ill=wrong)
-    assert "SHORT: all sites" in monitor(desk, 5).out
+    assert "no longer holds at all sites" in monitor(desk, 5).out
 
 
 def test_a_cohort_with_no_positives_is_unclear_and_its_json_is_strict(desk):
     calibrated(desk, "a", guarantee="coverage")
     recheck(desk, "a", label=pl.lit("well"))
     text = monitor(desk, 6).out
-    assert "UNCLEAR: a." in text
+    assert re.search("UNCLEAR: .* at a[.]", text)
     assert "nan" not in text
     assert json.loads(monitor(desk, 6, "--json").out, parse_constant=pytest.fail)["unclear"] == [
         "a"
@@ -103,7 +104,7 @@ def test_a_cohort_with_no_positives_is_unclear_and_its_json_is_strict(desk):
 def test_a_model_that_flags_everyone_is_unclear_and_the_share_flagged_shows_it(desk):
     calibrated(desk, "ab", guarantee="pooled")
     recheck(desk, "ab", ill=0.9 + pl.col("ill") / 10)
-    assert "UNCLEAR, share flagged has risen" in monitor(desk, 6).out
+    assert "share flagged has risen" in monitor(desk, 6).out
     assert monitor(desk, 6, "--json").json["verdicts"][0]["flagged"][0] > 0.99
 
 
@@ -136,7 +137,7 @@ def test_a_dead_alert_is_short_with_no_labels(desk, label, more):
     (table.drop("label") if label is None else table.with_columns(label=label)).write_csv("t.csv")
     result = desk.run(command(more=f"-o r-a.json {more}"))
     assert ("has no labels" in result.err) == (not more)
-    assert "SHORT, no labels, share flagged has fallen" in monitor(desk, 5).out
+    assert re.search("SHORT .* no labels, share flagged has fallen", monitor(desk, 5).out)
 
 
 def test_labels_that_are_partly_there_or_misnamed_are_refused(desk):

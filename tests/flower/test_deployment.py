@@ -327,7 +327,7 @@ def test_a_survey_and_a_recheck_go_through_the_deployment(consortium, tmp_path, 
         == 5
     )
     consortium.stop("shaped")
-    assert "SHORT: shaped" in capsys.readouterr().out
+    assert "no longer holds at shaped" in capsys.readouterr().out
     assert [fc.load(path).cohort for path in tmp_path.iterdir()] == ["Q2"]
     assert [e.kind for e in consortium.ledger("shaped").entries()] == [
         "survey",

@@ -30,11 +30,11 @@ def test_names_stay_text_and_the_page_needs_no_other_file():
     assert not re.search(
         r"<script|<b>|<i>|src=x|(src|href)=\"(?!data:)", page.replace("&lt;img src=x", "")
     )
-    assert f"at {MARKUP}. The promise no longer holds" in text_of(page)
+    assert f"no longer holds at {MARKUP}." in text_of(page)
     assert not re.search(r"\.\d{10}", text_of(page))
 
 
-def test_the_page_leads_with_the_promise_and_a_state_that_needs_evidence(tmp_path):
+def test_the_page_leads_with_the_evidence_if_there_is_any(tmp_path):
     study = fc.Study(score="absolute", epsilon=2)
     releases = [seeded_release(study, 0 * RISKS, RISKS, site) for site in "ab"]
     predictor = fc.aggregate(study, releases)
@@ -47,10 +47,10 @@ def test_the_page_leads_with_the_promise_and_a_state_that_needs_evidence(tmp_pat
         ]
         return text_of(fc.report(predictor, made))
 
-    assert "Present state: unclear" in page()
-    assert "Present state: unclear" in page(a=0.5)
-    assert "Present state: short" in page(a=0.5, b=3)
-    parts = ["In at least 90% of cases", "state: fine", "How well it", "Lower", "Technical", "ε"]
+    assert "cannot say whether" in page()
+    assert "lack of rechecks: b" in page(a=0.5).partition("In at least 90%")[0]
+    assert "no longer holds at b" in page(a=0.5, b=3).partition("In at least 90%")[0]
+    parts = ["agree with", "measured", "In at least 90%", "How well it", "Lower", "Technical", "ε"]
     places = list(map(page(a=0.6, b=0.7).index, parts))
     assert places == sorted(places)
 
