@@ -1,7 +1,7 @@
 """Frames and arrays, handed to the reader."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -128,8 +128,12 @@ def read_frame(
     purpose: Purpose,
     columns: Mapping[str, Any],
     renamed: Mapping[str, str] | None = None,
+    thresholds: Iterable[float] = (),
 ) -> Reading:
-    """`columns` has each role's values, or its header in a frame, and the values of "by NAME"."""
+    """`columns` has each role's values, or its header in a frame, and the values of "by NAME".
+
+    Masks are measured at the `thresholds` as they stream past.
+    """
     if unknown := columns.keys() - {*ROLES, *(f"by {name}" for name in purpose.by)}:
         raise InputError(f"{listed(unknown)} is not a column that rows may have: {listed(ROLES)}")
     headers = {k: v for k, v in columns.items() if isinstance(v, str) and k in ROLES}
@@ -151,7 +155,7 @@ def read_frame(
         labels = frame.labels()
     if isinstance(study.task, Masks):
         scans = outputs if frame.header is None else outputs[frame.output_keys[0]]
-        matrix, labels, shapes = study.task.summarised(scans, labels)
+        matrix, labels, shapes = study.task.summarised(scans, labels, thresholds)
     else:
         matrix = frame.matrix()
     labels = batches.unbatched(labels, len(matrix))

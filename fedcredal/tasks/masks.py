@@ -48,6 +48,8 @@ class Masks(Tags):
     Its outputs are a sample of its known pixels' probabilities, which tells a mask's size.
     Its labels are QUANTILES of its true pixels' probabilities, each rounded down; or -1 if it has
     no true pixel. Then comes the number of its true pixels, and last a checksum of its true mask.
+    Where the thresholds were known as the case was read, its mask's exact size at each of them
+    stands before the checksum.
     """
 
     score: PixelRecall
@@ -64,7 +66,7 @@ class Masks(Tags):
     tabular = False
 
     def summarised(
-        self, outputs: Any, labels: Any
+        self, outputs: Any, labels: Any, thresholds: Iterable[float] = ()
     ) -> tuple[Floats, Floats, frozenset[tuple[int, ...]]]:
         """The cases' rows of outputs and labels, and their shapes.
 
@@ -72,17 +74,20 @@ class Masks(Tags):
         """
         rows: list[Floats] = []
         shapes, low, high = set(), np.inf, -np.inf
+        cutoffs = list(map(self.score.least_probability, thresholds))
         for scan, truth, unknown in self._cases(outputs, labels):
             if len(rows) == MOST_CASES:
                 raise InputError(f"there are more than the limit of {MOST_CASES:,} cases")
             least, most = scan.min(), scan.max()
             known = scan.reshape(-1) if unknown is None else scan[~unknown]
-            rows.append(self._row(known, scan[truth], truth, least, most))
+            row = self._row(known, scan[truth], truth, least, most)
+            valid = known if self._is_valid(least, most) else known[:0]
+            rows.append(np.insert(row, -1, [self._size(valid, cutoff) for cutoff in cutoffs]))
             shapes.add(scan.shape)
             low, high = min(low, least), max(high, most)
         if self.score.logits:
             check_are_logits(low, high, len(rows) * _SAMPLED)
-        table = np.reshape(rows, (-1, _SAMPLED + QUANTILES + 2))
+        table = np.reshape(rows, (-1, _SAMPLED + QUANTILES + 2 + len(cutoffs)))
         return table[:, :_SAMPLED], table[:, _SAMPLED:], frozenset(shapes)
 
     def label_headers(self, label: str) -> list[str]:
@@ -115,11 +120,14 @@ class Masks(Tags):
     def outcomes(
         self, outputs: Floats, labels: Floats, cut: Cut, prepared: Floats | None = None
     ) -> Outcomes:
-        """Recall is rounded down to a multiple of 1 / QUANTILES, and the size is an estimate."""
+        """Recall is rounded down to a multiple of 1 / QUANTILES. A size not kept is estimated."""
         least = self._cutoffs(cut)
         recall = count(labels[:, :QUANTILES] >= least) / QUANTILES
         found = np.where(self.amounts(len(labels), labels) > 0, recall, np.nan)
-        return Outcomes(found, count(outputs >= least) / _SAMPLED)
+        if not (sizes := labels[:, QUANTILES + 1 : -1]).size:
+            return Outcomes(found, count(outputs >= least) / _SAMPLED)
+        own = least == list(map(self.score.least_probability, cut.thresholds.tolist()))
+        return Outcomes(found, (sizes * own).max(axis=1))
 
     def plausibilities(self, *arguments: Any, **options: Any) -> Floats:
         raise InputError("masks have no contour: use predict_set, with a list of miss rates")
@@ -194,6 +202,10 @@ class Masks(Tags):
         if not self._is_valid(least, most):
             row[0] = most if most - 1 > -least else least  # The one further out, or NaN.
         return row
+
+    def _size(self, pixels: Any, cutoff: float) -> float:
+        mask = self._reaching(pixels, np.asarray(cutoff), logits=self.score.logits)
+        return np.count_nonzero(mask) / max(mask.size, 1)
 
     def _is_valid(self, least: float, most: float) -> bool:
         return bool(least <= most if self.score.logits else 0 <= least <= most <= 1)
