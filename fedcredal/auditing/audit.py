@@ -12,7 +12,7 @@ from fedcredal.auditing.promises import Promises
 from fedcredal.auditing.results import Audit, Figure
 from fedcredal.auditing.reuse import reuse
 from fedcredal.errors import InputError
-from fedcredal.inputs.names import as_spelled_in, listed, name_of
+from fedcredal.inputs.names import as_spelled_in, name_of
 from fedcredal.server.miss_law import FALSE_ALARM
 from fedcredal.server.predictor import Predictor
 from fedcredal.site.frames import read_frame
@@ -25,6 +25,7 @@ from fedcredal.study.study import Study
 from fedcredal.types import Coded
 
 MOST_GROUPS = 1000
+_WEIGHTED = "Its figures are weighted estimates: each site counts as it did in the calibration"
 _OUTSIDE = "A site that never took part gets a verdict with --outside, or in Python outside=True"
 
 
@@ -60,16 +61,17 @@ def audit(
     ledger : Ledger, optional
         The site's ledger, by which its calibration rows are recognised.
     outside : bool, default False
-        The rows are of a site that never took part, and was promised nothing. `findings` then says
-        whether they reach the target, or if that is `unclear`, how many rows would tell.
+        Judge the rows with no regard to any promise, as for a site that never took part. The result
+        is then `unclear` unless it has `failed` or every finding is met.
 
     Returns
     -------
     Audit
         `overall` and `groups` hold the figures, and `notes` what would make them mislead. `failed`
         says that coverage is low where it was promised, with false alarms in about 1% of audits.
-        For an alert, read a figure's `sensitivity`, `flagged` and `precision`. None of it is
-        private.
+        `findings` say whether these rows reach the target, or how many would tell, and can fail
+        rows that were promised nothing. For an alert, read a figure's `sensitivity`, `flagged` and
+        `precision`. None of it is private.
 
     Examples
     --------
@@ -80,22 +82,23 @@ def audit(
     >>> result.overall.coverage, result.failed
     (0.455, True)
     """
-    by, (study, only) = dict(by or {}), audited(predictor, site, outside=outside)
+    by, (study, only) = dict(by or {}), audited(predictor, site)
     purpose = Purpose(only, [name for name in by if name != "site"], private=False)
     if ledger and only:
         purpose = replace(purpose, remembered=ledger.person_column(only))
     columns = {"person": person, "group": group, "censored": censored, "event": event}
     roles = {role: values for role, values in columns.items() if values is not None}
     kept = {name if name == "site" else f"by {name}": values for name, values in by.items()}
-    read = read_frame(study, outputs, labels, purpose, roles | kept)
+    thresholds = () if study.task.tabular else predictor.rule(alpha, site).thresholds.tolist()
+    read = read_frame(study, outputs, labels, purpose, roles | kept, thresholds=thresholds)
     result = audit_rows(predictor, read.rows, read.by, alpha, site, ledger, outside=outside)
     return replace(result, notes=(*result.notes, *read.notes))
 
 
-def audited(predictor: Predictor, site: str | None, *, outside: bool) -> tuple[Study, str | None]:
+def audited(predictor: Predictor, site: str | None) -> tuple[Study, str | None]:
     """The study to read the rows for, and the one site whose rows are read, if there is one."""
     study = predictor.study
-    alone = site and not outside and predictor.member_of(site).sites == (site,)
+    alone = site and predictor.member_of(site).sites == (site,)
     return study if study.sites else study.replace(sites=predictor.sites), site if alone else None
 
 
@@ -114,43 +117,27 @@ def audit_rows(
     breakdown = Breakdown(study, rows, predictor.rule(alpha, site).outcomes(rows), promises, levels)
     if study.strata.labelled and np.isnan(breakdown.outcomes[0]).all():
         raise InputError("no case has a true label, so there is no recall to measure")
+    overall, lines = breakdown.overall(), list(breakdown.classes_and_groups())
+    lines += [*breakdown.sites_and_pools(), *breakdown.strata_of_members()]
+    for name, column in columns.items():
+        if outside or name != "site":
+            lines += breakdown.by(name, *column, promises.weights).values()
+    sites = promises.rows_of_sites(site)
     if outside:
-        return _of_an_outsider(breakdown, columns, ledger)
-    overall = breakdown.overall()
-    lines = [
-        *breakdown.classes_and_groups(),
-        *breakdown.sites_and_pools(),
-        *breakdown.strata_of_members(),
-    ]
-    for name, column in columns.items():
-        lines += breakdown.by(name, *column) if name != "site" else []
+        overall, *lines = (replace(line, law=None) for line in (overall, *lines))
+        sites = dict.fromkeys(entry.site for entry in ledger.entries()) if ledger else {}
 
-    # The overall figure and the promised groups share one false-alarm rate.
+    # The promised groups share one false-alarm rate with the overall figure, or else the findings.
+    promised = promises.holds_overall and not outside
     tests = sum(line.law is not None for line in lines)
-    each = FALSE_ALARM / (2 if overall.law and tests else 1)
-    first = overall.figure(each)
-    first = replace(first, promised=first.promised and promises.holds_overall)
-    figures = tuple(line.figure(each / max(tests, 1)) for line in lines)
-    reused = reuse(predictor, rows, promises.rows_of_sites(site), ledger)
-    notes = filter(
-        None, [reused, study.task.remark(rows.labels), *_notes(study, promises, figures)]
-    )
-    return Audit(first.target, first, figures, bool(reused), tuple(notes))
-
-
-def _of_an_outsider(
-    breakdown: Breakdown, columns: Mapping[str, Coded], ledger: Ledger | None
-) -> Audit:
-    study, rows, promises = breakdown.study, breakdown.rows, breakdown.promises
-    lines = [breakdown.overall(), *breakdown.classes_and_groups()]
-    for name, column in columns.items():
-        lines += breakdown.by(name, *column)
-    first, *figures = (replace(line, law=None).figure(0) for line in lines)
-    found = findings(study, rows, breakdown.outcomes, promises.weights, breakdown.levels)
-    own = dict.fromkeys(entry.site for entry in ledger.entries()) if ledger else {}
-    reused = reuse(promises.predictor, rows, own, ledger)
-    notes = filter(None, [reused, study.task.remark(rows.labels), *_missed(study, figures)])
-    return Audit(first.target, first, tuple(figures), bool(reused), tuple(notes), tuple(found))
+    each = FALSE_ALARM / (2 if tests and (overall.law or not promised) else 1)
+    first = replace(overall.tested(each), promised=promised and overall.law is not None)
+    figures = tuple(line.tested(each / max(tests, 1)) for line in lines)
+    found = tuple(findings(breakdown, None if outside else 0 if promised else each))
+    reused = reuse(predictor, rows, sites, ledger)
+    notes = [reused, study.task.remark(rows.labels), *(() if outside else _of_pools(promises))]
+    said = tuple(filter(None, [*notes, *_missed(study, figures)]))
+    return Audit(first.target, first, figures, bool(reused), said, found, promised, outside)
 
 
 def _promises(
@@ -160,40 +147,29 @@ def _promises(
     site: str | None,
     outside: bool,
 ) -> Promises:
-    if outside and site is not None:
-        raise InputError("an outsider has no rule of its own: give `outside` or `site`, not both")
     for name, (values, _) in columns.items():
         if len(values) > (most := MOST_SITES if name == "site" else MOST_GROUPS):
             raise InputError(f"{name!r} has more than {most:,} values. Group them into bands")
     names, codes = columns.get("site", ([], None))
-    if codes is not None:
-        known = [*predictor.sites, *predictor.study.roster.sites]
-        names = as_spelled_in(known, names)
-        if not outside:
-            predictor.check_sites(map(name_of, names), site, f"Or mend the spelling. {_OUTSIDE}")
-        elif inside := sorted({*map(name_of, names)} & {*map(name_of, predictor.sites)}):
-            raise InputError(
-                f"some rows are marked with a site that took part: {listed(inside)}. Leave them "
-                "out, or audit them without `outside`"
-            )
-        else:
-            names, codes = [], None
+    names = as_spelled_in([*predictor.sites, *predictor.study.roster.sites], names)
+    if outside:
+        names, codes = [], None
+    predictor.check_sites(map(name_of, names), site, f"Or mend the spelling. {_OUTSIDE}")
     members = list(predictor.members.values()) if site is None else [predictor.member_of(site)]
     weights = promised_weights(predictor.study.task, rows)
     return Promises(predictor, members, names, codes, weights, rows.people)
 
 
-def _notes(study: Study, promises: Promises, figures: tuple[Figure, ...]) -> Iterator[str]:
+def _of_pools(promises: Promises) -> Iterator[str]:
     for k in promises.present:
         if (member := promises.members[k]).pooled:
-            judged = "" if promises.holds_for(k) else " To judge it, audit rows of all its sites."
+            advice = (
+                _WEIGHTED if promises.holds_for(k) else "To judge it, audit rows of all its sites"
+            )
             yield (
                 f"The promise of {member.title} is for its rows together: single sites are NOT "
-                f"covered.{judged}"
+                f"covered. {advice}."
             )
-    if promises.site is None and not promises.holds_overall:
-        yield f"{_OUTSIDE}."
-    yield from _missed(study, figures)
 
 
 def _missed(study: Study, figures: Iterable[Figure]) -> Iterator[str]:

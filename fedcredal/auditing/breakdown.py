@@ -7,57 +7,45 @@ from typing import Any
 
 import numpy as np
 
-from fedcredal.auditing.observed import Observed, observed_in
+from fedcredal.auditing.counting import counted, shares, sums, trials
 from fedcredal.auditing.promises import Promises
 from fedcredal.auditing.results import Figure
 from fedcredal.inputs.names import name_of
 from fedcredal.server.miss_law import MissLaw
+from fedcredal.server.scorecard import MISSED, Scorecard
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.study import Study
 from fedcredal.tasks.task import Outcomes
-from fedcredal.types import Bools, Floats, Ints
+from fedcredal.types import Floats, Ints
 
-_BY_CLASS = ("class", "class and group")
+_ALERT_RATES = ("flagged", "sensitivity", "specificity", "precision")
 
 
 @dataclass(frozen=True)
 class Line:
-    """One figure of an audit, before it is tested. It has a `law` if it is promised."""
+    """A figure before it is tested. It has a `law` if it is promised.
 
-    by: str | None
-    group: str | None
-    observed: Observed
-    alpha: float
+    Its `card` adds up to the `cases` that its rows are surely worth.
+    """
+
+    figure: Figure
+    card: Scorecard
+    cases: int
     law: MissLaw | None = None
-    sensitivity: float | None = None
-    specificity: float | None = None
-    precision: float | None = None
 
-    def figure(self, significance: float) -> Figure:
-        observed, trials = self.observed, round(self.observed.surely)
-        p = (
-            self.law.p_value(floor(trials * (1 - observed.coverage) + 1e-6), trials)
-            if self.law
-            else None
-        )
-        by_outcome = (self.by or "").removeprefix("site, ").removeprefix("pool, ") in _BY_CLASS
-        return Figure(
-            by=self.by,
-            group=self.group,
-            rows=observed.rows,
-            coverage=observed.coverage,
-            row_coverage=observed.row_coverage,
-            interval=observed.interval(),
-            mean_size=None if np.isnan(observed.mean_size) else observed.mean_size,
-            promised=p is not None,
-            p_value=p,
-            low=p is not None and p <= significance,
-            target=round(1 - self.alpha, 12),
-            flagged=None if by_outcome or np.isnan(observed.flagged) else observed.flagged,
-            sensitivity=None if by_outcome else self.sensitivity,
-            specificity=None if by_outcome else self.specificity,
-            precision=None if by_outcome else self.precision,
-        )
+    @property
+    def misses(self) -> int:
+        """Undetermined rows are not among them."""
+        return floor(self.card.totals[MISSED] + 1e-6)
+
+    def held_to(self, alpha: float, law: MissLaw | None) -> "Line":
+        return replace(self, figure=replace(self.figure, target=round(1 - alpha, 12)), law=law)
+
+    def tested(self, significance: float) -> Figure:
+        if self.law is None:
+            return self.figure
+        p = self.law.p_value(self.misses, self.cases)
+        return replace(self.figure, promised=True, p_value=p, low=p <= significance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +63,7 @@ class Breakdown:
 
     def overall(self) -> Line:
         """The line for all the rows. It is promised only if every row has the same promise."""
-        everyone = np.zeros(len(self.rows), dtype=np.int64)
-        [line] = self.by(None, [None], everyone, self.promises.as_promised)
+        line = self.by(None, [None], np.zeros(len(self.rows), dtype=np.int64))[0]
         strata = self.rows.strata(self.study)[~np.isnan(self.outcomes.covered)]
         if strata.min() < 0 or len(set(self.levels)) > 1:
             return line
@@ -86,97 +73,104 @@ class Breakdown:
         return replace(line, law=self.promises.widest_law(self.levels[0], share))
 
     def by(
-        self,
-        by: str | None,
-        names: Sequence[str | None],
-        places: Ints,
-        weights: Floats | None = None,
-    ) -> list[Line]:
-        """A descriptive line for each name that has rows."""
-        weights = self.promises.weights if weights is None else weights
+        self, by: str | None, names: Sequence[Any], places: Ints, weights: Floats | None = None
+    ) -> dict[int, Line]:
+        """A descriptive line for each place that has rows with something to cover.
 
-        def among(chosen: Bools | bool, outcomes: Any = self.outcomes) -> dict[int, Observed]:
-            return observed_in(outcomes, weights, self.rows.people, np.where(chosen, places, -1))
+        The `weights` are those of the promise, unless given. Rows that have none weigh equally.
+        """
+        outcomes, size, listed = self.outcomes, len(names), self.study.task.flagged_classes
+        places = np.where(np.isnan(outcomes.covered), -1, places)
+        weights = self.promises.as_promised if weights is None else weights
+        weights = np.where(sums(places, size, weights)[places] > 0, weights, 1.0)
+        rows, totals = sums(places, size), sums(places, size, weights)
+        worth, surely = trials(places, size, weights, self.rows.people)
+        card = counted(outcomes.covered, places, size, weights, unsure=None)
+        plain = counted(outcomes.covered, places, size, unsure=None)
+        sizes, rates = sums(places, size, weights * outcomes.size), {}
+        if listed is not None and by not in ("class", "class and group"):
+            alerts = counted(outcomes.flagged, places, size, weights, listed[self.rows.labels])
+            rates = {name: shares(alerts, name) for name in _ALERT_RATES}
 
-        labels: Any = self.rows.labels
-        listed = self.study.task.flagged_classes
-        _, sizes, flagged = self.outcomes
-        ill, well, alerted = {}, {}, {}
-        if listed is not None and flagged is not None:
-            cases = listed[labels]
-            ill, well, alerted = among(cases), among(~cases), among(flagged, (cases, sizes, None))
-        return [
-            Line(
-                *(by, names[k], observed, self.levels[0]),
-                sensitivity=ill[k].flagged if k in ill else None,
-                specificity=1 - well[k].flagged if k in well else None,
-                precision=alerted[k].coverage if k in alerted else None,
+        def line(k: int) -> Line:
+            coverage = Scorecard.of(*card.counts[k] * (worth[k] / totals[k])).rate("coverage")
+            figure = Figure(
+                by=by,
+                group=names[k],
+                rows=int(rows[k]),
+                coverage=coverage.value,
+                row_coverage=plain[k].rate("coverage").value,
+                interval=coverage[1:],
+                mean_size=_known(sizes[k] / totals[k]),
+                promised=False,
+                p_value=None,
+                low=False,
+                target=round(1 - self.levels[0], 12),
+                **{name: _known(rate[k]) for name, rate in rates.items()},
             )
-            for k, observed in among(True).items()
-        ]
+            cases = round(surely[k])
+            return Line(figure, Scorecard.of(*card.counts[k] * (cases / totals[k])), cases)
+
+        return {k: line(k) for k in np.flatnonzero(rows).tolist()}
+
+    def strata(self) -> dict[int, Line]:
+        """Each stratum's line, with the law that it has if it is promised."""
+        strata = self.study.strata
+        names = [own.name or None for own in strata.listed]
+        return {
+            k: line.held_to(
+                self.levels[k],
+                self.promises.widest_law(self.levels[k], self._share(k, line, len(self.rows))),
+            )
+            for k, line in self.by(strata.noun, names, self.rows.strata(self.study)).items()
+        }
 
     def classes_and_groups(self) -> Iterator[Line]:
-        study, promises = self.study, self.promises
+        study = self.study
+        promised = {(own.figure.by, own.figure.group): own for own in self.strata().values()}
         kinds: list[tuple[str, Any, Any]] = [("class", study.task.classes, self.rows.labels)]
         kinds.append(("group", study.groups, self.rows.groups))
         if study.strata.classes and study.strata.groups:
             kinds.append((study.strata.noun, study.strata.names, self.rows.strata(study)))
         for by, names, places in kinds:
-            promised = {}
-            if study.strata.noun == by and promises.holds_overall:
-                promised = {own.name: k for k, own in enumerate(study.strata.listed)}
-            for line in (
-                self.by(by, list(map(name_of, names)), places, promises.as_promised)
-                if names
-                else ()
-            ):
-                if (k := promised.get(line.group or "")) is not None:
-                    alpha, share = self.levels[k], self._share(k, line.observed, len(self.rows))
-                    law = promises.widest_law(alpha, share)
-                    line = replace(line, alpha=alpha, law=law)
-                yield line
+            for line in self.by(by, list(map(name_of, names)), places).values() if names else ():
+                own = promised.get((by, line.figure.group), line)
+                yield own if self.promises.holds_overall else replace(own, law=None)
 
     def sites_and_pools(self) -> Iterator[Line]:
-        promises = self.promises
+        promises, strata = self.promises, self.study.strata
         if promises.site is None:
             return
-        places = promises.member_of_site[promises.site]
-        pooled = np.array([*(member.pooled for member in promises.members), False])[places]
-        names = [member.name for member in promises.members]
-        kinds = {
-            ("pool" if m.pooled else "site", m.name): k for k, m in enumerate(promises.members)
-        }
-        pools = self.by("pool", names, np.where(pooled, places, -1), promises.as_promised)
-        for line in (*self.by("site", promises.names, promises.site), *pools):
-            k = kinds.get((line.by or "", line.group or ""))
-            promised = k is not None and not self.study.strata.noun and promises.holds_for(k)
-            yield (
-                replace(
-                    line, law=promises.law(k or 0, line.alpha, self.study.strata.labelled or 1.0)
-                )
-                if promised
-                else line
-            )
+        places, members = promises.member_of_site[promises.site], promises.members
+        sites = self.by("site", promises.names, promises.site, promises.weights)
+        pooled = np.array([member.pooled for member in members])[places]
+        pools = self.by("pool", [member.name for member in members], np.where(pooled, places, -1))
+        owners = [*promises.member_of_site[list(sites)].tolist(), *pools]
+        for k, line in zip(owners, [*sites.values(), *pools.values()], strict=True):
+            whole = members[k].pooled == (line.figure.by == "pool")
+            promised = whole and not strata.noun and promises.holds_for(k)
+            law = promises.law(k, self.levels[0], strata.labelled or 1.0) if promised else None
+            yield replace(line, law=law)
 
     def strata_of_members(self) -> Iterator[Line]:
-        promises, strata = self.promises, self.rows.strata(self.study)
-        if promises.site is None or not self.study.strata.noun or len(promises.present) < 2:
+        promises, strata = self.promises, self.study.strata
+        if promises.site is None or not strata.noun or len(promises.present) < 2:
             return
-        places, count = promises.member_of_site[promises.site], len(self.levels)
-        cells = np.where((places >= 0) & (strata >= 0), places * count + strata, -1)
-        sizes = np.bincount(places + 1)[1:]
-        for cell, observed in observed_in(
-            self.outcomes, promises.as_promised, self.rows.people, cells
-        ).items():
-            k, stratum = divmod(cell, count)
-            member, alpha = promises.members[k], self.levels[stratum]
-            share = self._share(stratum, observed, sizes[k])
+        places, own = promises.member_of_site[promises.site], self.rows.strata(self.study)
+        cells = np.where((places >= 0) & (own >= 0), places * len(strata) + own, -1)
+        names = [f"{m.name}, {stratum.name}" for m in promises.members for stratum in strata.listed]
+        sizes = sums(places, len(promises.members))
+        for cell, line in self.by(strata.noun, names, cells).items():
+            k, stratum = divmod(cell, len(strata))
+            alpha, share = self.levels[stratum], self._share(stratum, line, sizes[k])
+            by = f"{'pool' if promises.members[k].pooled else 'site'}, {strata.noun}"
             law = promises.law(k, alpha, share) if promises.holds_for(k) else None
-            by = f"{'pool' if member.pooled else 'site'}, {self.study.strata.noun}"
-            yield Line(
-                by, f"{member.name}, {self.study.strata.listed[stratum].name}", observed, alpha, law
-            )
+            yield replace(line, figure=replace(line.figure, by=by)).held_to(alpha, law)
 
-    def _share(self, stratum: int, observed: Observed, rows: int) -> float:
+    def _share(self, stratum: int, line: Line, rows: int) -> float:
         """Of the calibration rows. An audit may hold far more cases than they did."""
-        return min(observed.rows / rows, self.study.strata.listed[stratum].share)
+        return min(line.figure.rows / rows, self.study.strata.listed[stratum].share)
+
+
+def _known(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)

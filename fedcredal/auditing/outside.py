@@ -1,19 +1,15 @@
-"""Verdicts for a hospital that never took part. Proof: docs/proofs/monitoring.md."""
+"""Verdicts on a site's own rows, whatever it was promised. Proof: docs/proofs/monitoring.md."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import ceil, floor
+from math import ceil
 
 import numpy as np
 
-from fedcredal.auditing.observed import Observed, observed_in
+from fedcredal.auditing.breakdown import Breakdown, Line
 from fedcredal.auditing.results import Finding
 from fedcredal.server.miss_law import FALSE_ALARM
 from fedcredal.server.rates import CONFIDENCE
-from fedcredal.site.rows import SiteRows
-from fedcredal.study.study import Study
-from fedcredal.tasks.task import Outcomes
-from fedcredal.types import Floats
 
 FALSE_PASS = (1 - CONFIDENCE) / 2
 POWER = 0.8
@@ -21,35 +17,45 @@ POWER = 0.8
 _LEAST_GAP = 0.1
 
 
-def findings(
-    study: Study, rows: SiteRows, outcomes: Outcomes, weights: Floats, levels: list[float]
-) -> Iterator[Finding]:
-    """One for each stratum, but for groups that the hospital does not have."""
-    seen = observed_in(outcomes, weights, rows.people, rows.strata(study))
+def findings(breakdown: Breakdown, significance: float | None) -> Iterator[Finding]:
+    """One for each stratum, but for groups that the hospital does not have.
+
+    With a `significance`, a finding fails only if it is that low allowing for calibration variance.
+    """
+    study, rows, levels, seen = (
+        breakdown.study,
+        breakdown.rows,
+        breakdown.levels,
+        breakdown.strata(),
+    )
     groups = np.arange(len(levels)) * len(study.groups or [None]) // len(levels)
     present = np.isin(groups, groups if rows.groups is None else rows.groups)
     judged = np.flatnonzero(present if present.any() else ~present).tolist()
     for k in judged:
-        name, observed = study.strata.listed[k].name or None, seen.get(k)
-        yield finding(name, observed, levels[k], FALSE_ALARM / len(judged), len(rows))
+        name = study.strata.listed[k].name or None
+        found = _finding(name, seen.get(k), levels[k], FALSE_ALARM / len(judged), len(rows))
+        if found.fails and significance is not None:
+            fails = significance > 0 and seen[k].tested(significance / len(judged)).low
+            found = replace(found, fails=fails)
+        yield found
 
 
-def finding(
-    stratum: str | None, observed: Observed | None, alpha: float, false_alarm: float, rows: int
+def _finding(
+    stratum: str | None, line: Line | None, alpha: float, false_alarm: float, rows: int
 ) -> Finding:
-    """The rule is fixed, and promised nothing here, so no calibration variance is allowed for."""
+    """The rule is fixed, so its misses are binomial: no calibration variance is allowed for."""
     from scipy.stats import binom
 
     found = Finding(stratum, 0, None, (0.0, 1.0), round(1 - alpha, 12), "unclear")
     cases, rate = 0, alpha / 2
-    if observed:
-        cases, rate = round(observed.surely), 1 - observed.coverage
-        interval = replace(observed, trials=cases).interval()
-        found = replace(found, cases=cases, coverage=observed.coverage, interval=interval)
-        if interval[0] >= 1 - alpha:
+    if line:
+        cases, coverage = line.cases, line.card.rate("coverage")
+        rate = 1 - coverage.value
+        found = replace(found, cases=cases, coverage=coverage.value, interval=coverage[1:])
+        if coverage.low >= 1 - alpha:
             return replace(found, verdict="met")
-        if binom.sf(floor(cases * rate + 1e-6) - 1, cases, alpha) <= false_alarm:
-            return replace(found, verdict="low")
+        if binom.sf(line.misses - 1, cases, alpha) <= false_alarm:
+            return replace(found, verdict="low", fails=True)
     gap = _LEAST_GAP * min(alpha, 1 - alpha)
     rate = min(rate, alpha - gap) if rate <= alpha + 1e-12 else max(rate, alpha + gap)
     needed = _cases_needed(cases, rate, alpha, false_alarm)

@@ -54,7 +54,7 @@ def audit(
     rule = Predictor.load(predictor)
     warn_if_simulated(rule.simulated)
     rule.study.task_with(None)  # A table cannot hold a function of the user's own.
-    study, only = audited(rule, site, outside=outside)
+    study, only = audited(rule, site)
     groups = [name for name in by or () if name not in ("site", columns.site)]
     remembered = Ledger(ledger).person_column(site) if site and study.unit == "person" else None
     with progress("Reading") as advance:

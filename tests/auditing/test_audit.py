@@ -4,7 +4,6 @@ import pytest
 from scipy.stats import betabinom, binomtest
 
 import fedcredal as fc
-from fedcredal.auditing.observed import Observed
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.server.aggregation import predictor_of
 from tests.steps import prepare, seeded_release, site_step
@@ -54,7 +53,7 @@ def test_people_are_weighted_equally():
     frame = pd.DataFrame({"prediction": 0, "person": ["many"] * 98 + ["x", "y"]})
     overall = fc.audit(exact_predictor(unit="person"), frame, [1000] * 98 + [0, 0]).overall
     assert overall.coverage == pytest.approx(2 / 3)
-    assert overall.interval == pytest.approx(Observed(3, 3, 2 / 3, 0).interval())
+    assert overall.interval == pytest.approx(binomtest(2, 3).proportion_ci())
     assert not overall.low
 
 
@@ -70,8 +69,18 @@ def test_nothing_is_promised_at_one_site_of_a_pool():
     predictor = exact_predictor(guarantee="pooled")
     result = fc.audit(predictor, [0] * 50, [1000] * 50, by={"site": ["a"] * 50})
     assert result.overall.low
-    assert not result.failed
+    assert (result.promised, result.overall.promised) == (False, False)
     assert result.notes
+
+
+@pytest.mark.parametrize("groups", [None, ["x", "y"]])
+def test_a_masks_size_is_counted_exactly(groups):
+    study = fc.Study(score="recall", private=False, groups=groups)
+    scan = np.random.default_rng(0).random((90, 90), dtype=np.float32)
+    cases, group = [(scan, scan > 0.99), (scan, scan > 0.9)] * 30, groups and groups * 30
+    predictor = fc.aggregate(study, [fc.release(study, cases, site="a", group=group)])
+    size = np.mean(predictor.predict_set([scan] * 60, group=group))
+    assert fc.audit(predictor, cases, group=group).overall.mean_size == pytest.approx(size)
 
 
 def test_rows_of_an_unknown_site_are_refused_as_in_predict():
@@ -111,6 +120,7 @@ def test_a_pool_is_audited_with_its_sites_weighted_as_it_was_promised():
         new, sites = np.hstack([rows("easy", 3000), rows("hard", 3000)]), np.repeat([*sizes], 3000)
         result = fc.audit(predictor, *new, by={"site": sites})
         assert (result.failed, abs(result.overall.coverage - 0.9) < 0.02) == (failed, not failed)
+        assert any("weighted" in note for note in result.notes)
         spreads["easy"] = 1.5
 
 

@@ -3,13 +3,14 @@ import pytest
 from scipy.stats import binom
 
 import fedcredal as fc
-from fedcredal.auditing.observed import Observed
-from fedcredal.auditing.outside import finding
 from tests.auditing.test_audit import exact_predictor
+
+PREDICTOR = exact_predictor()
 
 
 def found(misses, cases):
-    return finding(None, Observed(cases, cases, 1 - misses / cases, surely=cases), 0.1, 0.01, cases)
+    labels = 1000 * (np.arange(cases) < misses)
+    return fc.audit(PREDICTOR, np.zeros(cases), labels, outside=True).findings[0]
 
 
 def chance(verdict, cases, miss_rate):
@@ -40,13 +41,24 @@ def test_a_stranger_is_refused_unless_it_says_that_it_is_outside():
     result = fc.audit(exact_predictor(), *rows, by=marked, outside=True)
     assert [own.verdict for own in result.findings] == ["met"]
     assert not any(figure.promised for figure in (result.overall, *result.groups))
-    for keys, why in [
-        ({"by": {"site": ["a", "Nroth"] * 100}}, "took part: 'a'"),
-        ({"by": {"site": ["A"] * 200}}, "nearly 'a'"),
-        ({"site": "a"}, "not both"),
-    ]:
-        with pytest.raises(fc.InputError, match=why):
-            fc.audit(exact_predictor(), *rows, outside=True, **keys)
+
+
+@pytest.mark.filterwarnings("ignore:site .a. is covered only")
+@pytest.mark.parametrize("keys", [{}, {"site": "a"}, {"by": {"site": ["a"] * 200}}])
+@pytest.mark.parametrize("hits", [72, 180, 200])
+def test_a_pooled_site_gets_the_verdict_that_an_outsider_would(keys, hits):
+    predictor, labels = exact_predictor(guarantee="pooled"), [0] * hits + [1000] * (200 - hits)
+    own = fc.audit(predictor, [0] * 200, labels, **keys)
+    assert own.findings == fc.audit(predictor, [0] * 200, labels, outside=True, **keys).findings
+    assert (own.failed, own.unclear, own.promised) == (hits == 72, False, False)
+
+
+@pytest.mark.parametrize("guarantee", ["coverage", "pooled"])
+def test_a_shortfall_that_calibration_explains_is_found_but_fails_no_member(guarantee):
+    labels = [0] * 8800 + [1000] * 1200
+    result = fc.audit(exact_predictor(guarantee=guarantee), [0] * 10_000, labels)
+    assert [own.verdict for own in result.findings] == ["low"]
+    assert (result.failed, result.unclear) == (False, False)
 
 
 def test_many_rows_of_few_people_show_nothing():

@@ -101,14 +101,16 @@ def test_a_class_that_is_being_missed_is_named_with_the_study_that_would_promise
     ],
 )
 @pytest.mark.slow
-def test_an_outsider_gets_a_verdict_on_a_pools_alert(desk, caught, missed, code, says):
+def test_a_pooled_site_and_an_outsider_get_a_verdict_on_a_pools_alert(
+    desk, caught, missed, code, says
+):
     alert = {"classes": ["well", "ill"], "per_class": {"ill": 0.1}, "class_shares": {"ill": 0.5}}
     study = fc.Study(score="lac", guarantee="pooled", epsilon=2, **alert)
     rows = np.linspace(0.1, 0.9, 4000), np.resize(["well", "ill"], 4000)
     fc.aggregate(study, [seeded_release(study, *rows, site) for site in "ab"]).save("p.json")
     risks = [0.9] * caught + [0.001] * (missed + 500)
     desk.table("new.csv", ill=risks, label=["ill"] * (caught + missed) + ["well"] * 500)
-    assert "--outside" in desk.run("audit p.json new.csv").err
+    assert says in " ".join(desk.run("audit p.json new.csv", code=5 * (code == 5)).out.split())
     assert says in " ".join(desk.run("audit p.json new.csv --outside", code=code).out.split())
     assert desk.run("audit p.json new.csv --outside --json", code=code).json["unclear"] == (
         code == 6

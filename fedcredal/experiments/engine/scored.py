@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fedcredal.auditing.counting import counted, shares, sums
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.server.rule import Rule
 from fedcredal.site.rows import SiteRows
@@ -71,36 +72,26 @@ class Scored:
         rows, strata = self.rows.take(test), np.where(test < 0, -1, self.places[test])
         prepared = None if self.prepared is None else self.prepared.take(test, axis=0)
         cut = Cut(rule.thresholds, rows.groups)
-        covered, _, flags = outcomes = rule.task.outcomes(rows.outputs, rows.labels, cut, prepared)
-        sizes, counts = rule.task.cost(outcomes, cut), np.bincount(site, minlength=len(out))
-        cells = np.where(strata < 0, out[..., 0].size, site * self.strata + strata)
-
-        def in_cells(values: Any) -> Any:
-            return np.bincount(cells, values, out[..., 0].size + 1)[:-1].reshape(len(out), -1)
-
+        outcomes = rule.task.outcomes(rows.outputs, rows.labels, cut, prepared)
+        sites, counts = len(out), sums(site, len(out))[:, None]
+        cells = np.where(strata < 0, -1, site * self.strata + strata)
+        card = counted(outcomes.covered, cells, sites * self.strata)
         with np.errstate(invalid="ignore"):
-            own = in_cells(None)
-            out[..., 0], out[..., 4] = in_cells(covered) / own, own / counts[:, None]
-            out[..., 1] = (np.bincount(site, sizes, len(out)) / counts)[:, None]
+            out[..., 0] = shares(card, "coverage").reshape(sites, -1)
+            out[..., 1] = sums(site, sites, rule.task.cost(outcomes, cut))[:, None] / counts
             out[..., 2] = rule.thresholds
-            if flags is not None:
-                out[..., -len(ALERT_MEASURES) :] = self._flagging(rows, flags, site, len(out))
+            out[..., 4] = sums(cells, sites * self.strata).reshape(sites, -1) / counts
+            if outcomes.flagged is not None:
+                out[..., -len(ALERT_MEASURES) :] = self._flagging(
+                    rows, outcomes.flagged, site, sites
+                )
 
     def _flagging(self, rows: SiteRows, flags: Bools, site: Ints, sites: int) -> Floats:
         """(sites, strata, ALERT_MEASURES). A stratum has the figures of its whole group."""
         listed: Any = self.study.task.flagged_classes
-        cases, width = listed[rows.labels], len(self.study.groups or [None])
-        group = 0 if rows.groups is None else rows.groups
-        cells = np.where(group < 0, sites * width, site * width + group)
-
-        def count(chosen: Bools | None) -> Any:
-            return np.bincount(cells, chosen, sites * width + 1)[:-1].reshape(sites, width)
-
-        everyone, flagged = count(None), count(flags)
-        figures = [
-            flagged / everyone,
-            count(~cases & ~flags) / count(~cases),
-            count(cases & flags) / flagged,
-            everyone / np.bincount(site, minlength=sites)[:, None],
-        ]
-        return np.stack(figures, axis=-1).repeat(self.strata // width, axis=1)
+        width, group = len(self.study.groups or [None]), 0 if rows.groups is None else rows.groups
+        cells = np.where(group < 0, -1, site * width + group)
+        card = counted(flags, cells, sites * width, cases=listed[rows.labels])
+        figures = [shares(card, name) for name in ALERT_MEASURES[:-1]]
+        figures.append(card.counts.sum(axis=1) / sums(site, sites).repeat(width))
+        return np.stack(figures, -1).reshape(sites, width, -1).repeat(self.strata // width, axis=1)
