@@ -2,27 +2,27 @@
 
 import numpy as np
 
+from fedcredal.auditing.counting import counted
+from fedcredal.server.scorecard import CELLS, COVERED
 from fedcredal.study.study import Study
 from fedcredal.types import Bools, Ints
 
 
 class FlagCounts:
-    """Running counts for each listed group, and last for the rows in none."""
+    """A running scorecard's counts for each listed group, and last for the rows in none."""
 
     def __init__(self, study: Study) -> None:
-        self._groups = study.groups or ()
-        self._counts = np.zeros((len(self._groups) + 1, 2), dtype=np.int64)
+        self._names = ["", *(f" in group {group}" for group in study.groups or ())]
+        self._counts = np.zeros((len(self._names), CELLS), dtype=np.int64)
 
     def add(self, flagged: Bools, groups: Ints | None) -> None:
-        places = 0 if groups is None else groups % len(self._counts)
-        cells = np.bincount(2 * places + flagged.astype(np.int64), minlength=self._counts.size)
-        self._counts += cells.reshape(-1, 2)
+        size = len(self._counts)
+        places = np.zeros(len(flagged), dtype=np.int64) if groups is None else groups % size
+        self._counts += counted(flagged, places, size).counts.astype(np.int64)
 
     def lines(self) -> list[str]:
-        names = ["", *(f" in group {group}" for group in self._groups)]
-        counts = [self._counts.sum(axis=0), *self._counts]
         return [
-            f"flagged {yes:,} of {no + yes:,} rows{name} ({yes / (no + yes):.1%})"
-            for name, (no, yes) in zip(names, counts, strict=False)
-            if no + yes
+            f"flagged {own[COVERED]:,} of {rows:,} rows{name} ({own[COVERED] / rows:.1%})"
+            for name, own in zip(self._names, [sum(self._counts), *self._counts], strict=False)
+            if (rows := own.sum())
         ]
