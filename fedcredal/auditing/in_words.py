@@ -1,10 +1,8 @@
 """What an audit says, as tables and paragraphs."""
 
-from math import isinf
-
 from fedcredal.auditing.results import Audit, Figure, Finding
 from fedcredal.study.study import Study
-from fedcredal.study.wording import Row, Table, measure
+from fedcredal.study.wording import Row, Table, measure, shown
 
 
 def passages(result: Audit, study: Study) -> list[Table | str]:
@@ -34,13 +32,13 @@ def _table(figures: list[Figure], study: Study, *, sized: bool) -> Table:
     words = study.task.words
     columns = {
         words.unit or "rows": [f"{figure.rows:,}" for figure in figures],
-        words.measure: [_shown(figure.coverage) for figure in figures],
+        words.measure: [shown(figure.coverage) for figure in figures],
         "95% interval": ["{:.1%} to {:.1%}".format(*figure.interval) for figure in figures],
     }
     if study.unit == "person":
-        columns["of all rows"] = [_shown(figure.row_coverage) for figure in figures]
+        columns["of all rows"] = [shown(figure.row_coverage) for figure in figures]
     if sized:
-        columns[words.size] = [_shown(figure.mean_size, ".4g") for figure in figures]
+        columns[words.size] = [shown(figure.mean_size, ".4g") for figure in figures]
     rows = [
         Row(_name(f), cells, _mark(f), "promised" if f.promised else "descriptive")
         for f, *cells in zip(figures, *columns.values(), strict=True)
@@ -52,7 +50,7 @@ def _flagging(figures: list[Figure]) -> Table:
     rows = [
         Row(
             _name(f),
-            [f"{f.rows:,}", *map(_shown, (f.sensitivity, f.flagged, f.precision, f.specificity))],
+            [f"{f.rows:,}", *map(shown, (f.sensitivity, f.flagged, f.precision, f.specificity))],
         )
         for f in figures
     ]
@@ -104,7 +102,3 @@ def _name(figure: Figure) -> str:
 
 def _mark(figure: Figure) -> str:
     return "low" if figure.low else "below" if figure.interval[1] < figure.target else ""
-
-
-def _shown(value: float | None, form: str = ".1%") -> str:
-    return "-" if value is None else "unbounded" if isinf(value) else format(value, form)

@@ -8,7 +8,7 @@ import typer
 
 from fedcredal.cli import options
 from fedcredal.cli.exits import TOO_FEW_ROWS
-from fedcredal.cli.printing import say, say_json, say_table, shown
+from fedcredal.cli.printing import say, say_json, say_table
 from fedcredal.files import write_text
 from fedcredal.tables.overwriting import check_output, check_own_study, signed
 
@@ -85,8 +85,7 @@ def plan(
 def _show(study: "Study", result: "Plan") -> None:
     from fedcredal.study.wording import measure, promised
 
-    rate = measure(study)
-    does = "an alert, whose sensitivity must be" if study.is_alert else study.task.words.verb
+    rate, does = measure(study), study.task.words.verb
     privacy = f"epsilon = {study.epsilon:g}" if study.private else "NOT private"
     say(f"Study {study.fingerprint[:12]}: {does} {promised(study)}, {privacy}.\n")
     if study.has_cutoffs and study.threshold_range:
@@ -127,6 +126,8 @@ def _show(study: "Study", result: "Plan") -> None:
 
 
 def _show_guarantees(study: "Study", result: "Plan", rate: str) -> None:
+    from fedcredal.study.wording import shown
+
     table = [
         ["", "", "expected", "in 9 of 10", "overshoot", *[study.units] * 2, *["epsilon"] * 2],
         ["guarantee", study.units, rate, "studies", "in rows", *["least", "useful"] * 2],

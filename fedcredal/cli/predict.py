@@ -80,7 +80,7 @@ def predict(
                 write_table(draft, header, batches)
     if counts:
         if alpha is None:
-            note(f"the promised sensitivity is {promised(rule.study)}")
+            note(f"the promised {rule.study.task.words.measure} is {promised(rule.study)}")
         for line in counts.lines():
             note(line)
         note("the positive predictive value needs the outcomes: `audit` measures it")

@@ -1,7 +1,6 @@
 """What commands show. Users' text is never markup, and never controls the terminal."""
 
 import json
-import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -59,10 +58,6 @@ def say_passages(passages: Sequence["Table | str"]) -> None:
                 [[*passage.header, "", ""], *rows], "<".ljust(len(passage.header), ">") + "<<"
             )
         say()
-
-
-def shown(value: float | None, form: str) -> str:
-    return "-" if value is None else "unbounded" if math.isinf(value) else format(value, form)
 
 
 @contextmanager

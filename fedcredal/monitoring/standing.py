@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 STATES = ("short", "changed", "below", "unclear", "fine")
 """From the worst to the best."""
 # A paragraph quotes so many figures, and leaves the rest to the table.
-_MOST_QUOTED = 3
+_MOST_QUOTED = 2
 
 
 class Finding(NamedTuple):
@@ -30,7 +30,7 @@ class Finding(NamedTuple):
 
 def findings(result: "Monitoring", study: Study | None = None) -> list[Finding]:
     """What the rechecks show, worst first. There is always at least one finding."""
-    rate = measure(study).capitalize() if study else "The promised rate"
+    rate = measure(study) if study else "the promised rate"
     short = {_place(v): v for v in result.verdicts if v.short}.values()
     shifted = {_place(v): v for v in result.verdicts if v.shifted and v.member in result.changed}
     below = [v for v in latest(result) if _is_below(v) and v.member not in result.short]
@@ -42,8 +42,8 @@ def findings(result: "Monitoring", study: Study | None = None) -> list[Finding]:
         Finding(
             "short",
             "The promise no longer holds at {}.",
-            _quoted(map(_measured, short)),
-            "The model, its inputs or the population have changed. Check the inputs, and then "
+            _quoted(_measured(v, rate) for v in short),
+            "Check whether the model, its inputs or the population have changed, and then "
             "calibrate again on new rows.",
         ): result.short,
         Finding(
@@ -55,10 +55,10 @@ def findings(result: "Monitoring", study: Study | None = None) -> list[Finding]:
         ): result.changed,
         Finding(
             "below",
-            f"{rate} was measured below the promise at {{}}.",
-            _quoted(map(_measured, below)),
-            "The whole interval is below the target. That is not yet an alarm, which takes more "
-            "evidence. Look for a cause, and recheck soon.",
+            f"{rate.capitalize()} was measured below the promise at {{}}.",
+            _quoted(_measured(v, rate) for v in below),
+            "Look for a cause, and recheck soon. The whole interval is below the target, although "
+            "an alarm takes more evidence.",
         ): tuple(dict.fromkeys(v.member for v in below)),
         Finding(
             "unclear",
@@ -85,9 +85,9 @@ def findings(result: "Monitoring", study: Study | None = None) -> list[Finding]:
     fine = Finding(
         "fine",
         "The rechecks agree with the promise.",
-        _quoted(map(_measured, lowest)),
-        "No member is significantly short, and none misses twice its target. Recheck the next "
-        "cohort as usual.",
+        _quoted(_measured(v, rate) for v in lowest)
+        + " No member is significantly short, and none misses twice its target.",
+        "Recheck the next cohort as usual.",
     )
     return found or [fine]
 
@@ -158,6 +158,7 @@ def _note(study: Study, verdict: Verdict) -> str:
         verdict.cohort or "held back",
         f"{verdict.rows:,} {study.units}" + (" in all" if len(study.strata) > 1 else ""),
         "no labels" if verdict.coverage is None else f"promised {100 * verdict.target:g}%",
+        verdict.made,
         verdict.shifted and f"share flagged has {verdict.shifted}",
         verdict.absent and f"without {counted(len(verdict.absent), 'site')}",
         verdict.undetermined >= 0.0005 and f"{verdict.undetermined:.1%} undetermined",
@@ -178,23 +179,22 @@ def _place(verdict: Verdict) -> str:
 
 
 def _when(verdict: Verdict) -> str:
-    return f"At {_place(verdict)}, " + (
-        f"cohort {verdict.cohort}" if verdict.cohort else "the held-back cohort"
-    )
+    return f"At {_place(verdict)} in {verdict.cohort or 'the held-back rows'}"
 
 
-def _measured(verdict: Verdict) -> str:
+def _measured(verdict: Verdict, rate: str) -> str:
     if verdict.coverage is None:
         return _flagged(verdict)
     return (
-        f"{_when(verdict)} measured {_promised(verdict)}, where {100 * verdict.target:g}% was "
-        "promised."
+        f"{_when(verdict)}, {rate} was measured at {_promised(verdict)}, against a promise of "
+        f"{100 * verdict.target:g}%."
     )
 
 
 def _flagged(verdict: Verdict) -> str:
-    usual = f", where {verdict.usual_flagged.value:.1%} is usual" if verdict.usual_flagged else ""
-    return f"{_when(verdict)} had {verdict.flagged} flagged{usual}."
+    usual = verdict.usual_flagged
+    against = f", against the usual {usual.value:.1%}" if usual else ""
+    return f"{_when(verdict)}, the share flagged was {verdict.flagged}{against}."
 
 
 def _quoted(sentences: Iterable[str]) -> str:

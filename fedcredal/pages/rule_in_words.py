@@ -53,7 +53,11 @@ def rule_in_words(rule: Rule) -> WrittenRule:
         least = [score.cutoff(threshold) for threshold in thresholds]
         cutoffs = {n: down(p, from_either_end(p)) for n, p in zip(names, least, strict=True)}
     if study.has_cutoffs or isinstance(study.task, Tags):
-        steps = _cutoff_steps(rule)
+        steps = [
+            *(rule.steps[:1] if score.logits else []),
+            f"{study.task.words.by_cutoff} A risk is the model's probability, from 0 to 1.",
+            *_for_groups(rule, "cut-off", "lowest"),
+        ]
         columns["Cut-off on risk"] = list(cutoffs.values())
     else:
         steps = [*rule.steps, *_for_groups(rule, "t", "largest")]
@@ -67,22 +71,6 @@ def rule_in_words(rule: Rule) -> WrittenRule:
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     examples = list(islice(bound_tables(rule), _MOST_EXAMPLES))
     return WrittenRule(steps, list(columns), rows, cutoffs, examples)
-
-
-def _cutoff_steps(rule: Rule) -> list[str]:
-    study = rule.study
-    if study.is_alert:
-        steps = [
-            "Flag a case if its risk of a listed class is at least that class's cut-off.",
-            "Its set holds each such class. If there is none, it holds the likeliest other class.",
-        ]
-    elif study.task.tabular:
-        steps = ["Give a case each tag whose risk is at least the cut-off. It may get none."]
-    else:
-        steps = ["Mark each pixel whose risk is at least the cut-off. A mask may be empty."]
-    first = rule.steps[:1] if study.scoring.logits else []
-    risk = "A risk is the model's probability, from 0 to 1."
-    return [*first, f"{steps[0]} {risk}", *steps[1:], *_for_groups(rule, "cut-off", "lowest")]
 
 
 def _for_groups(rule: Rule, what: str, widest: str) -> list[str]:

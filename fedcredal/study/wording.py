@@ -1,6 +1,7 @@
 """What a study promises, in words, and the tables that the terminal and the pages both show."""
 
 from collections.abc import Sequence
+from math import isinf
 from typing import NamedTuple
 
 from fedcredal.schemes.scheme import PROMISES
@@ -55,6 +56,11 @@ def measure(study: Study) -> str:
 def counted(number: int, noun: str) -> str:
     """Such as "1 site" or "2,000 sites"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def shown(value: float | None, form: str = ".1%") -> str:
+    """A figure for a table's cell."""
+    return "-" if value is None else "unbounded" if isinf(value) else format(value, form)
 
 
 def named(names: Sequence[str]) -> str:

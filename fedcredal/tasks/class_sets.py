@@ -36,6 +36,8 @@ _ALERT = Words(
     binding="does most to raise the share flagged",
     chosen="flagged",
     always="flagged in every row",
+    by_cutoff="Flag a case if its risk of a listed class is at least that class's cut-off. Its set "
+    "holds each such class. If there is none, it holds the likeliest other class.",
 )
 
 

@@ -62,6 +62,7 @@ class Masks(Tags):
         share_of="of a case's true pixels (on average, over the cases that have any)",
         of_a_person="one true pixel of a new person, among all of theirs",
         size="share of pixels",
+        by_cutoff="Mark each pixel whose risk is at least the cut-off. A mask may be empty.",
     )
     tabular = False
 

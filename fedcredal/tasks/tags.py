@@ -87,6 +87,7 @@ class Tags(Task):
         of_a_person="one true label of a new person, among all of theirs",
         size="mean tags",
         binding="does most to lower the cut-off",
+        by_cutoff="Give a case each tag whose risk is at least the cut-off. It may get none.",
     )
     drawn = True
 

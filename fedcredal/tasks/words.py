@@ -29,3 +29,5 @@ class Words:
     """What happens to a class whose risk reaches its cut-off."""
     always: str = "in every set"
     """What a class is if it has no threshold."""
+    by_cutoff: str = ""
+    """How to apply the rule by hand, if it is a cut-off on risk."""
