@@ -69,8 +69,9 @@ def _verdicts(result: Audit, figures: list[Figure], study: Study) -> list[str]:
     )
     if any(figure.low and figure.promised for figure in (result.overall, *result.groups)):
         return [f"LOW: {rate} is {below}. Are the model and population the same?", *found]
-    return found or [
-        f"Where it was promised, {rate} is not {below}, allowing for calibration variance."
+    return [
+        f"Where it was promised, {rate} is not {below}, allowing for calibration variance.",
+        *found,
     ]
 
 
@@ -81,7 +82,8 @@ def _in_words(finding: Finding, study: Study) -> str:
     if finding.verdict == "met":
         return f"MET: {among} show that {rate} is at least {target}."
     if finding.verdict == "low":
-        return f"LOW: {among} show that {rate} is significantly below {target}."
+        excuse = "" if finding.fails else " This finding alone does not fail the audit."
+        return f"LOW: {among} show that {rate} is significantly below {target}.{excuse}"
     rows = finding.rows_needed
     within = f" (about {rows:,} rows)" if rows and rows != finding.cases_needed else ""
     return (

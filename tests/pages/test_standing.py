@@ -68,8 +68,12 @@ def test_a_changed_member_exits_with_6_unless_one_is_short(capsys, result, code)
 
 
 @pytest.mark.parametrize("names", [(), ("k1", "k2")])
-def test_keepers_are_advised_only_to_a_study_that_has_none(capsys, names):
-    keys = {"keepers": {name: fc.Keeper.create(name).public_key for name in names}} if names else {}
+def test_keepers_are_advised_only_to_a_study_that_has_none(capsys, tmp_path, names):
+    keys = (
+        {"keepers": {name: fc.Keeper.create(tmp_path / name).public_key for name in names}}
+        if names
+        else {}
+    )
     study = fc.Study(score="lac", epsilon=2, guarantee="pooled", **ALERT, **keys)
     result = Monitoring((replace(SOUND, pooled=True, unclear=True),), (), unclear=("north",))
     with pytest.raises(typer.Exit):
