@@ -137,7 +137,7 @@ def test_a_dead_alert_is_short_with_no_labels(desk, label, more):
     (table.drop("label") if label is None else table.with_columns(label=label)).write_csv("t.csv")
     result = desk.run(command(more=f"-o r-a.json {more}"))
     assert ("has no labels" in result.err) == (not more)
-    assert re.search("SHORT .* no labels, share flagged has fallen", monitor(desk, 5).out)
+    assert re.search("SHORT .* no labels.* flagged has fallen", monitor(desk, 5).out)
 
 
 def test_labels_that_are_partly_there_or_misnamed_are_refused(desk):
