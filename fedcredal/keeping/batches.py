@@ -60,12 +60,15 @@ def by_pool(sealed: Mapping[str, SiteDocument]) -> list[tuple[str, list[str]]]:
 
 
 def terms_of(documents: Collection[SiteDocument]) -> tuple[tuple[int, int], float]:
-    """The shape and the epsilon of these sealed documents' sum: the coarsest, and the least."""
+    """The shape and the epsilon of these sealed documents' sum: the coarsest, and the least.
+
+    A row moves a count by its site's weight, so the noise must be that much larger.
+    """
     shapes = {document.sealed.shape for document in documents if document.sealed}
     blocks, cells = min(shapes)
     if any(own[0] != blocks or own[1] % cells for own in shapes):
         raise InputError("the sites' counts are in cells that cannot be added up")
-    return (blocks, cells), min(document.epsilon or 0.0 for document in documents)
+    return (blocks, cells), min((d.epsilon or 0.0) / d.sealed_weight for d in documents)
 
 
 def apart(given: Iterable[D | Tally]) -> tuple[list[D], list[Tally]]:
@@ -168,7 +171,8 @@ def _added(study: Study, pool: Mapping[str, D], every_sum: Sequence[Sum]) -> Bat
     epsilons = [added.epsilon for added in sums for _ in range(added.shape[1] // cells)]
     headings = tuple(answer.with_shares(()) for answer in pool.values())
     batch = Batch(headings, counts, tuple(sorted(epsilons)))
-    most = batch.size.rows + _MOST_DEVIATIONS * (batch.variance**0.5 + 1)
+    rows = sum(heading.rows * heading.sealed_weight for heading in headings)
+    most = rows + _MOST_DEVIATIONS * (batch.variance**0.5 + 1)
     if np.abs(counts.astype(float)).max() > most:
         raise InputError(
             f"the tallies do not add up to counts for the pool {names.pop()!r}: a keeper's tally "

@@ -18,7 +18,7 @@ class Sum(Value):
     """One batch's shares and one draw of noise at `epsilon`. `sites` has each document's mark."""
 
     sites: Annotated[dict[Name, Fingerprint], Field(min_length=1)]
-    epsilon: Annotated[float, Field(ge=1e-4)]
+    epsilon: Annotated[float, Field(ge=1e-11)]
     shape: Shape
     total: str
 

@@ -1,68 +1,79 @@
-"""One member's rechecks of one cohort, as arrays that are quick to add up over runs of cohorts."""
+"""One member's rechecks of one cohort, as a scorecard. Reasons: docs/proofs/monitoring.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from fedcredal.keeping.batches import Batch
-from fedcredal.monitoring.recheck import Recheck
+from fedcredal.monitoring.recheck import Recheck, cells_of
 from fedcredal.privacy.histogram import rate_of
 from fedcredal.server.members import Member
-from fedcredal.types import Floats, Ints
+from fedcredal.server.scorecard import CELLS, COVERED, MAYBE_FLAGGED, UNDETERMINED, Scorecard
+from fedcredal.study.study import Study
+from fedcredal.types import Floats
+
+# The rows that were not counted are taken to be in a stratum at most so many times as often.
+_MOST_CROWDED = 2.0
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    member: Member
-    batches: Sequence[Batch[Recheck]]
+    """The `card` has a line for each stratum, or with no labels for each group.
 
-    @cached_property
-    def rechecks(self) -> list[Recheck]:
-        return [recheck for batch in self.batches for recheck in batch.documents]
+    Its sites count as the promise weights them, and all its rows are then worth so many `rows`.
+    """
 
-    @cached_property
+    rechecks: list[Recheck]
+    card: Scorecard
+    rows: float
+
+    @classmethod
+    def of(cls, study: Study, member: Member, batches: Sequence[Batch[Recheck]]) -> "Cohort":
+        rechecks = [recheck for batch in batches for recheck in batch.documents]
+        promised = {release.site: max(release.rows, 1) / member.rows for release in member.releases}
+        factors = [
+            sum(promised[r.site] for r in batch.documents)
+            / sum(r.rows * r.weight for r in batch.documents)
+            for batch in batches
+        ]
+        weights = {
+            recheck.site: factor * recheck.weight
+            for factor, batch in zip(factors, batches, strict=True)
+            for recheck in batch.documents
+        }
+        # No row may count for more than an independent one does.
+        most = max(weights.values())
+        card = Scorecard.added(
+            [_card(study, batch, f / most) for f, batch in zip(factors, batches, strict=True)]
+        )
+        counted = {r.site: r.rows * weights[r.site] / most for r in rechecks}
+        rows = sum(counted.values())
+        # The promised mix, at the least size that holds all that was counted.
+        whole = max(own / promised[site] for site, own in counted.items())
+        lacking = round(whole / rows - 1, 9)
+        for cell in (UNDETERMINED, MAYBE_FLAGGED):
+            seen = card.counts[:, cell - 2 : cell + 1].sum(axis=1)
+            card.counts[:, cell] += lacking * np.clip(_MOST_CROWDED * seen, 0, rows)
+        return cls(rechecks, card, whole)
+
+    @property
     def counts_flags(self) -> bool:
         """False if it is no alert's, or if any recheck is of the older form, with misses alone."""
-        return all(recheck.form != "misses" for recheck in self.rechecks)
-
-    @cached_property
-    def counts(self) -> Floats:
-        """(batches, blocks, cells), of the blocks that every batch has."""
-        blocks = min(len(batch.counts) for batch in self.batches)
-        return np.array([batch.counts[:blocks] for batch in self.batches], dtype=float)
-
-    @cached_property
-    def variances(self) -> Floats:
-        """Of the noise in each batch's counts."""
-        return np.array([batch.variance for batch in self.batches])
-
-    @cached_property
-    def draws(self) -> tuple[Ints, Floats]:
-        """For each draw of noise in a count: its batch, and its scale."""
-        scales = [[1 / rate_of(e, own.counts.size) for e in own.epsilons] for own in self.batches]
-        return _owners([len(own) for own in scales]), np.concatenate(scales)
-
-    @cached_property
-    def sites(self) -> tuple[Ints, Ints, Ints]:
-        """For each recheck: its batch, its site's place among the member's, and its rows."""
-        return (
-            _owners([len(batch.documents) for batch in self.batches]),
-            np.array([self.member.places[recheck.site] for recheck in self.rechecks]),
-            np.array([recheck.rows for recheck in self.rechecks]),
-        )
-
-    def rows_by_site(self, weights: Floats) -> Floats:
-        """The rows of each of the member's sites, where each batch has a weight."""
-        batches, places, rows = self.sites
-        return np.bincount(places, weights[batches] * rows, len(self.member.places)).astype(float)
-
-    def by_batch(self, of_sites: Floats) -> Floats:
-        """For each batch, the sum of its sites' values."""
-        batches, places, _ = self.sites
-        return np.bincount(batches, of_sites[places]).astype(float)
+        return all(recheck.form in ("table", "flagged") for recheck in self.rechecks)
 
 
-def _owners(sizes: list[int]) -> Ints:
-    return np.repeat(np.arange(len(sizes)), sizes)
+def _card(study: Study, batch: Batch[Recheck], factor: float) -> Scorecard:
+    """A batch's counts, times a factor."""
+    places = cells_of(study, batch.documents[0].form)
+
+    def placed(table: Floats) -> Floats:
+        return np.where(places < 0, 0.0, table.ravel()[places]).reshape(-1, CELLS)
+
+    counts = placed(factor * batch.counts)
+    variances = placed(np.full(batch.counts.shape, factor**2 * batch.variance))
+    if has_total := not study.strata.divided:
+        rows = sum(recheck.rows * recheck.weight for recheck in batch.documents)
+        counts[:, COVERED] = factor * rows - counts.sum()
+    scale = factor / rate_of(min(batch.epsilons), batch.counts.size)
+    return Scorecard(counts, variances, scale, has_total)

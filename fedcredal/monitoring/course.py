@@ -10,15 +10,20 @@ import numpy as np
 
 from fedcredal.monitoring import schedule
 from fedcredal.monitoring.cohort import Cohort
-from fedcredal.monitoring.evidence import Evidence
 from fedcredal.server.members import Member
+from fedcredal.server.miss_law import miss_law
+from fedcredal.server.performance import released
 from fedcredal.server.predictor import Predictor
-from fedcredal.server.rates import Performance, Rate
+from fedcredal.server.rates import Rate
+from fedcredal.server.scorecard import MAYBE_FLAGGED, UNDETERMINED, Scorecard
 
 # Only so many of the latest cohorts can show that all is well now.
 RECENT = 4
-# The share flagged has shifted if its odds are this many times above or below the usual ones.
-_SHIFT = 3.0
+# The most runs of those that are tried. They share the chance of a false all-clear.
+_TRIES = 3
+_SO_MANY_AS_TO_BE_EXACT = 1e9
+# An alert whose share flagged has fallen to less than this part of the usual one is dead.
+_DEAD = 1 / 3
 # With no usual share, an alert must flag at least this part of the cases that the study expects.
 _FEWEST_FLAGGED = 0.25
 # An alert that flags more than this finds its cases whether or not its model works.
@@ -34,8 +39,12 @@ class Verdict:
     `flagged`, `precision` and `specificity`, each of which is (value, low, high).
 
     `short` and `unclear` also draw on the cohorts before. `p_value` is the least over the runs of
-    cohorts that end with this one, or None for a pool too few of whose sites were rechecked.
-    `shifted` says that the share flagged has "fallen" or "risen" far from the usual one.
+    cohorts that end with this one. `shifted` says that the share flagged has "fallen" or "risen"
+    from `usual_flagged` by more than chance and noise explain.
+
+    `absent` names a pool's sites that have no recheck in this cohort. `undetermined` is the share
+    of the promised rows that are censored or were not counted. Each figure's value leaves those
+    out, and its interval allows for whatever happened to them.
     """
 
     member: str
@@ -70,11 +79,10 @@ class Course:
 
     def verdicts(self, cohort: int) -> list[Verdict]:
         """For the `cohort`-th, from 1: one for each stratum, or with no labels each group."""
-        study, rechecks = self.predictor.study, self.cohorts[cohort - 1].rechecks
-        runs = {length: self._run(cohort, length) for length in schedule.runs(cohort)}
-        names = study.strata.names if self.labelled else study.groups or [None]
-        found = []
-        for k, name in enumerate(names):
+        study, latest = self.predictor.study, self.cohorts[cohort - 1]
+        rechecks, found = latest.rechecks, []
+        present = {recheck.site for recheck in rechecks}
+        for k, name in enumerate(study.strata.names if self.labelled else study.groups or [None]):
             verdict = Verdict(
                 member=self.member.name,
                 pooled=self.member.pooled,
@@ -84,108 +92,94 @@ class Course:
                 rows=sum(recheck.rows for recheck in rechecks),
                 target=round(1 - study.strata.levels[k if self.labelled else 0], 12),
                 unclear=True,
+                absent=tuple(site for site in self.member.sites if site not in present),
             )
             if self.labelled:
-                verdict = self._with_coverage(verdict, runs, cohort, k)
-            if self.cohorts[cohort - 1].counts_flags:
-                verdict = self._with_flagging(verdict, runs[1], cohort, k)
+                verdict = self._with_coverage(verdict, cohort, k)
+            if latest.counts_flags:
+                verdict = self._with_flagging(verdict, cohort, k)
             found.append(verdict)
         return found
 
-    def _run(self, cohort: int, length: int) -> Evidence:
-        return Evidence(self.predictor, self.member, self.cohorts[cohort - length : cohort])
-
-    def _with_coverage(
-        self, verdict: Verdict, runs: dict[int, Evidence], cohort: int, stratum: int
-    ) -> Verdict:
-        study, rate = self.predictor.study, runs[1].rate(stratum)
-        alpha, judged = 1 - verdict.target, {n: run for n, run in runs.items() if run.is_enough}
-        chances = {length: run.chance_if_valid(stratum) for length, run in judged.items()}
-        members = len(self.predictor.members)
+    def _with_coverage(self, verdict: Verdict, cohort: int, k: int) -> Verdict:
+        study, members = self.predictor.study, len(self.predictor.members)
+        stratum, card = study.strata.listed[k], self.cohorts[cohort - 1].card[k]
+        chances, clear = {}, False
+        for length in schedule.runs(cohort):
+            cohorts = self.cohorts[cohort - length : cohort]
+            run = Scorecard.added([each.card for each in cohorts])[k]
+            rows = sum(each.rows for each in cohorts)
+            # The study's guess of a stratum's share can be too high.
+            share = min(stratum.share, _cases(run)[1] / rows)
+            law = miss_law(study, self.member, stratum.alpha, share)
+            chances[length] = run.chance_if_valid(law, share * rows)
+            clear = clear or (length <= RECENT and run.is_clear(stratum.alpha, min(cohort, _TRIES)))
         short = any(p <= schedule.level(study, members, cohort, n) for n, p in chances.items())
-        twice = min(2 * alpha, (1 + alpha) / 2)
-        clear = runs[1].has_rows(stratum) and any(
-            run.rules_out(stratum, twice) for length, run in judged.items() if length <= RECENT
-        )
+        rate, cases = _measured(card, "coverage"), card.counts[: UNDETERMINED + 1]
         return replace(
             verdict,
             coverage=rate.value,
             interval=rate[1:],
-            p_value=min(chances.values(), default=None),
+            p_value=min(chances.values()),
             short=short,
-            unclear=not (short or clear),
+            unclear=not (short or (clear and _cases(card)[0] > 0)),
+            undetermined=float(np.clip(cases[UNDETERMINED] / max(cases.sum(), 1), 0, 1)),
         )
 
-    def _with_flagging(self, verdict: Verdict, own: Evidence, cohort: int, k: int) -> Verdict:
+    def _with_flagging(self, verdict: Verdict, cohort: int, k: int) -> Verdict:
         """With several listed classes, no cell tells whether a missed row is flagged."""
-        study = self.predictor.study
-        blocks = self._blocks(k)
+        study, card = self.predictor.study, self.cohorts[cohort - 1].card[k]
         if self.labelled:
-            figures = _performance(own, blocks)
-            verdict = replace(verdict, specificity=figures.specificity)
+            verdict = replace(verdict, specificity=_measured(card, "specificity"))
             if len(study.strata) > len(study.groups or [None]):
                 return verdict
-            verdict = replace(verdict, precision=figures.precision)
-        flagged = self._flagged(own, k)
+            verdict = replace(verdict, precision=_measured(card, "precision"))
+        flagged = _measured(card, "flagged")
         unclear = verdict.unclear or (flagged.value > _MOST_FLAGGED and not verdict.short)
         verdict = replace(verdict, flagged=flagged, unclear=unclear)
-        low, high = self._usual(k, cohort)
-        level = schedule.level(study, len(self.predictor.members), cohort, None)
-        if own.is_enough and own.chance_of_share(blocks, 0, 1 - low) <= level:
-            return replace(verdict, shifted="fallen", short=True, unclear=False)
-        if high < 1 and own.chance_of_share(blocks, 1, high) <= level:
-            return replace(verdict, shifted="risen", unclear=not verdict.short)
+        level = schedule.level(study, len(self.predictor.members), cohort, None) / 2
+        if usual := self._usual(k, cohort):
+            verdict = replace(verdict, usual_flagged=(rate := _measured(usual, "flagged")))
+            if card.chance_of_flags(usual, more=True) <= level:
+                return replace(verdict, shifted="risen")
+            dead = flagged.value < _DEAD * rate.value
+        else:
+            usual, dead = self._fewest, True
+        if usual and card.chance_of_flags(usual, more=False) <= level:
+            short = verdict.short or dead
+            return replace(verdict, shifted="fallen", short=short, unclear=unclear and not short)
         return verdict
 
-    def _blocks(self, k: int) -> list[int]:
-        """Those that hold a stratum's cases and the other rows of its group; or a group's rows."""
-        study = self.predictor.study
-        strata, groups = len(study.strata), len(study.groups or [None])
-        return [k, strata + k * groups // strata] if self.labelled else [k]
-
-    def _flagged(self, evidence: Evidence, k: int) -> Rate:
-        return (
-            _performance(evidence, self._blocks(k)).flagged if self.labelled else evidence.rate(k)
-        )
-
-    def _usual(self, group: int, cohort: int) -> tuple[float, float]:
-        """The least and the most share flagged that are no shift.
-
-        The usual share is that of a pool's releases, or else that of the first whole cohort.
-        """
+    def _usual(self, group: int, cohort: int) -> Scorecard | None:
+        """That of a pool's releases, or else the first cohort that most of the member rechecked."""
         # Without labels any row of a person is picked, and with them a row that has the outcome.
-        alike = self.labelled or self.predictor.study.unit == "row"
-        if self._calibrated and alike:
-            usual = self._calibrated[group].flagged
-        elif self._first and self._first < cohort:
-            usual = self._flagged(self._run(self._first, 1), group)
-        elif self.labelled or not alike:  # The misses show a dead alert, and rest on no guess.
-            return 0.0, 1.0
-        else:
-            classes = self.predictor.study.strata.classes
-            assert classes
-            expected = sum(own.share * (1 - own.alpha) for own in classes.listed)
-            return (_FEWEST_FLAGGED * expected if classes.guessed else 0.0), 1.0
-        return unshifted(usual)
+        if self.member.pooled and (self.labelled or self.predictor.study.unit == "row"):
+            threshold = self.predictor.rule().thresholds[group]
+            if card := released(self.member, group, threshold):
+                return card
+        cards = (each.card[group] for each in self.cohorts[: cohort - 1] if each.counts_flags)
+        return next((c for c in cards if c.counts[MAYBE_FLAGGED] <= c.counts.sum() / 5), None)
 
     @cached_property
-    def _calibrated(self) -> list[Performance]:
-        name = self.member.name
-        return list(self.predictor.performance(name).values()) if self.member.pooled else []
-
-    @cached_property
-    def _first(self) -> int | None:
-        """The first cohort that gives the share flagged at enough of the member's sites."""
-        counting = (k for k, own in enumerate(self.cohorts, 1) if own.counts_flags)
-        return next((k for k in counting if self._run(k, 1).is_enough), None)
-
-
-def unshifted(usual: Rate) -> tuple[float, float]:
-    """The least and the most share flagged that are no shift from the usual one."""
-    low, high = usual.low / _SHIFT, usual.high * _SHIFT
-    return low / (low + 1 - usual.low), high / (high + 1 - usual.high)
+    def _fewest(self) -> Scorecard | None:
+        """The least that a live alert flags. With labels the misses tell, and rest on no guess."""
+        study = self.predictor.study
+        classes = study.strata.classes
+        if self.labelled or study.unit != "row" or not (classes and classes.guessed):
+            return None
+        share = _FEWEST_FLAGGED * sum(each.share * (1 - each.alpha) for each in classes.listed)
+        return Scorecard.of((1 - share) * _SO_MANY_AS_TO_BE_EXACT, share * _SO_MANY_AS_TO_BE_EXACT)
 
 
-def _performance(evidence: Evidence, blocks: Sequence[int]) -> Performance:
-    table = np.array([evidence.counts(block) for block in blocks])
-    return Performance.of(table, np.full((2, 2), evidence.variance))
+def _cases(card: Scorecard) -> tuple[float, float]:
+    """About the fewest rows that a stratum has, given the noise; and the most that it could."""
+    seen = float(card.counts[: UNDETERMINED + 1].sum())
+    variance = 0.0 if card.has_total else float(card.variances[: UNDETERMINED + 1].sum())
+    return seen - 2 * variance**0.5, max(seen, 1) + 2 * (max(seen, 1) + variance) ** 0.5
+
+
+def _measured(card: Scorecard, name: str) -> Rate:
+    """The rate among the determined rows, with an interval that allows for the others."""
+    counts = card.counts.copy()
+    counts[[UNDETERMINED, MAYBE_FLAGGED]] = 0
+    return Rate(replace(card, counts=counts).rate(name).value, *card.rate(name)[1:])

@@ -14,7 +14,6 @@ from scipy.special import ndtri
 
 from fedcredal.errors import TooFewRowsError
 from fedcredal.monitoring import schedule
-from fedcredal.monitoring.course import unshifted
 from fedcredal.privacy.histogram import noise_variance, rate_of
 from fedcredal.privacy.tails import LaplaceSum
 from fedcredal.schemes.scheme import Size, Stratum
@@ -114,9 +113,10 @@ class Foresight:
             assert usual is not None
             rows, variance = share * self.rows, sum(map(noise_variance, self.epsilons))
             rate, cohort = Rate.of(usual * rows, (1 - usual) * rows, (variance, variance)), 2
-        least = unshifted(rate)[0]
-        level = schedule.level(self.study, self.members, cohort, None)
-        return self._test(MissLaw(1 - least, np.inf), share, 1, level)(1.0)
+        level = schedule.level(self.study, self.members, cohort, None) / 2
+        # The usual share is worth as many exact rows as give so wide an interval.
+        worth = 16 * rate.value * (1 - rate.value) / max(rate.high - rate.low, 1e-9) ** 2
+        return self._test(MissLaw(1 - rate.value, worth), share, 1, level)(1.0)
 
     def check(self, *, labelled: bool = True) -> None:
         """Refuse rechecks that would most likely never show even a total collapse."""
@@ -181,7 +181,7 @@ class Foresight:
         scales: dict[float, float] = {}
         for factor in (rate, 1 - rate) if divided else (1.0,):
             for epsilon in self.epsilons:
-                scale = factor / rate_of(epsilon, 2 if divided else 1)
+                scale = factor / rate_of(epsilon, 2 if divided or self.study.horizon else 1)
                 scales[scale] = scales.get(scale, 0) + cohorts
         noise, trials = LaplaceSum(scales), max(ceil(share * rows), 1)
         top = trials + 1 + 30 * noise.variance**0.5

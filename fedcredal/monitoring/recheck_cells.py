@@ -12,6 +12,8 @@ from fedcredal.site.person_weights import pick_chances
 from fedcredal.site.rows import SiteRows
 from fedcredal.site.sample import Sample
 from fedcredal.study.scoring import Scorer
+from fedcredal.tasks.censored_times import CensoredTimes
+from fedcredal.tasks.task import Cut
 from fedcredal.types import Floats
 
 
@@ -24,14 +26,18 @@ def recheck_sample(rule: Rule, rows: SiteRows, form: Form, scorer: Scorer | None
         rows.sample(study, scorer)
     with np.errstate(all="ignore"):
         outcomes = replace(rule, scorer=scorer and _finite(scorer)).outcomes(rows)
+        maybe = np.zeros(len(rows), dtype=bool)
+        if isinstance(task := rule.task, CensoredTimes):
+            maybe = task.may_cover(rows.outputs, rows.labels, Cut(rule.thresholds, rows.groups))
     covered: Any = outcomes.covered
     if study.task.drawn:  # A row is covered with a chance of 1 less its loss.
         covered = covered > uniform(OpenDPNoise(), len(covered))
     sound = np.ones(len(rows), dtype=bool) if rows.invalid is None else ~rows.invalid
     if not study.strata.divided:
-        return Sample(np.where(covered & sound, -1.0, 0.0), rows.people)
+        return Sample(np.where(covered & sound, -1.0, maybe & sound), rows.people)
     strata = rows.strata(study) if labelled else np.full(len(rows), -1)
-    cells = np.where(strata < 0, -1.0, 2 * strata + (covered & sound))
+    within = np.where(covered, 1, 2 * maybe) * sound
+    cells = np.where(strata < 0, -1.0, blocks_of(study, form)[2] * strata + within)
     if outcomes.flagged is not None:
         groups = np.zeros(len(rows)) if rows.groups is None else rows.groups
         beside = 2 * (blocks_of(study, form)[0] + groups) + (outcomes.flagged & sound)

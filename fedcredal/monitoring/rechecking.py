@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import PrivateAttr, Strict
+from pydantic import Field, PrivateAttr, Strict
 
 from fedcredal.errors import (
     BudgetError,
@@ -15,9 +15,9 @@ from fedcredal.errors import (
     InputError,
     TableConflictError,
 )
-from fedcredal.inputs.values import digest, explained
+from fedcredal.inputs.values import RowCount, digest, explained
 from fedcredal.monitoring.foresight import Foresight
-from fedcredal.monitoring.recheck import Form, Recheck, blocks_of
+from fedcredal.monitoring.recheck import MOST_WEIGHT, Form, Recheck, blocks_of, form_of
 from fedcredal.monitoring.recheck_cells import recheck_sample
 from fedcredal.privacy.histogram import Histogram
 from fedcredal.privacy.noise import Noise
@@ -41,7 +41,10 @@ from fedcredal.stored.ledgers import UNRECORDED
 from fedcredal.study.key_types import Epsilon
 
 _MOST_CLASSES_TRIED = 20
+# The weight of a cohort as large as its site's calibration. Rounding it then hardly matters.
+_UNIT_WEIGHT = 1000
 _CONTENTS = {
+    "censored": "noisy counts of the rows that are missed, covered, or censored too early to tell",
     "misses": "noisy counts of the rows that the predictor covers and misses",
     "table": "noisy counts of the cases and of the other rows, flagged and not",
     "flagged": "noisy counts of the rows that are flagged and not",
@@ -118,12 +121,14 @@ class RecheckQuestion(Question[Recheck]):
     """Asks for a noisy count of a rule's misses. Its fields are all that a site needs of the rule.
 
     A threshold of None is unbounded. Unless it is `labelled`, it counts only the rows flagged.
+    Sites that seal their counts for keepers weight them by their `calibration_rows`.
     """
 
     thresholds: tuple[float | None, ...]
     keeps_likeliest: bool = False
     epsilon: Annotated[Epsilon, Strict()]
     labelled: bool = True
+    calibration_rows: dict[str, RowCount] = Field(default_factory=dict)
 
     kind = "recheck"
     document = Recheck
@@ -146,7 +151,10 @@ class RecheckQuestion(Question[Recheck]):
         rule = predictor.rule()
         thresholds = [None if t == np.inf else t for t in rule.thresholds.tolist()]
         keys = {"thresholds": thresholds, "keeps_likeliest": rule.keeps_likeliest}
-        question = cls(study=rule.study, epsilon=epsilon, labelled=labelled, **keys)
+        rows = {r.site: r.rows for r in predictor.releases if rule.study.keepers and r.rows}
+        question = cls(
+            study=rule.study, epsilon=epsilon, labelled=labelled, calibration_rows=rows, **keys
+        )
         question._predictor = predictor
         return question
 
@@ -188,13 +196,13 @@ class RecheckQuestion(Question[Recheck]):
 
     @property
     def form(self) -> Form:
-        return "misses" if not self.study.is_alert else "table" if self.labelled else "flagged"
+        return form_of(self.study, self.labelled)
 
     @property
     def content(self) -> str:
         if self.study.strata.labelled:
             return "noisy counts of the cases in which a random true label is found, and is missed"
-        if self.study.strata.divided:
+        if self.study.strata.divided or self.study.horizon:
             return _CONTENTS[self.form]
         return "a noisy count of the rows that the predictor misses"
 
@@ -263,13 +271,16 @@ class RecheckQuestion(Question[Recheck]):
         strata, others, cells = blocks_of(self.study, self.form)
         histogram = Histogram((strata + others) * cells, epsilon := spendable(self.epsilon))
         counts = histogram(sample.one_row_each(noise).astype(np.int64), noise).reshape(-1, cells)
+        weight = _UNIT_WEIGHT * self.calibration_rows.get(self.site, 0) / max(sample.size, 1)
         return Recheck(
             **self.heading(sample.size, noise),
             predictor=self.rule.fingerprint,
             epsilon=epsilon,
             form=self.form,
             missed=counts[:strata, 0].tolist(),
-            covered=counts[:strata, 1].tolist() if cells > 1 else None,
+            covered=counts[:strata, 1].tolist() if self.study.strata.divided else None,
+            undetermined=counts[:, -1].tolist() if self.form == "censored" else (),
+            weight=min(max(round(weight), 1), MOST_WEIGHT) if self.keepers else 1,
             others=counts[strata:].tolist(),
         )
 

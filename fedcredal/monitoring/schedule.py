@@ -7,13 +7,15 @@ from fedcredal.study.study import Study
 _EARLY, _FOR_EARLY = 4, 0.15
 # A run gets a part that grows with its length, up to this one.
 _LONG = 4
+# Apart from the run of all the cohorts, none is longer than this.
+_LONGEST = 16
 # An alert sets this part aside for the share flagged, half with labels and half without.
 _FOR_FLAGGED = 0.02
 
 
 def runs(cohorts: int) -> list[int]:
     """The lengths of the runs that are judged after so many cohorts. Each ends with the last."""
-    return sorted({*(2**k for k in range(cohorts.bit_length())), cohorts})
+    return sorted({*(2**k for k in range(min(cohorts, _LONGEST).bit_length())), cohorts})
 
 
 def level(study: Study, members: int, cohort: int, length: int | None) -> float:

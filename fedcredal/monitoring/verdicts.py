@@ -57,8 +57,9 @@ def monitor(predictor: Predictor, rechecks: Iterable[Recheck | Tally]) -> Monito
     Monitoring
         `short` names the members whose coverage has fallen, and `verdicts` holds each figure.
         `unclear` names the others at which twice the miss rate cannot be ruled out, and `unchecked`
-        those that could not be judged. `false_alarm` is the chance that `short` is ever not empty
-        although nothing has changed.
+        those that have no rechecks. `changed` names those whose latest share flagged has moved,
+        and `absent` the pooled sites that their pool's latest cohort lacks. `false_alarm` is the
+        chance that `short` or `changed` is ever not empty although nothing has changed.
 
     Examples
     --------
@@ -87,18 +88,22 @@ def monitoring_of(predictor: Predictor, batches: Iterable[Batch[Recheck]]) -> Mo
         series.setdefault(key, {}).setdefault(first.period, []).append(batch)
     verdicts: list[Verdict] = []
     latest: dict[str, list[Verdict]] = {}
+    shifted: list[str] = []
     for (name, labelled), cohorts in sorted(series.items()):
         member = predictor.members[name]
-        course = Course(predictor, member, [Cohort(member, b) for b in cohorts.values()], labelled)
+        counted = [Cohort.of(predictor.study, member, batches) for batches in cohorts.values()]
+        course = Course(predictor, member, counted, labelled)
         found = [course.verdicts(cohort) for cohort in range(1, len(cohorts) + 1)]
         verdicts += [verdict for own in found for verdict in own]
-        # Labels settle what the share flagged cannot, unless it has since shifted.
-        latest[name] = [v for v in latest.get(name, ()) if v.shifted] + found[-1]
+        # Labels come last, and settle what the share flagged cannot.
+        latest[name] = found[-1]
+        shifted += [name for verdict in found[-1] if verdict.shifted]
     short = {verdict.member for verdict in verdicts if verdict.short}
-    judged = {v.member for v in verdicts if v.p_value is not None or v.coverage is None}
     return Monitoring(
         tuple(verdicts),
-        unchecked=tuple(name for name in predictor.members if name not in judged),
+        unchecked=tuple(name for name in predictor.members if name not in latest),
+        changed=tuple(dict.fromkeys(shifted)),
+        absent=tuple(site for found in latest.values() for site in found[0].absent),
         unclear=tuple(n for n in latest if n not in short and any(v.unclear for v in latest[n])),
     )
 

@@ -23,7 +23,7 @@ from fedcredal.keeping.batches import Batch
 from fedcredal.schemes.steps import Steps
 from fedcredal.server.bounds import Bound
 from fedcredal.server.members import Member, highest, members
-from fedcredal.server.performance import performance
+from fedcredal.server.performance import released
 from fedcredal.server.predictor_file import PredictorFile, Summed
 from fedcredal.server.rates import Performance
 from fedcredal.server.release_checks import check_sites
@@ -141,8 +141,8 @@ class Predictor:
             raise InputError(f"name one of the pools: {listed([pool.name for pool in pools])}")
         chosen = pools if member is None else [self.member_of(member)]
         each = zip(self.study.groups or [None], self.rule().thresholds, strict=False)
-        found = {g: performance(own, k, t) for k, (g, t) in enumerate(each) for own in chosen}
-        return {group: own for group, own in found.items() if own}
+        found = {g: released(own, k, t) for k, (g, t) in enumerate(each) for own in chosen}
+        return {group: card.performance() for group, card in found.items() if card}
 
     def contour(
         self, outputs: Any, candidates: Any = None, *, site: str | None = None, group: Any = None

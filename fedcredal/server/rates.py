@@ -1,12 +1,10 @@
 """An alert's rates from noisy counts, with intervals that allow for the noise."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy
-
-from fedcredal.types import Floats
 
 CONFIDENCE = 0.95
 # The 97.5% point of a Laplace variable, in deviations. A sum of several has a lower one.
@@ -55,20 +53,3 @@ class Performance:
     specificity: Rate
     precision: Rate
     flagged: Rate
-
-    @classmethod
-    def of(cls, table: Floats, variances: Floats) -> "Performance":
-        """From counts of (cases, others) by (not flagged, flagged), and their noise's variances."""
-
-        def rate(hits: Any, others: Any) -> Rate:
-            counts, noise = (
-                [own[part].sum() for part in (hits, others)] for own in (table, variances)
-            )
-            return Rate.of(counts[0], counts[1], (noise[0], noise[1]))
-
-        return cls(
-            sensitivity=rate((0, 1), (0, 0)),
-            specificity=rate((1, 0), (1, 1)),
-            precision=rate((0, 1), (1, 1)),
-            flagged=rate(np.s_[:, 1], np.s_[:, 0]),
-        )

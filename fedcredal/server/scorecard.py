@@ -1,7 +1,9 @@
 """Counts of how a rule did, with their rates and tests. Reasons: docs/proofs/monitoring.md."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -42,24 +44,31 @@ class Scorecard:
     `card[member, stratum]` picks a part. Rates and tests are of all that a card holds, together.
     Weighted rows are scaled so that they add up to the independent trials that they are worth.
 
-    Each count holds `draws` independent copies of the `noise`. If `has_total`, the number of rows
-    is public, and the covered ones are what the other counts leave of it.
+    The noise in each count has one of the `variances`, and is a sum of Laplace draws of at most
+    this `scale`. If `has_total`, the covered rows are a public total less the other counts.
     """
 
     counts: Floats
-    noise: LaplaceSum = field(default_factory=lambda: LaplaceSum({}))
-    draws: Floats | float = 0.0
+    variances: Floats
+    scale: float = 0.0
     has_total: bool = False
 
     @classmethod
     def of(cls, *cells: Any) -> "Scorecard":
         """From exact counts, or arrays of them, in the cells' order. Later cells are empty."""
         every = np.broadcast_arrays(*cells, *[0.0] * (CELLS - len(cells)))
-        return cls(np.stack(every, axis=-1).astype(float))
+        counts = np.stack(every, axis=-1).astype(float)
+        return cls(counts, np.zeros_like(counts))
+
+    @classmethod
+    def added(cls, cards: Sequence["Scorecard"]) -> "Scorecard":
+        """The sum of cards of one shape, whose noise is independent."""
+        counts = np.sum([card.counts for card in cards], axis=0)
+        variances = np.sum([card.variances for card in cards], axis=0)
+        return cls(counts, variances, max(card.scale for card in cards), cards[0].has_total)
 
     def __getitem__(self, part: Any) -> "Scorecard":
-        draws = np.broadcast_to(self.draws, self.counts.shape)
-        return replace(self, counts=self.counts[part], draws=draws[part])
+        return replace(self, counts=self.counts[part], variances=self.variances[part])
 
     @property
     def totals(self) -> Floats:
@@ -93,46 +102,67 @@ class Scorecard:
         covered, missed = _sides("coverage", 1.0)
         return self._chance(missed, covered, law, expected)
 
-    def is_clear(self, alpha: float) -> bool:
+    def is_clear(self, alpha: float, tries: int = 1) -> bool:
         """Whether twice this miss rate is ruled out, with the undetermined rows as missed."""
         twice = min(2 * alpha, (1 + alpha) / 2)
-        return self._chance(*_sides("coverage", 0.0), MissLaw(1 - twice, np.inf)) <= FALSE_CLEAR
+        covered, missed = _sides("coverage", 0.0)
+        return self._chance(covered, missed, MissLaw(1 - twice, np.inf)) <= FALSE_CLEAR / tries
 
-    def chance_of_flags(self, law: MissLaw, *, flagged: bool) -> float:
-        """The chance of so many rows that are `flagged`, or are not, if their share has this law."""
-        yes, no = _sides("flagged", float(not flagged))
-        return self._chance(yes, no, law) if flagged else self._chance(no, yes, law)
+    def chance_of_flags(self, usual: "Scorecard", *, more: bool) -> float:
+        """The chance of so many `more` rows flagged, or fewer, if the share is the `usual` one.
 
-    def noise_in(self, factors: Floats) -> LaplaceSum:
-        """Of the sum of the cells' counts, each times its factor."""
-        draws = np.broadcast_to(self.draws, self.counts.shape).reshape(-1, CELLS).sum(axis=0)
+        This is Fisher's test, with both cards' noise. Undetermined rows count against a change.
+        """
+        order = 1 if more else -1
+        side, rest = _sides("flagged", float(not more))[::order]
+        then = _sides("flagged", float(more))[::order]
+        yes, no = np.maximum(then @ usual.totals, 0) + np.array([1, 0])
+        law = MissLaw(yes / (yes + no), yes + no - 1)
+        excess = (1 - law.alpha) * then[0] - law.alpha * then[1]
+        beside = usual._noise(excess, max(self.totals.sum(), 1) / (yes + no))
+        return self._chance(side, rest, law, beside=beside)
+
+    def _variances(self, factors: Floats) -> tuple[Floats, Floats]:
+        """In a sum of counts times factors: how much each cell's noise counts, and its variance."""
         sizes = np.abs(factors - self.has_total * factors[COVERED])
+        return sizes, self.variances.reshape(-1, CELLS).sum(axis=0)
+
+    def _deviation(self, factors: Floats) -> float:
+        sizes, variances = self._variances(factors)
+        return float(sizes**2 @ variances) ** 0.5
+
+    def _noise(self, factors: Floats, times: float = 1.0) -> Any:
+        """How many draws of each scale it has. The largest draws have the heaviest tail."""
         scales: Any = Counter()
-        for cell in np.flatnonzero(sizes * draws):
-            for scale, count in self.noise.scales.items():
-                scales[sizes[cell] * scale] += draws[cell] * count
-        return LaplaceSum(scales)
+        for size, variance in zip(*self._variances(factors), strict=True):
+            if size and variance:
+                scales[times * size * self.scale] += max(variance / (2 * self.scale**2), 1)
+        return scales
 
     def _rate(self, name: str, covered: float) -> Rate:
         sides = _sides(name, covered)
         yes, no = (float(side @ self.totals) for side in sides)
-        first, second = (self.noise_in(side).variance for side in sides)
+        first, second = (self._deviation(side) ** 2 for side in sides)
         if self.has_total:  # The same noise is in both counts, with opposite signs.
             share = np.clip(yes / (yes + no), 0, 1)
             first = second = second / (share**2 + (1 - share) ** 2)
         return Rate.of(yes, no, (first, second))
 
-    def _chance(self, side: Floats, rest: Floats, law: MissLaw, expected: float = 0.0) -> float:
-        """Of so many rows on one side. Their excess over the rate has a mean that needs no total."""
+    def _chance(
+        self, side: Floats, rest: Floats, law: MissLaw, expected: float = 0.0, beside: Any = None
+    ) -> float:
+        """Of so many rows on one side. The mean of their excess over the rate needs no total."""
         rate, totals = law.alpha, self.totals
         trials = ceil(max((side + rest) @ totals, expected, 1) - 1e-9)
         excess = (1 - rate) * side - rate * rest
         # Noise in the rest fills the gaps between whole counts, for which `p_value` allows.
-        spread = 0.0 if self.has_total else self.noise_in(rest).variance ** 0.5
+        spread = 0.0 if self.has_total else self._deviation(rest)
         filled = 0.5 * min(rate * spread / 0.4, 1.0)
-        return law.p_value(excess @ totals + rate * trials + filled, trials, self.noise_in(excess))
+        noise = LaplaceSum(self._noise(excess) + Counter(beside))
+        return law.p_value(excess @ totals + rate * trials + filled, trials, noise)
 
 
+@cache
 def _sides(name: str, covered: float) -> Floats:
     """How much each cell counts for a rate, and against it.
 

@@ -66,6 +66,11 @@ class SiteDocument(Document):
     def without_counts(self) -> Self: ...
 
     @property
+    def sealed_weight(self) -> int:
+        """The public number that its counts are multiplied by before they are sealed."""
+        return 1
+
+    @property
     def mark(self) -> bytes:
         """Identifies a sealed document. Its shares open for this mark alone."""
         sealed, made = self.sealed, self.made and self.made.isoformat()
@@ -73,6 +78,7 @@ class SiteDocument(Document):
         said = [self.kind, self.subject, self.layout, self.site, self.rows, self.epsilon]
         said += [self.simulated, made, self.cohort]
         said += [sealed.identifier, sealed.pool, sealed.shape, sealed.keepers]
+        said += [self.sealed_weight] if self.sealed_weight != 1 else []
         return hashlib.sha256(json.dumps(["fedcredal share 1", *said]).encode()).digest()
 
     def sealed_for(self, keepers: Sequence[PublicKey], pool: str) -> Self:
@@ -84,7 +90,8 @@ class SiteDocument(Document):
             identifier=secrets.token_hex(16), pool=pool, shape=counts.shape, keepers=keepers
         )
         heading = self.without_counts().model_copy(update={"sealed": sealed})
-        each, mark = zip(Sharing().split(counts, len(keepers)), keepers, strict=True), heading.mark
+        split = Sharing().split(counts * self.sealed_weight, len(keepers))
+        each, mark = zip(split, keepers, strict=True), heading.mark
         shares = (seal(share.astype("<u8").tobytes(), key, mark) for share, key in each)
         return heading.with_shares(tuple(b64encode(share).decode() for share in shares))
 

@@ -14,7 +14,7 @@ from fedcredal.tasks.intervals import Intervals
 from fedcredal.tasks.own_scores import checked_candidates
 from fedcredal.tasks.strata import Strata, in_groups
 from fedcredal.tasks.task import Cut, Outcomes
-from fedcredal.types import Floats
+from fedcredal.types import Bools, Floats
 
 _ALWAYS_COVERED = -1e20
 _EARLY = "of the rows are censored before the horizon"
@@ -65,8 +65,8 @@ class CensoredTimes(Intervals):
         if _early(labels) <= self.strata.alpha / 2:
             return None
         return (
-            f"{_early(labels):.0%} {_EARLY}, which widens the intervals or lowers the coverage "
-            f"that is measured. {_ADVICE}"
+            f"{_early(labels):.0%} {_EARLY}, which widens the intervals or leaves their coverage "
+            f"undetermined. {_ADVICE}"
         )
 
     def scores(self, outputs: Floats, labels: Floats, noise: Noise) -> Floats:
@@ -85,6 +85,11 @@ class CensoredTimes(Intervals):
         """A row counts as covered only if it is, whatever its true time."""
         low, high = self.regions(outputs, cut).T
         return Outcomes((low <= labels[:, 0]) & (labels[:, 1] <= high), high - low)
+
+    def may_cover(self, outputs: Floats, labels: Floats, cut: Cut) -> Bools:
+        """Whether the interval holds any of the times that a row may have."""
+        low, high = self.regions(outputs, cut).T
+        return np.maximum(low, labels[:, 0]) <= np.minimum(high, labels[:, 1])
 
     def plausibilities(self, outputs: Floats, candidates: Any, cut: Cut) -> Floats:
         outputs = checked(self.score, outputs)

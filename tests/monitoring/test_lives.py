@@ -4,9 +4,6 @@ import numpy as np
 import pytest
 
 import fedcredal as fc
-from fedcredal.keeping.batches import Batch
-from fedcredal.monitoring.cohort import Cohort
-from fedcredal.monitoring.evidence import Evidence
 from simulations.benchmarks.lives import Unchanged
 from tests.monitoring.alerts import ALERT, alert, risks, written
 
@@ -42,20 +39,3 @@ def test_a_life_seldom_has_a_false_alarm(study, kept, sizes, later, table, tmp_p
         study = study.replace(keepers={k: fc.Keeper.create(tmp_path / k).public_key for k in "xy"})
     generator, setting = np.random.default_rng(0), Unchanged(study, sizes, later, table)
     assert sum(setting.first_alarm(generator, quarters=4) <= 4 for _ in range(150)) <= 6
-
-
-def test_a_change_in_sizes_that_pearsons_test_misses_is_allowed_for_in_a_common_stratum():
-    predictor = alert("abcdefgh", 2000)
-    member = predictor.members["all sites"]
-
-    def p_value(cases, first):
-        rechecks = [written(predictor, s, "Q1", cases, (5, 5)) for s in predictor.sites]
-        sizes = [first, *[round((16_000 - first) / 7)] * 7]
-        batches = [
-            Batch.alone(own.model_copy(update={"rows": rows}))
-            for own, rows in zip(rechecks, sizes, strict=True)
-        ]
-        return Evidence(predictor, member, [Cohort(member, batches)]).chance_if_valid(0)
-
-    assert p_value((150, 850), 2220) > 1.5 * p_value((150, 850), 2000)
-    assert p_value((18, 102), 2220) == pytest.approx(p_value((18, 102), 2000), rel=0.01)

@@ -63,14 +63,16 @@ def test_a_fall_to_80_percent_at_one_of_ten_sites_is_found_nine_times_in_ten():
     assert np.mean(inside) >= 0.88
 
 
-def test_a_pool_is_judged_as_a_whole_and_only_if_enough_of_it_was_rechecked():
+def test_a_pool_is_judged_as_a_whole_and_its_absent_sites_are_named():
     generator, sizes = np.random.default_rng(0), dict.fromkeys("abcde", 400)
     study = STUDY.replace(guarantee="pooled", threshold_range=(0.6, 1))
     predictor = calibrated(study, sizes, generator)
     rechecks = [recheck(predictor, site, 300, generator, top=1.5) for site in sizes]
     assert fc.monitor(predictor, rechecks).short == ("all sites",)
     partial = fc.monitor(predictor, rechecks[:2])
-    assert (partial.short, partial.unchecked) == ((), ("all sites",))
+    assert (partial.short, partial.unclear, partial.absent) == ((), ("all sites",), tuple("cde"))
+    dead = fc.monitor(predictor, [recheck(predictor, s, 300, generator, top=1e9) for s in "abc"])
+    assert (dead.short, dead.absent) == (("all sites",), ("d", "e"))
 
 
 def test_rechecks_that_do_not_belong_are_refused():

@@ -66,8 +66,9 @@ def _tallied(
     exact: list[SiteDocument], pool: str, keepers: tuple[str, ...], noise: SeededNoise
 ) -> Iterator[SiteDocument | Tally]:
     """The shares' masks would cancel. So the first keeper gets the counts, and the others zeros."""
-    shares = [np.asarray(document.count_table).astype(np.uint64) for document in exact]
-    shape, epsilon = min(s.shape for s in shares), min(d.epsilon or 0.0 for d in exact)
+    shares = [(np.asarray(d.count_table) * d.sealed_weight).astype(np.uint64) for d in exact]
+    shape = min(share.shape for share in shares)
+    epsilon = min((d.epsilon or 0.0) / d.sealed_weight for d in exact)
     sealed = Sealed(identifier="0" * 32, pool=pool, shape=shape, keepers=keepers)
     headings = [d.without_counts().model_copy(update={"sealed": sealed}) for d in exact]
     yield from headings
