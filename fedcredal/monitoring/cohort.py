@@ -70,7 +70,7 @@ def _card(study: Study, batch: Batch[Recheck], factor: float) -> Scorecard:
     def placed(table: Floats) -> Floats:
         return np.where(places < 0, 0.0, table.ravel()[places]).reshape(-1, CELLS)
 
-    counts = placed(factor * batch.counts)
+    counts = factor * placed(batch.counts.astype(float))
     variances = placed(np.full(batch.counts.shape, factor**2 * batch.variance))
     if has_total := not study.strata.divided:
         rows = sum(recheck.rows * recheck.weight for recheck in batch.documents)

@@ -153,13 +153,13 @@ class Scorecard:
     ) -> float:
         """Of so many rows on one side. The mean of their excess over the rate needs no total."""
         rate, totals = law.alpha, self.totals
-        trials = ceil(max((side + rest) @ totals, expected, 1) - 1e-9)
+        trials = ceil(max(float((side + rest) @ totals), expected, 1.0) - 1e-9)
         excess = (1 - rate) * side - rate * rest
         # Noise in the rest fills the gaps between whole counts, for which `p_value` allows.
         spread = 0.0 if self.has_total else self._deviation(rest)
         filled = 0.5 * min(rate * spread / 0.4, 1.0)
         noise = LaplaceSum(self._noise(excess) + Counter(beside))
-        return law.p_value(excess @ totals + rate * trials + filled, trials, noise)
+        return law.p_value(float(excess @ totals) + rate * trials + filled, trials, noise)
 
 
 @cache

@@ -86,7 +86,7 @@ class CensoredTimes(Intervals):
         low, high = self.regions(outputs, cut).T
         return Outcomes((low <= labels[:, 0]) & (labels[:, 1] <= high), high - low)
 
-    def may_cover(self, outputs: Floats, labels: Floats, cut: Cut) -> Bools:
+    def may_cover(self, outputs: Floats, labels: Any, cut: Cut) -> Bools:
         """Whether the interval holds any of the times that a row may have."""
         low, high = self.regions(outputs, cut).T
         return np.maximum(low, labels[:, 0]) <= np.minimum(high, labels[:, 1])

@@ -265,7 +265,7 @@ def test_sites_that_recheck_out_of_proportion_raise_no_false_alarm(study, keeper
         for site, count in (("a", 9000), ("b", 1000))
     ]
     result = fc.monitor(predictor, tallied(keepers, rechecks))
-    assert result.verdicts[0].coverage < 0.7
+    assert result.verdicts[0].coverage > 0.85  # Without the weights it is under 0.7.
     assert not result.short
 
 

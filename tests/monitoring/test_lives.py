@@ -5,7 +5,7 @@ import pytest
 
 import fedcredal as fc
 from simulations.benchmarks.lives import Unchanged
-from tests.monitoring.alerts import ALERT, alert, risks, written
+from tests.monitoring.alerts import ALERT, risks
 
 POOL = fc.Study(score="absolute", epsilon=1, guarantee="pooled", threshold_range=(0.6, 1))
 LONE = ALERT.replace(guarantee="coverage", class_shares={1: 0.5})
