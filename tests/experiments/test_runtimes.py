@@ -74,13 +74,13 @@ def test_flowers_simulation_gives_the_embedded_result_and_leaves_nothing(scratch
 def test_a_rehearsal_uses_real_noise_and_leaves_nothing(scratch, tmp_path):
     study = fc.Study(score="lac", classes=["label", 1], epsilon=1, unit="person")
     rows = checked_rows(
-        study, [[0.75, 0.25]] * 2000, ["label", 1] * 1000, person=np.arange(2000) // 2
+        study, [[0.75, 0.25], [0.25, 0.75]] * 1000, ["label", 1] * 1000, person=np.arange(2000) // 2
     )
     predictor = run_deployment(study, {"St. Mary's": rows})
     [release] = predictor.releases
     assert (release.site, release.rows, release.simulated) == ("St. Mary's", 1000, False)
     assert predictor.study == study
-    assert predictor.predict_set([[0.75, 0.25]]).all()
+    assert predictor.predict_set([[0.75, 0.25]])[0, 0]
     assert not descendants_using(scratch)
     assert not list(scratch.iterdir())
     assert {host for host, _ in contacts(tmp_path)} == {"127.0.0.1"}

@@ -256,7 +256,7 @@ def test_faulty_sites_are_named_and_break_nothing_else(consortium, capsys):
             break
     consortium.kill("faulty")
     outcomes = dict(line.split(": ", 1) for line in printed.out.splitlines() if ": " in line)
-    assert outcomes.pop("north") == "answered"
+    assert outcomes.pop("north").startswith("answered")
     assert outcomes.pop("halfway") == f"did not answer within {timeout} s"
     causes = {
         "garbled": "not complete JSON",

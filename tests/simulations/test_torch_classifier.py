@@ -29,7 +29,7 @@ def test_the_example_covers_and_its_retry_is_free(tmp_path, monkeypatch):
 
     def crashing(message, context):
         if message.metadata.message_type == protocol.QUERY:
-            assert protocol.read_request(message.content).question
+            assert protocol.read_request(message.content).free
         return client.app(message, context)
 
     def run(*apps):
