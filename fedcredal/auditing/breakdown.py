@@ -16,7 +16,7 @@ from fedcredal.server.scorecard import MISSED, Scorecard
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.study import Study
 from fedcredal.tasks.task import Outcomes
-from fedcredal.types import Floats, Ints
+from fedcredal.types import Bools, Floats, Ints
 
 _ALERT_RATES = ("flagged", "sensitivity", "specificity", "precision")
 
@@ -52,7 +52,8 @@ class Line:
 class Breakdown:
     """An audit's rows and outcomes, ready to be counted by any column.
 
-    `levels` has the miss rate of each stratum, or the one miss rate.
+    `levels` has the miss rate of each stratum, or the one miss rate. `maybe` marks the censored
+    rows whose intervals hold some of the times that they may have.
     """
 
     study: Study
@@ -60,6 +61,7 @@ class Breakdown:
     outcomes: Outcomes
     promises: Promises
     levels: list[float]
+    maybe: Bools | None = None
 
     def overall(self) -> Line:
         """The line for all the rows. It is promised only if every row has the same promise."""
@@ -85,11 +87,12 @@ class Breakdown:
         weights = np.where(sums(places, size, weights)[places] > 0, weights, 1.0)
         rows, totals = sums(places, size), sums(places, size, weights)
         worth, surely = trials(places, size, weights, self.rows.people)
-        card = counted(outcomes.covered, places, size, weights, unsure=None)
-        plain = counted(outcomes.covered, places, size, unsure=None)
+        card = counted(outcomes.covered, places, size, weights, maybe=self.maybe)
+        plain = counted(outcomes.covered, places, size, maybe=self.maybe)
         sizes, rates = sums(places, size, weights * outcomes.size), {}
         if listed is not None and by not in ("class", "class and group"):
-            alerts = counted(outcomes.flagged, places, size, weights, listed[self.rows.labels])
+            labels: Any = self.rows.labels
+            alerts = counted(outcomes.flagged, places, size, weights, listed[labels])
             rates = {name: shares(alerts, name) for name in _ALERT_RATES}
 
         def line(k: int) -> Line:

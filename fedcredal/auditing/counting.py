@@ -4,30 +4,40 @@ from typing import Any
 
 import numpy as np
 
-from fedcredal.server.scorecard import _RATES, CELLS, NOT_FLAGGED, Scorecard
+from fedcredal.server.scorecard import (
+    _RATES,
+    CELLS,
+    COVERED,
+    MISSED,
+    NOT_FLAGGED,
+    UNDETERMINED,
+    Scorecard,
+)
 from fedcredal.types import Floats, Ints
 
 
 def sums(places: Ints, size: int, values: Any = None) -> Any:
-    """Of the values at each of `size` places, or else of the rows. A negative place is none."""
-    return np.bincount(np.maximum(places + 1, 0), values, size + 1)[1:]
+    """Of the values at each of `size` places, or else of the rows. Place -1 is left out."""
+    return np.bincount(places + 1, values, size + 1)[1:]
 
 
 def counted(
-    hits: Any, places: Ints, size: int, weights: Any = 1.0, cases: Any = None, unsure: Any = None
+    hits: Any, places: Ints, size: int, weights: Any = None, cases: Any = None, maybe: Any = None
 ) -> Scorecard:
     """`counts[place, cell]`, from how far each row is covered, or whether it is flagged.
 
-    An alert's `cases` are counted apart from its other rows. `unsure` rows are undetermined.
+    An alert's `cases` are counted apart from its other rows. A row that is no hit, but `maybe` is
+    one, is undetermined. Place -1 is left out.
     """
-    first = places * CELLS if cases is None else places * CELLS + NOT_FLAGGED * ~cases
-    parts = (
-        [1.0 - hits, hits] if unsure is None else [(1.0 - hits) * ~unsure, hits * ~unsure, unsure]
-    )
-    counts = sum(
-        np.roll(sums(first, size * CELLS, weights * part), cell) for cell, part in enumerate(parts)
-    )
-    return Scorecard.of(*np.reshape(counts, (size, CELLS)).T)
+    cells: Any = np.int8(CELLS) if cases is None else CELLS + np.int8(NOT_FLAGGED) * ~cases
+    if hits.dtype == bool:
+        own = hits if maybe is None else np.where(hits, COVERED, UNDETERMINED * maybe)
+        counts = np.bincount(places * CELLS + (cells + own), weights, (size + 1) * CELLS)
+    else:  # A row that is partly covered is split between two cells.
+        cells, whole = places * CELLS + cells, 1.0 if weights is None else weights
+        counts = np.bincount(cells + COVERED, whole * hits, (size + 1) * CELLS)
+        counts += np.bincount(cells + MISSED, whole * (1 - hits), len(counts))
+    return Scorecard.of(*counts.reshape(-1, CELLS)[1:].T)
 
 
 def shares(card: Scorecard, name: str) -> Floats:

@@ -21,8 +21,9 @@ class FlagCounts:
         self._counts += counted(flagged, places, size).counts.astype(np.int64)
 
     def lines(self) -> list[str]:
+        counts = [self._counts.sum(axis=0), *self._counts]
         return [
             f"flagged {own[COVERED]:,} of {rows:,} rows{name} ({own[COVERED] / rows:.1%})"
-            for name, own in zip(self._names, [sum(self._counts), *self._counts], strict=False)
+            for name, own in zip(self._names, counts, strict=False)
             if (rows := own.sum())
         ]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedcredal.auditing.counting import counted, shares, sums
+from fedcredal.auditing.counting import counted, shares
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.server.rule import Rule
 from fedcredal.site.rows import SiteRows
@@ -73,14 +73,14 @@ class Scored:
         prepared = None if self.prepared is None else self.prepared.take(test, axis=0)
         cut = Cut(rule.thresholds, rows.groups)
         outcomes = rule.task.outcomes(rows.outputs, rows.labels, cut, prepared)
-        sites, counts = len(out), sums(site, len(out))[:, None]
+        sites, counts = len(out), np.bincount(site, minlength=len(out))[:, None]
         cells = np.where(strata < 0, -1, site * self.strata + strata)
         card = counted(outcomes.covered, cells, sites * self.strata)
         with np.errstate(invalid="ignore"):
             out[..., 0] = shares(card, "coverage").reshape(sites, -1)
-            out[..., 1] = sums(site, sites, rule.task.cost(outcomes, cut))[:, None] / counts
+            out[..., 1] = np.bincount(site, rule.task.cost(outcomes, cut), sites)[:, None] / counts
             out[..., 2] = rule.thresholds
-            out[..., 4] = sums(cells, sites * self.strata).reshape(sites, -1) / counts
+            out[..., 4] = card.counts.sum(axis=1).reshape(sites, -1).round() / counts
             if outcomes.flagged is not None:
                 out[..., -len(ALERT_MEASURES) :] = self._flagging(
                     rows, outcomes.flagged, site, sites
@@ -93,5 +93,5 @@ class Scored:
         cells = np.where(group < 0, -1, site * width + group)
         card = counted(flags, cells, sites * width, cases=listed[rows.labels])
         figures = [shares(card, name) for name in ALERT_MEASURES[:-1]]
-        figures.append(card.counts.sum(axis=1) / sums(site, sites).repeat(width))
+        figures.append(card.counts.sum(axis=1) / np.bincount(site, minlength=sites).repeat(width))
         return np.stack(figures, -1).reshape(sites, width, -1).repeat(self.strata // width, axis=1)
