@@ -22,6 +22,8 @@ from fedcredal.site.reading import Purpose
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.key_types import MOST_SITES, checked_alpha
 from fedcredal.study.study import Study
+from fedcredal.tasks.censored_times import CensoredTimes
+from fedcredal.tasks.task import Cut
 from fedcredal.types import Coded
 
 MOST_GROUPS = 1000
@@ -114,7 +116,10 @@ def audit_rows(
 ) -> Audit:
     study, promises = predictor.study, _promises(predictor, rows, columns, site, outside)
     levels = [level if alpha is None else checked_alpha(alpha) for level in study.strata.levels]
-    breakdown = Breakdown(study, rows, predictor.rule(alpha, site).outcomes(rows), promises, levels)
+    rule, maybe = predictor.rule(alpha, site), None
+    if isinstance(rule.task, CensoredTimes):
+        maybe = rule.task.may_cover(rows.outputs, rows.labels, Cut(rule.thresholds, rows.groups))
+    breakdown = Breakdown(study, rows, rule.outcomes(rows), promises, levels, maybe)
     if study.strata.labelled and np.isnan(breakdown.outcomes[0]).all():
         raise InputError("no case has a true label, so there is no recall to measure")
     overall, lines = breakdown.overall(), list(breakdown.classes_and_groups())

@@ -11,7 +11,8 @@ class Figure:
     """Coverage in one group, with its 95% interval. A figure not `promised` is descriptive.
 
     In `coverage` people weigh equally, if they are the unit, and a pool's sites as they did in its
-    calibration. In `row_coverage` rows weigh equally.
+    calibration. In `row_coverage` rows weigh equally. A censored row that may or may not be
+    covered counts as a half, and the interval reaches to where all or none of those are.
     `low`: significantly below `target`, allowing for calibration variance. Only the overall figure
     and promised ones are tested. `mean_size` counts classes, or is an interval's width. If the
     study flags rows, `flagged` is their share, `sensitivity` their share among the listed classes,

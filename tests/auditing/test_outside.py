@@ -85,3 +85,13 @@ def test_each_group_that_the_outsider_has_gets_its_own_verdict():
     result = fc.audit(predictor, [0] * 1000, labels, group=group, outside=True)
     assert [(own.stratum, own.verdict) for own in result.findings] == [("x", "met"), ("z", "low")]
     assert result.failed
+
+
+@pytest.mark.parametrize(("time", "verdict"), [(1, "unclear"), (150, "low")])
+def test_a_censored_row_is_missed_only_if_it_surely_is(time, verdict):
+    """The intervals end at 90."""
+    labels, cut_short = [5] * 700 + [time] * 300, [False] * 700 + [True] * 300
+    result = fc.audit(exact_predictor(horizon=200), [0] * 1000, labels, censored=cut_short)
+    assert (result.findings[0].verdict, result.failed) == (verdict, verdict == "low")
+    assert result.overall.interval[0] < 0.7
+    assert (result.overall.interval[1] == 1) == (verdict == "unclear")
