@@ -34,6 +34,8 @@ def findings(result: "Monitoring", study: Study | None = None) -> list[Finding]:
     short = {_place(v): v for v in result.verdicts if v.short}.values()
     shifted = {_place(v): v for v in result.verdicts if v.shifted and v.member in result.changed}
     below = [v for v in latest(result) if _is_below(v) and v.member not in result.short]
+    named_already = {*result.short, *result.changed, *result.unclear}
+    waiting = [v for v in latest(result) if v.coverage is None and v.member not in named_already]
     could_keep = study and study.private and not study.keepers
     keepers = (
         ", and so would keepers" if could_keep and any(v.pooled for v in result.verdicts) else ""
@@ -48,10 +50,10 @@ def findings(result: "Monitoring", study: Study | None = None) -> list[Finding]:
         ): result.short,
         Finding(
             "changed",
-            "The share flagged has changed at {}, so the promise may no longer hold.",
+            "The share flagged has changed at {}.",
             _quoted(map(_flagged, shifted.values())),
-            "Check the model's inputs, such as their units, and recheck with labels. If the "
-            "change is real, calibrate again.",
+            "Check the model's inputs, such as their units, because such a change can break the "
+            "promise. If the change is real, calibrate again.",
         ): result.changed,
         Finding(
             "below",
@@ -66,6 +68,12 @@ def findings(result: "Monitoring", study: Study | None = None) -> list[Finding]:
             "They do not rule out twice as many misses as the promise allows.",
             f"More rows with labels or a larger epsilon would help{keepers}.",
         ): result.unclear,
+        Finding(
+            "unclear",
+            "The latest recheck at {} has no labels, so it cannot confirm the promise.",
+            _quoted(map(_flagged, waiting)),
+            "Recheck that cohort again when its labels have come.",
+        ): tuple(dict.fromkeys(v.member for v in waiting)),
         Finding(
             "unclear",
             "No recheck has come from {}.",

@@ -43,6 +43,17 @@ SHORT = replace(CHANGED, verdicts=(replace(BELOW, short=True),))
         (Monitoring((SOUND,), ()), "fine", ["91.0%", "90%"]),
         (Monitoring((BELOW, replace(SOUND, cohort="Q2")), ()), "fine", ["91.0%"]),
         (Monitoring((BELOW,), ()), "below", ["north", "51.0%", "90%"]),
+        (
+            Monitoring(
+                (
+                    SOUND,
+                    Verdict("north", False, None, "Q2", None, 3000, 0.9, flagged=SOUND.flagged),
+                ),
+                (),
+            ),
+            "unclear",
+            ["Q2", "18.0%"],
+        ),
         (CHANGED, "changed", ["north", "18.0%", "28.0%"]),
         (SHORT, "short", ["north", "51.0%", "90%"]),
         (Monitoring((SOUND,), (), absent=("far clinic",)), "unclear", ["far clinic"]),
