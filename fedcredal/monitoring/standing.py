@@ -36,10 +36,9 @@ def findings(result: "Monitoring", study: Study | None = None) -> list[Finding]:
     below = [v for v in latest(result) if _is_below(v) and v.member not in result.short]
     named_already = {*result.short, *result.changed, *result.unclear}
     waiting = [v for v in latest(result) if v.coverage is None and v.member not in named_already]
-    could_keep = study and study.private and not study.keepers
-    keepers = (
-        ", and so would keepers" if could_keep and any(v.pooled for v in result.verdicts) else ""
-    )
+    pooled = any(v.pooled and v.member in result.unclear for v in result.verdicts)
+    could_keep = pooled and study and study.private and not study.keepers
+    keepers = ", and so would keepers" if could_keep else ""
     kinds = {
         Finding(
             "short",
