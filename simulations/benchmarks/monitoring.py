@@ -111,7 +111,7 @@ def fallen_site(generator):
     return first_alarm(predictor, batches)
 
 
-def power(keepers, lives=1000):
+def power(keepers, lives=400):
     falls = {
         "Sensitivity 0%, no keepers": lambda g: fallen_alert(g, None, 0),
         "Sensitivity 0%, keepers": lambda g: fallen_alert(g, keepers, 0),
@@ -131,7 +131,7 @@ def false_alarms(keepers, lives=300):
         yield [name, sum(setting.first_alarm(generator) <= 20 for _ in range(lives))]
 
 
-def after_four_quarters(keepers, lives=400):
+def after_four_quarters(keepers, lives=200):
     settings = twice_missed(keepers) | {"14% missed, keepers, volumes ±30%": fallen_pool(keepers)}
     settings["The same, with 300 calibration rows a site"] = fallen_pool(keepers, 300)
     for name, setting in settings.items():
