@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedcredal.auditing.counting import counted, shares, sums, trials
+from fedcredal.auditing.counting import counted, sums, trials
 from fedcredal.auditing.promises import Promises
 from fedcredal.auditing.results import Figure
 from fedcredal.inputs.names import name_of
@@ -93,7 +93,7 @@ class Breakdown:
         if listed is not None and by not in ("class", "class and group"):
             labels: Any = self.rows.labels
             alerts = counted(outcomes.flagged, places, size, weights, listed[labels])
-            rates = {name: shares(alerts, name) for name in _ALERT_RATES}
+            rates = {name: alerts.shares(name) for name in _ALERT_RATES}
 
         def line(k: int) -> Line:
             coverage = Scorecard.of(*card.counts[k] * (worth[k] / totals[k])).rate("coverage")

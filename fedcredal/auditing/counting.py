@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from fedcredal.server.scorecard import (
-    _RATES,
     CELLS,
     COVERED,
     MISSED,
@@ -38,13 +37,6 @@ def counted(
         counts = np.bincount(cells + COVERED, whole * hits, (size + 1) * CELLS)
         counts += np.bincount(cells + MISSED, whole * (1 - hits), len(counts))
     return Scorecard.of(*counts.reshape(-1, CELLS)[1:].T)
-
-
-def shares(card: Scorecard, name: str) -> Floats:
-    """A rate at each place, with no interval. It is NaN where no row counts towards it."""
-    yes, no = (card.counts[..., cells].sum(axis=-1) for cells in _RATES[name])
-    with np.errstate(invalid="ignore"):
-        return yes / (yes + no)
 
 
 def trials(places: Ints, size: int, weights: Floats, people: Ints | None) -> tuple[Floats, Floats]:

@@ -114,7 +114,9 @@ def show(result: "Monitoring", study: "Study", *, as_json: bool) -> None:
     from fedcredal.monitoring import standing
 
     if as_json:
-        say_json({"short": result.short, **asdict(result)})
+        facts = asdict(replace(result, study=None))
+        del facts["study"]
+        say_json({"short": result.short, **facts})
     else:
         key = "In brackets are 95% intervals, which allow for the noise."
         say_passages(

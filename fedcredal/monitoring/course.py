@@ -70,12 +70,16 @@ class Verdict:
 
 @dataclass(frozen=True, eq=False)
 class Course:
-    """The `cohorts` are oldest first. All are `labelled`, or none."""
+    """The `cohorts` are oldest first. All are `labelled`, or none.
+
+    Those of the other kind that came `before` them can give the usual share flagged.
+    """
 
     predictor: Predictor
     member: Member
     cohorts: Sequence[Cohort]
     labelled: bool
+    before: Sequence[Cohort] = ()
 
     def verdicts(self, cohort: int) -> list[Verdict]:
         """For the `cohort`-th, from 1: one for each stratum, or with no labels each group."""
@@ -157,7 +161,10 @@ class Course:
             threshold = self.predictor.rule().thresholds[group]
             if card := released(self.member, group, threshold):
                 return card
-        cards = (each.card[group] for each in self.cohorts[: cohort - 1] if each.counts_flags)
+        study = self.predictor.study
+        alike = study.unit == "row" and len(study.strata) == len(study.groups or [None])
+        earlier = [*(self.before if alike else ()), *self.cohorts[: cohort - 1]]
+        cards = (each.card[group] for each in earlier if each.counts_flags)
         return next((c for c in cards if c.counts[MAYBE_FLAGGED] <= c.counts.sum() / 5), None)
 
     @cached_property

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 
 from fedcredal.errors import InputError
@@ -16,6 +16,7 @@ from fedcredal.monitoring.standing import paragraphs
 from fedcredal.server.gathering import gather
 from fedcredal.server.miss_law import FALSE_ALARM
 from fedcredal.server.predictor import Predictor
+from fedcredal.study.study import Study
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Monitoring:
     false_alarm: float = FALSE_ALARM
     changed: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
+    study: Study | None = field(default=None, repr=False, compare=False)
 
     @property
     def short(self) -> tuple[str, ...]:
@@ -36,7 +38,7 @@ class Monitoring:
 
     def summary(self) -> str:
         """What was found, beside what was promised, and what to do next."""
-        return "\n".join(paragraphs(self))
+        return "\n".join(paragraphs(self, self.study))
 
 
 def monitor(predictor: Predictor, rechecks: Iterable[Recheck | Tally]) -> Monitoring:
@@ -92,7 +94,12 @@ def monitoring_of(predictor: Predictor, batches: Iterable[Batch[Recheck]]) -> Mo
     for (name, labelled), cohorts in sorted(series.items()):
         member = predictor.members[name]
         counted = [Cohort.of(predictor.study, member, batches) for batches in cohorts.values()]
-        course = Course(predictor, member, counted, labelled)
+        start = min(_in_time(own[0]) for own in cohorts.values())
+        others = series.get((name, not labelled), {}).values()
+        before = [
+            Cohort.of(predictor.study, member, own) for own in others if _in_time(own[0]) < start
+        ]
+        course = Course(predictor, member, counted, labelled, before)
         found = [course.verdicts(cohort) for cohort in range(1, len(cohorts) + 1)]
         verdicts += [verdict for own in found for verdict in own]
         # Labels come last, and settle what the share flagged cannot.
@@ -102,6 +109,7 @@ def monitoring_of(predictor: Predictor, batches: Iterable[Batch[Recheck]]) -> Mo
     return Monitoring(
         tuple(verdicts),
         unchecked=tuple(name for name in predictor.members if name not in latest),
+        study=predictor.study,
         changed=tuple(dict.fromkeys(shifted)),
         absent=tuple(site for found in latest.values() for site in found[0].absent),
         unclear=tuple(n for n in latest if n not in short and any(v.unclear for v in latest[n])),

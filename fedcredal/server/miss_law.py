@@ -75,6 +75,6 @@ def miss_law_at(study: Study, site: str, size: Size, alpha: float, share: float)
         return MissLaw(alpha, rows)
     if not forecast:  # It was too small for a forecast.
         return MissLaw(alpha, rows, 12 / (size.epsilon or 1.0))
-    if study.roster.pool_of(site) and study.strata.divided:  # It keeps a margin against the noise.
+    if study.roster.pool_of(site):  # Its noise is nearly normal, and it keeps a margin against it.
         return MissLaw(alpha, rows, forecast.spread)
     return MissLaw(alpha, rows, 1.5 * forecast.spread + 1 if forecast.spread else 0.0)

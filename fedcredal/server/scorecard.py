@@ -86,6 +86,12 @@ class Scorecard:
         rates = [self._rate(name, covered) for covered in (0.5, 0.0, 1.0)]
         return Rate(rates[0].value, min(r.low for r in rates), max(r.high for r in rates))
 
+    def shares(self, name: str) -> Floats:
+        """A rate at each place, with no interval. It is NaN where no row counts towards it."""
+        yes, no = (self.counts[..., cells].sum(axis=-1) for cells in _RATES[name])
+        with np.errstate(invalid="ignore"):
+            return yes / (yes + no)
+
     def performance(self) -> Performance:
         return Performance(*map(self.rate, ("sensitivity", "specificity", "precision", "flagged")))
 

@@ -163,5 +163,5 @@ def test_a_folder_serves_for_its_files_and_the_missing_sites_are_named(kept):
         kept.run(f"recheck p.json new.csv --site {site} --epsilon 1 --cohort Q2 -o {site}2.json")
     for keeper in ("north", "south"):
         kept.run(f"keeper tally {keeper}.keeper a2.json b2.json -o {keeper}2.json")
-    assert "'c'" in kept.run("monitor p.json .", code=6).err
+    assert "'c'" in kept.run("monitor p.json .", code=5).err
     kept.run("report p.json . -o p.html")

@@ -120,6 +120,6 @@ def test_early_censoring_is_pointed_out_before_anything_is_spent(desk):
     assert not fc.Ledger().entries()
     desk.calibrate()
     written(desk, "horizon", "u.csv", 500, censored=np.ones(500), label=np.zeros(500))
-    assert "100% of the rows are censored" in desk.run("audit p.json u.csv", 5).err
+    assert "100% of the rows are censored" in desk.run("audit p.json u.csv").err
     recheck = "recheck p.json u.csv --site north --epsilon 1 --cohort Q2 --dry-run"
     assert "100% of the rows are censored" in desk.run(recheck).err

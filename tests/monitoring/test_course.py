@@ -120,3 +120,12 @@ def test_stored_rechecks_with_no_form_count_beside_new_ones(pool):
     assert [v.p_value for v in found] == pytest.approx([v.p_value for v in expected])
     assert [v.flagged is not None for v in found] == [False, False, True, True]
     assert found[-1].short
+
+
+def test_a_cohort_with_no_labels_is_compared_with_an_earlier_one_that_had_them():
+    predictor = alert("a", 20_000, ALERT.replace(guarantee="coverage"))
+    first = written(predictor, "a", "Q1", cases=(18, 162), others=(1850, 970))
+    later = [
+        written(predictor, "a", "Q2", others=own, day=2) for own in ((2500, 500), (1870, 1130))
+    ]
+    assert [fc.monitor(predictor, [first, own]).changed for own in later] == [("a",), ()]

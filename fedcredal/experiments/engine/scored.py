@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedcredal.auditing.counting import counted, shares
+from fedcredal.auditing.counting import counted
 from fedcredal.experiments.engine.seeded import SeededNoise
 from fedcredal.server.rule import Rule
 from fedcredal.site.rows import SiteRows
@@ -77,7 +77,7 @@ class Scored:
         cells = np.where(strata < 0, -1, site * self.strata + strata)
         card = counted(outcomes.covered, cells, sites * self.strata)
         with np.errstate(invalid="ignore"):
-            out[..., 0] = shares(card, "coverage").reshape(sites, -1)
+            out[..., 0] = card.shares("coverage").reshape(sites, -1)
             out[..., 1] = np.bincount(site, rule.task.cost(outcomes, cut), sites)[:, None] / counts
             out[..., 2] = rule.thresholds
             out[..., 4] = card.counts.sum(axis=1).reshape(sites, -1).round() / counts
@@ -92,6 +92,6 @@ class Scored:
         width, group = len(self.study.groups or [None]), 0 if rows.groups is None else rows.groups
         cells = np.where(group < 0, -1, site * width + group)
         card = counted(flags, cells, sites * width, cases=listed[rows.labels])
-        figures = [shares(card, name) for name in ALERT_MEASURES[:-1]]
+        figures = [card.shares(name) for name in ALERT_MEASURES[:-1]]
         figures.append(card.counts.sum(axis=1) / np.bincount(site, minlength=sites).repeat(width))
         return np.stack(figures, -1).reshape(sites, width, -1).repeat(self.strata // width, axis=1)
