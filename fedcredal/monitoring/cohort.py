@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedcredal.keeping.batches import Batch
-from fedcredal.monitoring.recheck import Recheck, cells_of
+from fedcredal.monitoring.recheck import Recheck, cells_of, weighted_as
 from fedcredal.privacy.histogram import rate_of
 from fedcredal.server.members import Member
 from fedcredal.server.scorecard import CELLS, COVERED, MAYBE_FLAGGED, UNDETERMINED, Scorecard
@@ -32,9 +32,12 @@ class Cohort:
     def of(cls, study: Study, member: Member, batches: Sequence[Batch[Recheck]]) -> "Cohort":
         rechecks = [recheck for batch in batches for recheck in batch.documents]
         promised = {release.site: max(release.rows, 1) / member.rows for release in member.releases}
+        spread = {
+            r.site: weighted_as(r.rows, round(promised[r.site] * member.rows)) for r in rechecks
+        }
         factors = [
             sum(promised[r.site] for r in batch.documents)
-            / sum(r.rows * r.weight for r in batch.documents)
+            / sum(spread[r.site] * r.weight for r in batch.documents)
             for batch in batches
         ]
         weights = {

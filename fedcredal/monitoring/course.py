@@ -17,10 +17,6 @@ from fedcredal.server.predictor import Predictor
 from fedcredal.server.rates import Rate
 from fedcredal.server.scorecard import MAYBE_FLAGGED, UNDETERMINED, Scorecard
 
-# Only so many of the latest cohorts can show that all is well now.
-RECENT = 4
-# The most runs of those that are tried. They share the chance of a false all-clear.
-_TRIES = 3
 _SO_MANY_AS_TO_BE_EXACT = 1e9
 # An alert whose share flagged has fallen to less than this part of the usual one is dead.
 _DEAD = 1 / 3
@@ -38,7 +34,8 @@ class Verdict:
     Its `interval` has 95% confidence, and allows for the privacy noise. So do those of an alert's
     `flagged`, `precision` and `specificity`, each of which is (value, low, high).
 
-    `short` and `unclear` also draw on the cohorts before. `p_value` is the least over the runs of
+    `short` also draws on the cohorts before, but only this one can show that all is well.
+    `p_value` is the least over the runs of
     cohorts that end with this one. `shifted` says that the share flagged has "fallen" or "risen"
     from `usual_flagged` by more than chance and noise explain.
 
@@ -108,7 +105,7 @@ class Course:
     def _with_coverage(self, verdict: Verdict, cohort: int, k: int) -> Verdict:
         study, members = self.predictor.study, len(self.predictor.members)
         stratum, card = study.strata.listed[k], self.cohorts[cohort - 1].card[k]
-        chances, clear = {}, False
+        chances = {}
         for length in schedule.runs(cohort):
             cohorts = self.cohorts[cohort - length : cohort]
             run = Scorecard.added([each.card for each in cohorts])[k]
@@ -117,7 +114,6 @@ class Course:
             share = min(stratum.share, _cases(run)[1] / rows)
             law = miss_law(study, self.member, stratum.alpha, share)
             chances[length] = run.chance_if_valid(law, share * rows)
-            clear = clear or (length <= RECENT and run.is_clear(stratum.alpha, min(cohort, _TRIES)))
         short = any(p <= schedule.level(study, members, cohort, n) for n, p in chances.items())
         rate, cases = _measured(card, "coverage"), card.counts[: UNDETERMINED + 1]
         return replace(
@@ -126,7 +122,7 @@ class Course:
             interval=rate[1:],
             p_value=min(chances.values()),
             short=short,
-            unclear=not (short or (clear and _cases(card)[0] > 0)),
+            unclear=not (short or (card.is_clear(stratum.alpha) and _cases(card)[0] > 0)),
             undetermined=float(np.clip(cases[UNDETERMINED] / max(cases.sum(), 1), 0, 1)),
         )
 

@@ -14,6 +14,7 @@ from fedcredal.types import Ints
 Form: TypeAlias = Literal["misses", "table", "flagged", "censored"]
 # It keeps every weighted sum far from the ends of 64 bits.
 MOST_WEIGHT = 2**20
+_FEWEST_ROWS = 20
 
 
 class Recheck(SiteDocument):
@@ -122,12 +123,22 @@ def blocks_of(study: Study, form: Form) -> tuple[int, int, int]:
     return strata, others, 1 + study.strata.divided + (form == "censored")
 
 
+def weighted_as(rows: int, calibration_rows: int) -> int:
+    """The rows over which a site's weight is spread.
+
+    A handful of rows would each weigh so much that the rest of the pool counted for nothing.
+    """
+    return max(rows, min(calibration_rows, _FEWEST_ROWS), 1)
+
+
 def cells_of(study: Study, form: Form) -> Ints:
     """For each cell of a scorecard, the place of its count in a recheck's table, or -1."""
     strata, others, cells = blocks_of(study, form)
     table = np.arange((strata + others) * cells).reshape(-1, cells)
     places = np.full((strata or others, CELLS), -1)
     counted = [MISSED, COVERED, UNDETERMINED] if study.strata.divided else [MISSED, UNDETERMINED]
+    if study.horizon and form == "misses":  # An older recheck counted censored rows as missed.
+        counted[0] = UNDETERMINED
     places[:strata, counted[:cells]] = table[:strata]
     if others:
         groups = np.arange(len(places)) * others // len(places)

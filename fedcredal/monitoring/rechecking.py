@@ -17,7 +17,7 @@ from fedcredal.errors import (
 )
 from fedcredal.inputs.values import RowCount, digest, explained
 from fedcredal.monitoring.foresight import Foresight
-from fedcredal.monitoring.recheck import MOST_WEIGHT, Form, Recheck, blocks_of, form_of
+from fedcredal.monitoring.recheck import MOST_WEIGHT, Form, Recheck, blocks_of, form_of, weighted_as
 from fedcredal.monitoring.recheck_cells import recheck_sample
 from fedcredal.privacy.histogram import Histogram
 from fedcredal.privacy.noise import Noise
@@ -271,7 +271,8 @@ class RecheckQuestion(Question[Recheck]):
         strata, others, cells = blocks_of(self.study, self.form)
         histogram = Histogram((strata + others) * cells, epsilon := spendable(self.epsilon))
         counts = histogram(sample.one_row_each(noise).astype(np.int64), noise).reshape(-1, cells)
-        weight = _UNIT_WEIGHT * self.calibration_rows.get(self.site, 0) / max(sample.size, 1)
+        calibrated = self.calibration_rows.get(self.site, 0)
+        weight = _UNIT_WEIGHT * calibrated / weighted_as(sample.size, calibrated)
         return Recheck(
             **self.heading(sample.size, noise),
             predictor=self.rule.fingerprint,

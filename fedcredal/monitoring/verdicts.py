@@ -84,9 +84,12 @@ def monitor(predictor: Predictor, rechecks: Iterable[Recheck | Tally]) -> Monito
 def monitoring_of(predictor: Predictor, batches: Iterable[Batch[Recheck]]) -> Monitoring:
     """The verdicts on the counts of checked rechecks."""
     series: dict[tuple[str, bool], dict[str, list[Batch[Recheck]]]] = {}
+    last: dict[str, str] = {}  # Each member's newest cohort, whenever its labels came.
     for batch in sorted(batches, key=_in_time):
         first = batch.documents[0]
         key = predictor.study.roster.member_name(first.site), first.labelled
+        if not any(first.period in series.get((key[0], kind), ()) for kind in (False, True)):
+            last[key[0]] = first.period
         series.setdefault(key, {}).setdefault(first.period, []).append(batch)
     verdicts: list[Verdict] = []
     latest: dict[str, list[Verdict]] = {}
@@ -102,9 +105,10 @@ def monitoring_of(predictor: Predictor, batches: Iterable[Batch[Recheck]]) -> Mo
         course = Course(predictor, member, counted, labelled, before)
         found = [course.verdicts(cohort) for cohort in range(1, len(cohorts) + 1)]
         verdicts += [verdict for own in found for verdict in own]
-        # Labels come last, and settle what the share flagged cannot.
-        latest[name] = found[-1]
-        shifted += [name for verdict in found[-1] if verdict.shifted]
+        # Labels come last, and settle what their cohort's share flagged cannot.
+        if last[name] in cohorts:
+            latest[name] = found[list(cohorts).index(last[name])]
+            shifted += [name for verdict in latest[name] if verdict.shifted]
     short = {verdict.member for verdict in verdicts if verdict.short}
     return Monitoring(
         tuple(verdicts),

@@ -108,11 +108,11 @@ class Scorecard:
         covered, missed = _sides("coverage", 1.0)
         return self._chance(missed, covered, law, expected)
 
-    def is_clear(self, alpha: float, tries: int = 1) -> bool:
+    def is_clear(self, alpha: float) -> bool:
         """Whether twice this miss rate is ruled out, with the undetermined rows as missed."""
         twice = min(2 * alpha, (1 + alpha) / 2)
         covered, missed = _sides("coverage", 0.0)
-        return self._chance(covered, missed, MissLaw(1 - twice, np.inf)) <= FALSE_CLEAR / tries
+        return self._chance(covered, missed, MissLaw(1 - twice, np.inf)) <= FALSE_CLEAR
 
     def chance_of_flags(self, usual: "Scorecard", *, more: bool) -> float:
         """The chance of so many `more` rows flagged, or fewer, if the share is the `usual` one.

@@ -129,3 +129,19 @@ def test_a_cohort_with_no_labels_is_compared_with_an_earlier_one_that_had_them()
         written(predictor, "a", "Q2", others=own, day=2) for own in ((2500, 500), (1870, 1130))
     ]
     assert [fc.monitor(predictor, [first, own]).changed for own in later] == [("a",), ()]
+
+
+def test_sound_cohorts_do_not_clear_a_later_one_that_is_too_small_to_tell():
+    predictor = alert("a", 20_000, ALERT.replace(guarantee="coverage"))
+    sound = [written(predictor, "a", f"Q{k}", cases=(50, 550), day=k) for k in (1, 2, 3)]
+    assert not fc.monitor(predictor, sound).unclear
+    assert fc.monitor(predictor, [*sound, written(predictor, "a", "Q4", (8, 32), day=4)]).unclear
+
+
+def test_a_change_that_has_gone_is_no_longer_reported():
+    predictor = alert("a", 20_000, ALERT.replace(guarantee="coverage"))
+    shares = [(1870, 1130), (1200, 1800)]
+    made = [written(predictor, "a", f"Q{k}", others=own, day=k) for k, own in enumerate(shares, 1)]
+    assert fc.monitor(predictor, made).changed
+    made.append(written(predictor, "a", "Q3", cases=(18, 162), others=(1850, 970), day=3))
+    assert not fc.monitor(predictor, made).changed
