@@ -38,7 +38,7 @@ def predict(
     uncertainty: Annotated[
         bool,
         typer.Option(
-            "--uncertainty", help="Add total, epistemic and aleatoric uncertainty, and imprecision."
+            "--uncertainty", help="Add five measures of uncertainty, such as credibility."
         ),
     ] = False,
     prefix: Annotated[str, typer.Option(help="Start the new columns' names with this.")] = "",

@@ -29,6 +29,17 @@ class Uncertainty(Generic[Amount]):
     imprecision: Amount
 
 
+@dataclass(frozen=True)
+class RowUncertainty(Uncertainty[Floats]):
+    """A predictor's measures, with one value a row.
+
+    credibility: the top class's plausibility before it is lifted to 1. It is low where the model is
+    less sure of every class than it usually is of the true one.
+    """
+
+    credibility: Floats
+
+
 def uncertainty(contours: Floats) -> Uncertainty[Floats]:
     """The measures for each row of consonant `contours`, (rows, outcomes).
 

@@ -28,8 +28,9 @@ class Decision:
 
 
 class Polytope(ABC):
-    """A closed convex set of distributions whose upper probability is a possibility measure.
+    """A closed convex set of distributions.
 
+    The upper probability is taken to be a possibility measure, unless a subclass says otherwise.
     An event is a sequence of outcome indices. A gamble has one value for each outcome.
     """
 

@@ -11,7 +11,7 @@ import numpy as np
 from fedcredal.conformal.class_scores import ClassScore
 from fedcredal.conformal.contour import Contour
 from fedcredal.credal.hull import Hull
-from fedcredal.credal.measures import Uncertainty, uncertainty
+from fedcredal.credal.measures import RowUncertainty, uncertainty
 from fedcredal.errors import FedcredalWarning, InputError
 from fedcredal.files import PathLike, write_text
 from fedcredal.inputs import arrays
@@ -193,10 +193,18 @@ class Predictor:
 
     def uncertainty(
         self, outputs: Any, *, site: str | None = None, group: Any = None
-    ) -> Uncertainty[Floats]:
-        """Each row's total, epistemic and aleatoric uncertainty, and its imprecision."""
+    ) -> RowUncertainty:
+        """Each row's total, epistemic and aleatoric uncertainty, imprecision and credibility."""
         self.check_uncertainty()
-        return uncertainty(self.contour(outputs, site=site, group=group))
+        return self.measures(*self._checked(outputs, site, group), site)
+
+    def measures(self, matrix: Floats, groups: Ints | None, site: str | None) -> RowUncertainty:
+        """`uncertainty`, for an output matrix and the positions of its rows' groups."""
+        rule = self.rule(site=site)
+        assert isinstance(rule.task, ClassSets)
+        cut = Cut(rule.thresholds, groups, self._contours(site))
+        lifted = uncertainty(rule.task.plausibilities(matrix, None, cut))
+        return RowUncertainty(**vars(lifted), credibility=rule.task.credibilities(matrix, cut))
 
     def check_uncertainty(self) -> None:
         if not isinstance(self.study.task, ClassSets):

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from fedcredal.credal.measures import Uncertainty, uncertainty
+from fedcredal.credal.measures import RowUncertainty
 from fedcredal.errors import InputError
 from fedcredal.inputs.names import name_of
 from fedcredal.server.predictor import Predictor
@@ -87,7 +87,7 @@ class Predictions:
         names += [f"contour_{name_of(label)}" for label in self._contour_labels]
         if self.uncertainty:
             self.predictor.check_uncertainty()
-            names += [f"uncertainty_{measure.name}" for measure in fields(Uncertainty)]
+            names += [f"uncertainty_{measure.name}" for measure in fields(RowUncertainty)]
         return names
 
     @cached_property
@@ -99,10 +99,11 @@ class Predictions:
         columns = rule.task.cells(outputs, Cut(rule.thresholds, groups))
         if self.counts:
             self.counts.add(columns[rule.task.headers.index("flagged")], groups)
-        if self._contour_labels or self.uncertainty:
+        if self._contour_labels:
             contours = self.predictor.plausibilities(outputs, self.at or None, self.site, groups)
-            columns += [*contours.T] if self._contour_labels else []
-            columns += vars(uncertainty(contours)).values() if self.uncertainty else []
+            columns += [*contours.T]
+        if self.uncertainty:
+            columns += vars(self.predictor.measures(outputs, groups, self.site)).values()
         return columns
 
 

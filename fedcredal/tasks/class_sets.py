@@ -113,6 +113,20 @@ class ClassSets(Task):
         """(rows, classes), from every class's score. The likeliest class is lifted."""
         return np.maximum(self._read(cut.contours, scores, cut.groups), scores == least(scores))
 
+    def credibilities(self, outputs: Floats, cut: Cut) -> Floats:
+        """Each row's top class's plausibility before it is lifted. With no contour, that is 1."""
+        values = np.empty(len(outputs))
+
+        def fill(rows: slice, block: Floats) -> None:
+            scores = self.score.every(block)
+            unlifted = self._read(cut.contours, scores, _part(cut, rows).groups)
+            if self.flagged_classes is not None:
+                unlifted[:, ~self.flagged_classes] = 1
+            values[rows] = np.where(scores == least(scores), unlifted, 0).max(axis=1)
+
+        for_each_block(self.score, outputs, fill)
+        return values
+
     @property
     def cost_name(self) -> str:
         return "set size" if self.flagged_classes is None else "share flagged"

@@ -10,10 +10,11 @@ from pathlib import Path
 PARTS = "commands scale budgets shapes pools strata monitoring tax contours small_sites speed"
 PARTS += " keepers ledger tallies tasks_by_interface on_flower refusals recall times recall_speed"
 PARTS += " people preview"
+PARTS += " uncertainty"
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"Of: {PARTS}. Default: all")
-parser.add_argument("--mnist", type=Path, help="MNIST.npz, for `recall`. Default: made-up scans")
+parser.add_argument("--mnist", type=Path, help="MNIST.npz. Default: made-up or small images")
 options = parser.parse_args()
 parts = options.parts or PARTS.split()
 if unknown := set(parts) - set(PARTS.split()):
@@ -23,4 +24,4 @@ if __name__ == "__main__":
     for part in parts:
         report = import_module(part).report
         warnings.simplefilter("ignore")
-        report(options.mnist) if part == "recall" else report()
+        report(options.mnist) if part in ("recall", "uncertainty") else report()
