@@ -17,6 +17,8 @@ class Score(ABC):
     labelled: ClassVar[bool] = True
     probabilities: ClassVar[bool] = False
     """Whether each row of outputs must add up to 1."""
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Study keys whose default is another with this score."""
     requirement: ClassVar[str] = ""
     header_pattern: ClassVar[str] = "*"
     """The header of each of the `columns` in a table, with * for its name."""

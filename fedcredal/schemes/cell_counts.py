@@ -9,11 +9,11 @@ from pydantic import Field, model_validator
 
 from fedcredal.conformal.contour import Contour, StepContour
 from fedcredal.conformal.knots import Span
-from fedcredal.errors import InputError
 from fedcredal.inputs.values import Level, NoisyCount, Value
 from fedcredal.privacy.histogram import rate_of
 from fedcredal.privacy.pool_noise import PoolNoise
 from fedcredal.privacy.pool_rule import pool_rule
+from fedcredal.schemes.counted import CountedBody, SealedBody
 from fedcredal.schemes.scheme import Size
 from fedcredal.types import Floats, Ints
 
@@ -39,7 +39,7 @@ class SpanCounts(Value):
         return self
 
 
-class CellCounts(Value):
+class CellCounts(CountedBody):
     """Noisy counts of the scores in a few cells, which add up over the sites of a pool.
 
     For an alert, `others` has the rows of the unlisted classes in the same cells, by their risk.
@@ -59,12 +59,16 @@ class CellCounts(Value):
     def table(self) -> Ints:
         return np.array([*(stratum.counts for stratum in self.strata), *self.others])
 
+    def without_counts(self) -> "SealedCells":
+        strata = [(stratum.span, stratum.alpha) for stratum in self.strata]
+        return SealedCells(strata=strata, with_others=bool(self.others))
+
     def contours(self, size: Size) -> tuple[Contour, ...]:
         """The contours of a pool that has only this site."""
         return tuple(summed_contour([(cells, size)]) for cells in self.strata)
 
 
-class SealedCells(Value):
+class SealedCells(SealedBody):
     """Stands in for CellCounts that are sealed: each stratum's span and miss rate."""
 
     kind: Literal["sealed-cells"] = "sealed-cells"
@@ -72,11 +76,13 @@ class SealedCells(Value):
     with_others: bool = False
 
     @property
-    def blocks(self) -> int:
-        return len(self.strata) * (2 if self.with_others else 1)
+    def layout(self) -> str:
+        spans = repr([(s.scale, s.centre, s.reach, s.unit, alpha) for s, alpha in self.strata])
+        return f"{spans} and others" if self.with_others else spans
 
-    def contours(self, size: Size) -> tuple[Contour, ...]:
-        raise InputError("a sealed release has no contour. Its pool's needs the keepers' tallies")
+    def takes(self, shape: tuple[int, int]) -> bool:
+        blocks = len(self.strata) * (2 if self.with_others else 1)
+        return shape[0] == blocks and shape[1] in PRIVATE_CELLS
 
     def filled(self, counts: Ints) -> CellCounts:
         blocks = counts.tolist()

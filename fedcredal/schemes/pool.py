@@ -44,7 +44,7 @@ from fedcredal.types import Floats
 
 MOST_STRATA = 100
 # The law of a pool's noise is tabulated, which takes too long beyond this deviation in rows.
-_MOST_DEVIATION = 200_000
+MOST_DEVIATION = 200_000
 _MOST_CELLS_IN_A_SPAN = 256
 # A region that would use less than a fifth of the miss rate is not worth its budget.
 _MOST_OVERSHOOT = 0.8
@@ -63,7 +63,7 @@ class PoolScheme(Scheme):
 
     title = "`pooled`"
     content = "noisy counts of scores"
-    poolable = True
+    poolable = adds_up = True
 
     def __post_init__(self) -> None:
         if len(self.strata) > MOST_STRATA:
@@ -72,6 +72,10 @@ class PoolScheme(Scheme):
     @property
     def useless_because(self) -> str:
         return "scores far above `threshold_range`" if self.threshold_range else "extreme scores"
+
+    @property
+    def tightened_by(self) -> str | None:
+        return None if all(self.spans) else "`threshold_range`"
 
     @cached_property
     def spans(self) -> tuple[Span | None, ...]:
@@ -221,7 +225,7 @@ class PoolScheme(Scheme):
         if (
             not (possible and suitable)
             or overshoot > _MOST_OVERSHOOT * misses
-            or total > _MOST_DEVIATION
+            or total > MOST_DEVIATION
         ):
             return None
         allowed = useful_part(lenient=bool(stratum or self.confidence))

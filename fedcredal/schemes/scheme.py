@@ -126,6 +126,8 @@ class Scheme(ABC):
     """What leaves the site, in words for a privacy officer."""
     poolable: ClassVar[bool] = False
     """Whether a study of this kind may put small sites in pools."""
+    adds_up: ClassVar[bool] = False
+    """Whether its bodies add up, so that it serves for the study's pools too."""
 
     @abstractmethod
     def method(self, own: Size, member: Size) -> Method | None:
@@ -153,7 +155,7 @@ class Scheme(ABC):
         assert method
 
         def drawn(rows: Floats, noise: Noise) -> list[float]:
-            contours = method.draw(rows, noise).contours(size)
+            contours = self.combine([(method.draw(rows, noise), size)])
             return [c.threshold(level) for c, level in zip(contours, levels, strict=True)]
 
         return drawn
@@ -161,6 +163,11 @@ class Scheme(ABC):
     @property
     def missing_guess(self) -> str | None:
         """A public guess without which nobody can tell whether a release would be useful."""
+        return None
+
+    @property
+    def tightened_by(self) -> str | None:
+        """A public guess that the study can do without, but that would make the region tighter."""
         return None
 
     @property

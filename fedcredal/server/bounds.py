@@ -7,7 +7,7 @@ import numpy as np
 from fedcredal.conformal.contour import Contour, StepContour
 from fedcredal.credal.hull import Hull
 from fedcredal.inputs.values import Level, Name, Value
-from fedcredal.server.members import Member
+from fedcredal.server.members import Member, highest
 from fedcredal.study.study import Study
 from fedcredal.types import Floats
 
@@ -43,7 +43,8 @@ def bounds(study: Study, members: Sequence[Member]) -> tuple[Bound, ...]:
         by_member = np.array(
             [[contour.threshold(level) for level in levels] for contour in contours]
         )
-        thresholds = by_member.max(axis=0)
+        hull = highest(contours)
+        thresholds = np.array([hull.threshold(level) for level in levels])
         if study.scoring.labelled:
             left_out = _left_out(contours, levels, thresholds)
         else:  # Each member measures the distance to its own centre.

@@ -8,6 +8,7 @@ from typing import Any
 from fedcredal.conformal.contour import Contour, StepContour, envelope
 from fedcredal.conformal.evalues import EValueContour
 from fedcredal.keeping.batches import Batch
+from fedcredal.privacy.learn_then_test import Tested
 from fedcredal.schemes.scheme import Size
 from fedcredal.schemes.steps import Steps
 from fedcredal.study.release import Release
@@ -90,4 +91,6 @@ def highest(contours: Sequence[Contour]) -> Contour:
     """The pointwise maximum: the contour of the hull's upper probability."""
     if evalues := [contour for contour in contours if isinstance(contour, EValueContour)]:
         return EValueContour.highest(evalues)
+    if tested := [contour for contour in contours if isinstance(contour, Tested)]:
+        return Tested.highest(tested)
     return envelope([contour for contour in contours if isinstance(contour, StepContour)])

@@ -20,6 +20,7 @@ from fedcredal.inputs.cases import is_array
 from fedcredal.inputs.names import NO_COLUMN, listed, name_of
 from fedcredal.inputs.values import composed
 from fedcredal.keeping.batches import Batch
+from fedcredal.privacy.learn_then_test import Tested
 from fedcredal.schemes.steps import Steps
 from fedcredal.server.bounds import Bound
 from fedcredal.server.members import Member, highest, members
@@ -115,15 +116,17 @@ class Predictor:
     def cutoffs(self, *, alpha: float | None = None, site: str | None = None) -> dict[Any, Any]:
         """The least probability that puts each listed class in the set.
 
-        It is for `recall`, and for `lac` or `nll` with `per_class`.
+        It is for `recall`, and for `lac` or `nll` with `per_class`. For `precision` it is the least
+        that makes the class the answer, or infinite if none does.
 
         That is {class: cut-off}, or with `groups`, {group: {class: cut-off}}.
         """
         score, labels = self.study.scoring, self.study.task.with_cutoffs
-        if not (isinstance(score, ClassScore) and score.by_own_probability):
-            raise InputError("cut-offs are for the scores `lac`, `nll` and `recall`")
-        if not labels:
-            raise InputError("cut-offs are for a study with `per_class`")
+        if not (labels and isinstance(score, ClassScore)):
+            raise InputError(
+                "cut-offs are for the scores `recall` and `precision`, and for `lac` or `nll` in a "
+                "study with `per_class`"
+            )
         table = self.rule(alpha, site).thresholds.reshape(len(self.study.groups or [None]), -1)
         table = np.broadcast_to(table, (len(table), len(labels)))
         each = [dict(zip(labels, map(score.cutoff, own), strict=True)) for own in table]
@@ -321,7 +324,8 @@ class Predictor:
 
     def to_json(self) -> str:
         """The text of its file."""
-        pools: Any = {name: m.contours for name, m in self.members.items() if m.pooled}
+        pooled = (m for m in self.members.values() if m.pooled)
+        pools: Any = {m.name: m.contours for m in pooled if not isinstance(m.contours[0], Tested)}
         return PredictorFile(
             study=self.study,
             missing=self.missing,

@@ -182,7 +182,7 @@ def _in_words(changed: Study, changes: Mapping[str, Any], *, keepers: bool) -> s
     """What to do to get the `changed` study, and what that gives up."""
     lines = [setting(k, v) for k, v in changes.items() if v is not None and k != "pools"]
     pool = next(iter((changes.get("pools") or {}).values()), ())
-    unranged = changed.assembly.pool_scheme and not all(changed.assembly.pool_scheme.spans)
+    unranged = changed.assembly.pool_scheme and changed.assembly.pool_scheme.tightened_by
     sentences = [
         keepers and "Add two `keepers` (`fedcredal keeper create`).",
         lines and f"Set {' and '.join(lines)}.",

@@ -12,6 +12,7 @@ from scipy.special import bdtr, ndtri
 
 from fedcredal.errors import InputError
 from fedcredal.privacy.noise import OpenDPNoise
+from fedcredal.schemes.scheme import Size
 from fedcredal.site.feasibility import least_rows
 from fedcredal.site.person_weights import even_weights, pick_chances, picked
 from fedcredal.site.rows import SiteRows
@@ -20,6 +21,7 @@ from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study
 from fedcredal.tasks.censored_times import CensoredTimes
 from fedcredal.tasks.class_sets import ClassSets
+from fedcredal.tasks.decisions import Decisions
 from fedcredal.tasks.intervals import Intervals
 from fedcredal.tasks.masks import Masks
 from fedcredal.tasks.tags import Tags
@@ -64,6 +66,8 @@ def preview(study: Study, site: str, rows: SiteRows, scorer: Scorer | None = Non
     task = study.task_with(scorer)
     if not task.score.labelled:
         return None
+    if isinstance(task, Decisions):
+        return None if study.roster.pool_of(site) else _share_answered(study, task, site, rows)
     _check_enough_cases(study, site, rows)
     read, rows = read_as(study, rows), _independent_part(task, rows)
     scores, strata = scores_in(scored(task, rows, _FixedDraws()).values), rows.strata(study)
@@ -84,6 +88,21 @@ def log_preview(study: Study, site: str, rows: SiteRows, shown: str | None) -> N
     """Tell the operator how the table was read, and what any preview has `shown`."""
     more = f" Preview (not private): {shown}." if shown else ""
     logging.getLogger("fedcredal.site").info("Site %r read %s.%s", site, read_as(study, rows), more)
+
+
+def _share_answered(study: Study, task: Decisions, site: str, rows: SiteRows) -> str:
+    """Refuse a site that is covered alone, if no cut-off passes its test even with no noise."""
+    draws, levels = _FixedDraws(), task.strata.levels
+    values = scored(task, rows, draws).one_row_each(draws)
+    thresholds = np.array(study.scheme.thresholds(Size(rows.size, None), levels)(values, draws))
+    if np.isinf(thresholds).all():
+        raise InputError(
+            f"the exact rule of site {site!r}, on {read_as(study, rows)}, would never answer, and "
+            "so neither would the shared one. Check that the outputs are of the right classes. "
+            "If they are, allow more errors, or have the site put in a pool. Nothing was spent"
+        )
+    answered = task.answers(rows.outputs, Cut(thresholds, rows.groups)) >= 0
+    return f"with no noise, this site's own rule answers {answered.mean():.1%} of rows"
 
 
 def _check_enough_cases(study: Study, site: str, rows: SiteRows) -> None:

@@ -14,7 +14,7 @@ from fedcredal.errors import (
     TableConflictError,
 )
 from fedcredal.privacy.noise import Noise
-from fedcredal.schemes.cell_counts import PRIVATE_CELLS, SealedCells
+from fedcredal.schemes.counted import SealedBody
 from fedcredal.site.account import Account
 from fedcredal.site.admission import admitted, missing_guess
 from fedcredal.site.answering import answer
@@ -137,10 +137,11 @@ class ReleaseQuestion(Question[Release]):
             )
         stated = (document.score, document.guarantee, document.unit, document.private)
         expected = (study.score, scheme.guarantee, study.unit, study.private)
-        blocks = document.body.blocks if isinstance(document.body, SealedCells) else None
-        shape = document.sealed.shape if document.sealed else (None, PRIVATE_CELLS[0])
-        as_sealed = shape[0] == blocks and shape[1] in PRIVATE_CELLS
-        return stated == expected and scheme.fits(document.body) and as_sealed
+        body, sealed = document.body, document.sealed
+        as_sealed = (
+            sealed and body.takes(sealed.shape) if isinstance(body, SealedBody) else not sealed
+        )
+        return stated == expected and scheme.fits(body) and bool(as_sealed)
 
     @property
     def content(self) -> str:

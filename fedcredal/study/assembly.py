@@ -25,7 +25,7 @@ class Assembly:
 
     task: Task
     scheme: Scheme
-    pool_scheme: PoolScheme | None
+    pool_scheme: Scheme | None
 
 
 def assembled(keys: Mapping[str, Any]) -> Assembly:
@@ -39,12 +39,14 @@ def assembled(keys: Mapping[str, Any]) -> Assembly:
     score, strata = _built(kind, keys, subject), Strata.of(keys)
     known = {**keys, "score": score, "pooled": keys["guarantee"] == "pooled"}
     task = task_for(score, strata)
+    known |= task.scheme_keys
     if strata.divided:
         known["strata"] = strata.listed
     first = scheme_type(known)
     if strata.labelled and not first.poolable:
         raise InputError(f"{first.title} does not go with {subject}")
-    pooled = {"pools", "keepers", "threshold_range"} if first.poolable else set()
+    pooling = first if first.adds_up else PoolScheme
+    pooled = {"pools", "keepers", *_keys_of(pooling)} if first.poolable else set()
     others = (_keys_of(*SCHEMES.values()) | {"pools", "keepers"}) - _keys_of(first) - pooled
     _refuse_others(known, others, first.title)
     if "cutoff_range" in keys:
@@ -52,16 +54,18 @@ def assembled(keys: Mapping[str, Any]) -> Assembly:
         known["threshold_range"] = _as_thresholds(score, keys)
     known["with_others"] = task.outcome is not None
     scheme = _built(first, known, first.title)
-    if isinstance(scheme, PoolScheme) or "pools" in keys:
-        pool = _built(PoolScheme, known | {"guarantee": "pooled"}, PoolScheme.title)
+    if (first.adds_up and known["pooled"]) or "pools" in keys:
+        pool = _built(pooling, known | {"guarantee": "pooled"}, pooling.title)
         return Assembly(task, scheme, pool)
     return Assembly(task, scheme, None)
 
 
 def score_defaults(name: Any) -> dict[str, Any]:
     """The keys that a score fills in. They are written out, so that no later default differs."""
-    own = fields(SCORES[name]) if isinstance(name, str) and name in SCORES else ()
-    return {field.name: field.default for field in own if field.default not in (None, MISSING)}
+    if not (isinstance(name, str) and name in SCORES):
+        return {}
+    own = [field for field in fields(SCORES[name]) if field.default not in (None, MISSING)]
+    return {field.name: field.default for field in own} | SCORES[name].defaults
 
 
 def _as_thresholds(score: Score, keys: Mapping[str, Any]) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from fedcredal.errors import InputError
 from fedcredal.inputs import arrays
 from fedcredal.inputs.values import Fingerprint, Name, RowCount
 from fedcredal.schemes.catalogue import Body
-from fedcredal.schemes.cell_counts import CellCounts, SealedCells
+from fedcredal.schemes.counted import CountedBody, SealedBody
 from fedcredal.schemes.scheme import Guarantee, Size
 from fedcredal.study.site_document import SiteDocument
 from fedcredal.types import Floats, Ints
@@ -76,19 +76,15 @@ class Release(SiteDocument):
 
     @property
     def layout(self) -> str:
-        strata = self.body.strata if isinstance(self.body, SealedCells) else ()
-        spans = repr([(s.scale, s.centre, s.reach, s.unit, alpha) for s, alpha in strata])
-        return f"{spans} and others" if getattr(self.body, "with_others", False) else spans
+        return self.body.layout if isinstance(self.body, SealedBody) else ""
 
     @property
     def count_table(self) -> Ints | None:
-        return self.body.table if isinstance(self.body, CellCounts) else None
+        return self.body.table if isinstance(self.body, CountedBody) else None
 
     def without_counts(self) -> Self:
-        assert isinstance(self.body, CellCounts)
-        strata = [(stratum.span, stratum.alpha) for stratum in self.body.strata]
-        body = SealedCells(strata=strata, with_others=bool(self.body.others))
-        return self.model_copy(update={"body": body})
+        assert isinstance(self.body, CountedBody)
+        return self.model_copy(update={"body": self.body.without_counts()})
 
     def contours(self) -> tuple[Contour, ...]:
         """The released contour, or one for each stratum. A prototype's scores are distances."""

@@ -13,6 +13,7 @@ from fedcredal.conformal.score import Score
 from fedcredal.errors import InputError
 from fedcredal.tasks.censored_times import CensoredTimes
 from fedcredal.tasks.class_sets import ClassSets, PerClassSets
+from fedcredal.tasks.decisions import Decisions, Precision
 from fedcredal.tasks.intervals import Intervals
 from fedcredal.tasks.losses import Loss, Losses
 from fedcredal.tasks.masks import Masks, PixelRecall
@@ -30,6 +31,7 @@ SCORES: dict[str, type[Score]] = {
     "saps": Saps,
     "nll": LogLoss,
     "recall": Recall,
+    "precision": Precision,
     "absolute": Absolute,
     "normalized": Normalized,
     "cqr": Cqr,
@@ -40,7 +42,7 @@ CUSTOM, LOSS = "custom:", "loss:"
 
 # A study gets the first task that suits it.
 TASKS: tuple[type[Task], ...] = (
-    *(Masks, Tags, PerClassSets, ClassSets),
+    *(Masks, Tags, Decisions, PerClassSets, ClassSets),
     *(CensoredTimes, Intervals, Targets),
     *(Points, OwnScores, Losses),
 )

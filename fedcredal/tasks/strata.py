@@ -74,6 +74,8 @@ class Strata:
     labelled: float | None = None
     """If only the cases that have a true label are promised anything: the guess of their share."""
     of_people: bool = False
+    by_answer: bool = False
+    """Whether a row's class is the one that the rule answers, in place of its label."""
 
     @classmethod
     def of(cls, keys: Mapping[str, Any]) -> "Strata":
@@ -95,6 +97,7 @@ class Strata:
             Division.of("group", listed, dict.fromkeys(listed, alpha), keys) if listed else None,
             keys.get("labelled_share", _LABELLED) if keys["score"] == "recall" else None,
             keys["unit"] == "person",
+            keys["score"] == "precision",
         )
         [(name, times)] = Counter(strata.names).most_common(1)
         if times > 1:
@@ -110,7 +113,7 @@ class Strata:
         A person may have several classes and is counted once, so they draw one of them. These
         chances give every class the same expected count. Without classes there is one chance, of 1.
         """
-        if not (self.classes and self.of_people):
+        if self.by_answer or not (self.classes and self.of_people):
             return np.ones(len(self.classes.listed) if self.classes else 1)
         shares = np.array([own.share for own in self.classes.listed])
         rarity = 1 / shares if shares.all() else np.ones(len(shares))
@@ -141,7 +144,7 @@ class Strata:
     @property
     def divided(self) -> bool:
         """Whether a row's stratum, and so each stratum's size, is private."""
-        return bool(self._divisions or self.labelled)
+        return bool(self._divisions or self.labelled or self.by_answer)
 
     @cached_property
     def levels(self) -> tuple[float, ...]:
@@ -163,10 +166,10 @@ class Strata:
         return next(filter(None, guesses), None)
 
     def places(self, rows: int, labels: Any, groups: Ints | None) -> Ints:
-        """Each row's stratum, or -1."""
+        """Each row's stratum, or -1. If that goes `by_answer`, it is the first of its group."""
         if not self.classes:
             return np.zeros(rows, dtype=np.int64) if groups is None else groups
-        own = self.classes.positions[labels]
+        own = np.zeros(rows, dtype=np.int64) if self.by_answer else self.classes.positions[labels]
         if groups is None:
             return own
         return np.where((own < 0) | (groups < 0), -1, groups * len(self.classes.listed) + own)

@@ -83,7 +83,7 @@ class Targets(Task):
         self, outputs: Floats, labels: Floats, cut: Cut, prepared: Floats | None = None
     ) -> Outcomes:
         """A region's size is the mean of its intervals'."""
-        covered, sizes, _ = self._each.outcomes(
+        covered, sizes, *_ = self._each.outcomes(
             self.score.flat(outputs), labels.ravel(), self._flat(cut)
         )
         shape = outputs.shape

@@ -36,11 +36,13 @@ class Outcomes(NamedTuple):
     """Whether each row is covered, the size of its region, and for an alert whether it flags.
 
     Where a loss is controlled, `covered` is 1 less the loss, or NaN for a row that has none.
+    Where a row's promise depends on its region, `strata` says which it is, or -1.
     """
 
     covered: Bools | Floats
     size: Floats
     flagged: Bools | None = None
+    strata: Ints | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +76,11 @@ class Task(ABC):
     def classes(self) -> tuple[Any, ...] | None:
         """The classes, if each row's label is exactly one of them."""
         return None
+
+    @property
+    def scheme_keys(self) -> dict[str, Any]:
+        """What its scheme must know besides the study's keys."""
+        return {}
 
     def label_headers(self, label: str) -> list[str]:
         """A table's columns of labels, if the user calls the label so."""

@@ -1,0 +1,176 @@
+"""Bands of the model's probability by what happened, from which cut-offs are tested."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from math import sqrt
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import scipy
+
+from fedcredal.errors import InputError
+from fedcredal.privacy.histogram import Histogram, noise_variance, rate_of
+from fedcredal.privacy.learn_then_test import Tested, p_value
+from fedcredal.privacy.noise import Noise
+from fedcredal.privacy.pool_noise import PoolNoise
+from fedcredal.schemes.band_counts import BandCounts, SealedBands
+from fedcredal.schemes.pool import MOST_DEVIATION, MOST_STRATA
+from fedcredal.schemes.scheme import Forecast, Method, Scheme, Size, Stratum, spendable, worst
+from fedcredal.types import Bools, Floats, Ints
+
+Tail: TypeAlias = Literal["low", "high"]
+
+# Each candidate cut-off, as the odds of error that the model claims there over those that are
+# allowed, with its stake of the chance of error.
+_CANDIDATES = {0.02: 0.1, 0.2: 0.1, 1.0: 0.3, 1.8: 0.2, 3.0: 0.3, 5.0: 0, 8.0: 0, 12.0: 0, 20.0: 0}
+# The part of the chance of error that is spent on not knowing the number of answers.
+_DOUBT = 0.02
+# A forecast takes this part of a class's rows to be answered, from so many bands.
+_ANSWERED, _BANDS_USED = 0.6, 4
+# The parts of the allowed errors that the margin may take in a release that is possible, or useful.
+_POSSIBLE, _USEFUL = 0.8, 0.4
+
+
+class Promise(NamedTuple):
+    """Answers come from these `tails` of the bands, and at most `alpha` of them may be wrong."""
+
+    tails: tuple[Tail, ...]
+    alpha: float
+    candidates: Floats
+    stakes: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class BandScheme(Scheme):
+    """`tails` has, for each promise within a group, the ends at which it answers."""
+
+    tails: tuple[tuple[Tail, ...], ...]
+    strata: tuple[Stratum, ...]
+    confidence: float
+
+    title = "the score 'precision'"
+    content = "noisy counts of rows, by band of the model's probability and by what happened"
+    poolable = adds_up = True
+    useless_because = "the model is not sure and right often enough there"
+
+    def __post_init__(self) -> None:
+        if self.guarantee == "superset":
+            raise InputError(
+                f"{self.title} has no `superset`: its promise holds with the study's `confidence`. "
+                "Leave out `guarantee`"
+            )
+        if len(self.strata) > MOST_STRATA:
+            raise InputError(f"{self.title} takes at most {MOST_STRATA} promises in all its groups")
+        if len(self.tails) == 2 and self.strata[0].alpha + self.strata[1].alpha >= 1:
+            raise InputError("the rates in `per_class` must add up to less than 1")
+
+    @cached_property
+    def promises(self) -> tuple[Promise, ...]:
+        """They depend on the study alone, so that all members test the same candidates."""
+        promises = []
+        for tails, stratum in zip(self.tails, self.strata, strict=False):
+            odds = stratum.alpha / (1 - stratum.alpha) * np.array([*_CANDIDATES])
+            wanted = np.maximum(_off_round_numbers(1 / (1 + odds)), self._least(tails))
+            wanted[-1] = self._least(tails) if len(self.tails) == 1 else wanted[-1]
+            rising, places = np.unique(wanted, return_inverse=True)
+            stakes = np.bincount(places, [*_CANDIDATES.values()]) * self._chance_of_error
+            promises.append(Promise(tails, stratum.alpha, rising[::-1], stakes[::-1].astype(float)))
+        return tuple(promises)
+
+    @cached_property
+    def edges(self) -> tuple[float, ...]:
+        cuts = [
+            promise.candidates if tail == "high" else 1 - promise.candidates
+            for promise in self.promises
+            for tail in promise.tails
+        ]
+        return tuple(edge for edge in np.unique(np.concatenate(cuts)).tolist() if 0 < edge < 1)
+
+    def method(self, own: Size, member: Size) -> Method | None:
+        if own.epsilon is None:
+            return Method(None, None, partial(self._draw, None))
+        epsilon = spendable(own.epsilon)
+        return Method(epsilon, 0.0, partial(self._draw, epsilon)) if self.forecast(member) else None
+
+    def forecast(self, member: Size) -> Forecast | None:
+        return worst([self._forecast(member, stratum) for stratum in self.strata])
+
+    def fits(self, body: Any) -> bool:
+        sealed = body.without_counts() if isinstance(body, BandCounts) else body
+        return sealed == self._blank and (self.private or sealed is not body)
+
+    def combine(self, parts: Sequence[tuple[Any, Size]]) -> tuple[Tested, ...]:
+        counts, noise = summed(parts)
+        return tuple(
+            self._tested(promise, table, noise)
+            for table in counts.reshape(-1, 2, noise.cells)
+            for promise in self.promises
+        )
+
+    @property
+    def _blank(self) -> SealedBands:
+        return SealedBands(edges=self.edges, blocks=2 * len(self.strata) // len(self.tails))
+
+    @property
+    def _chance_of_error(self) -> float:
+        return (1 - self.confidence) / len(self.strata)
+
+    def _least(self, tails: tuple[Tail, ...]) -> float:
+        """The lowest cut-off that a promise may have, so that no row gets two answers."""
+        if len(self.tails) == 1:
+            return 0.5 if len(tails) == 2 else 0.0
+        own, other = (scipy.special.logit(stratum.alpha) for stratum in self.strata[:2])
+        low, high = (own, -other) if self.tails[0] == ("low",) else (other, -own)
+        between = float(_off_round_numbers(scipy.special.expit((low + high) / 2)))
+        return between if tails == ("high",) else 1 - between
+
+    def _draw(self, epsilon: float | None, rows: Floats, noise: Noise) -> BandCounts:
+        """Each row is (probability, block). One that has no finite probability is not counted."""
+        (values, blocks), bands = rows.T, len(self.edges) + 1
+        places = blocks.astype(np.int64) * bands + np.searchsorted(self.edges, values)
+        places[(blocks < 0) | ~np.isfinite(values)] = -1
+        counts = Histogram(self._blank.blocks * bands, epsilon)(places, noise)
+        return self._blank.filled(counts.reshape(-1, bands))
+
+    def _tested(self, promise: Promise, table: Ints, noise: PoolNoise) -> Tested:
+        p_values, doubt = [], _DOUBT * self._chance_of_error
+        for candidate in promise.candidates:
+            right = self._right_answers(promise.tails, candidate)
+            counted = int(table[right[::-1]].sum()), int(table[right].sum())
+            p_values.append(p_value(*counted, promise.alpha, noise, int(right.sum()), doubt))
+        return Tested.of(promise.alpha, promise.candidates, promise.stakes, np.array(p_values))
+
+    def _right_answers(self, tails: tuple[Tail, ...], threshold: float) -> Bools:
+        """(2, bands): the cells whose rows are answered, and rightly."""
+        low = np.array([*self.edges, 1]) <= 1 - threshold
+        high = np.array([0, *self.edges]) >= threshold
+        return np.array([low & ("low" in tails), high & ("high" in tails)])
+
+    def _forecast(self, member: Size, stratum: Stratum) -> Forecast | None:
+        """The margin that a test needs, in wrong answers. No guarantee rests on it."""
+        alpha = stratum.alpha
+        answers = round(min(_ANSWERED * stratum.share / (1 - alpha), 1) * member.rows)
+        variance = _BANDS_USED * noise_variance(member.epsilon) * ((1 - alpha) ** 2 + alpha**2)
+        margin = -scipy.special.ndtri(self._chance_of_error / 2) * sqrt(
+            alpha * (1 - alpha) * answers + variance
+        )
+        room = min(alpha, 1 - alpha) * answers
+        if not answers or margin > _POSSIBLE * room or variance > MOST_DEVIATION**2 / 100:
+            return None
+        useful = margin <= _USEFUL * room
+        return Forecast(alpha, answers, margin, sqrt(variance), useful, None, stratum.name or None)
+
+
+def summed(parts: Sequence[tuple[BandCounts, Size]]) -> tuple[Ints, PoolNoise]:
+    """A member's counts, and the law of the noise in each."""
+    counts = np.sum([body.table for body, _ in parts], axis=0)
+    epsilons = (each for _, size in parts for each in size.epsilons or [size.epsilon])
+    draws = Counter(rate_of(epsilon) for epsilon in epsilons if epsilon)
+    return counts, PoolNoise(counts.shape[1], tuple(sorted(draws.items())))
+
+
+def _off_round_numbers(values: Floats) -> Floats:
+    """Close values that no rounded probability equals, and whose distance from 1 is exact."""
+    return (np.floor(values * 2**30) + 0.5) / 2**30
