@@ -14,10 +14,12 @@ from fedcredal.pages import predictor_figures
 from fedcredal.pages.rendering import rendered
 from fedcredal.pages.rule_in_words import rule_in_words
 from fedcredal.pages.style import svg
+from fedcredal.pages.validation_section import validated
 from fedcredal.server.cautions import cautions
 from fedcredal.server.predictor import Predictor
 from fedcredal.server.summary import summary
 from fedcredal.study import wording
+from fedcredal.tasks.decisions import Decisions
 from fedcredal.version import __version__
 
 _MOST_DRAWN = 4
@@ -57,6 +59,7 @@ def report(
     history = standing.table(study, verdicts[::-1])
     drawn = dict.fromkeys(rate for verdict in verdicts for rate in standing.rates(study, verdict))
     rule = rule_in_words(predictor.rule())
+    decides = isinstance(study.task, Decisions)
     page = rendered(
         Path(__file__).with_name("predictor.html"),
         predictor=predictor,
@@ -81,8 +84,9 @@ def report(
         rechecks=[recheck for recheck in rechecks if isinstance(recheck, Recheck)],
         contours=[
             svg(predictor_figures.contours(predictor, k))
-            for k in range(min(len(study.strata), _MOST_DRAWN))
+            for k in range(0 if decides else min(len(study.strata), _MOST_DRAWN))
         ],
+        validated=validated(predictor) if decides else None,
         version=__version__,
     )
     if path is not None:

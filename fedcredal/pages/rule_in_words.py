@@ -1,6 +1,7 @@
 """A predictor's rule, written out so that it can be applied without this package.
 
-Thresholds are rounded up and cut-offs down, so each region as shown holds the predictor's.
+Thresholds are rounded up and cut-offs down, so each region as shown holds the predictor's. The
+cut-offs of the score `precision` are the ones that were tested, and no others, so they are in full.
 """
 
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from fedcredal.pages.bound_tables import Bounds, bound_tables
 from fedcredal.pages.rounding import down, from_either_end, up
 from fedcredal.server.rule import Rule
 from fedcredal.study.wording import measure, percent
+from fedcredal.tasks.decisions import Decisions
 from fedcredal.tasks.tags import Tags
 
 _MOST_EXAMPLES = 6
@@ -49,6 +51,8 @@ def rule_in_words(rule: Rule) -> WrittenRule:
         f"Promised {measure(study)}": [percent(level) for level in study.strata.levels],
     }
     thresholds, cutoffs = rule.thresholds.tolist(), {}
+    if isinstance(study.task, Decisions):
+        return _decisions(rule, columns)
     if isinstance(score, ClassScore) and score.by_own_probability:
         least = [score.cutoff(threshold) for threshold in thresholds]
         cutoffs = {n: down(p, from_either_end(p)) for n, p in zip(names, least, strict=True)}
@@ -79,6 +83,17 @@ def _for_groups(rule: Rule, what: str, widest: str) -> list[str]:
         "promise."
     )
     return [text] if rule.study.groups else []
+
+
+def _decisions(rule: Rule, columns: dict[str, list[str]]) -> WrittenRule:
+    """Errors need not fall as a cut-off rises, so neither way of rounding it is safe."""
+    columns["Answer above t"] = [f"{t:.10g}" if t < 1 else "never" for t in rule.thresholds]
+    steps = rule.steps
+    if rule.study.groups:
+        steps.append("Use the t of the row's group. A row in no listed group gets no answer.")
+    return WrittenRule(
+        steps, list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+    )
 
 
 def _balls(rule: Rule) -> WrittenRule:

@@ -12,6 +12,7 @@ from fedcredal.conformal.class_scores import ClassScore
 from fedcredal.conformal.contour import Contour
 from fedcredal.credal.hull import Hull
 from fedcredal.credal.measures import RowUncertainty, uncertainty
+from fedcredal.credal.probability_interval import ProbabilityInterval
 from fedcredal.errors import FedcredalWarning, InputError
 from fedcredal.files import PathLike, write_text
 from fedcredal.inputs import arrays
@@ -30,6 +31,7 @@ from fedcredal.server.rates import Performance
 from fedcredal.server.release_checks import check_sites
 from fedcredal.server.rule import Rule
 from fedcredal.server.summary import level_caution, summary
+from fedcredal.server.validation import Validation, risk_bounds
 from fedcredal.site.frames import Frame
 from fedcredal.site.marks import check_model, groups_in
 from fedcredal.site.releasing import ReleaseQuestion
@@ -37,7 +39,9 @@ from fedcredal.study import scoring
 from fedcredal.study.key_types import checked_alpha
 from fedcredal.study.release import Release
 from fedcredal.study.study import Study
+from fedcredal.tasks.blocks import checked_blocks
 from fedcredal.tasks.class_sets import ClassSets
+from fedcredal.tasks.decisions import Decisions
 from fedcredal.tasks.points import Points
 from fedcredal.tasks.tags import Tags
 from fedcredal.tasks.task import Cut
@@ -147,6 +151,35 @@ class Predictor:
         found = {g: released(own, k, t) for k, (g, t) in enumerate(each) for own in chosen}
         return {group: card.performance() for group, card in found.items() if card}
 
+    def risk(self, outputs: Any, *, site: str | None = None, group: Any = None) -> Floats:
+        """(rows, 2): for the score `precision`, bounds on the outcome's rate in each row's band.
+
+        The outcome is the second of two classes, or with more, that the top class is right. The
+        bounds are the hull of the members' 95% intervals. They speak of a band, and not of one row.
+        """
+        self._decisions("risk")
+        return self.risks(*self._checked(outputs, site, group), site)
+
+    def risks(self, matrix: Floats, groups: Ints | None, site: str | None) -> Floats:
+        """`risk`, for an output matrix and the positions of its rows' groups."""
+        probabilities = np.empty(len(matrix))
+        task = self._decisions("risk")
+        for rows, block in checked_blocks(task.score, matrix):
+            probabilities[rows] = task.axis(block)
+        return risk_bounds(self._members(site), probabilities, groups)
+
+    def validation(self, member: str | None = None, *, group: Any = None) -> Validation:
+        """For the score `precision`: the model's AUC, observed rates by band, and net benefit.
+
+        They are of one `member`'s calibration rows, or of all together, and cost no more privacy.
+        `group` picks one of the study's groups.
+        """
+        binary, groups = len(self._decisions("validation").classes) == 2, self.study.groups or ()
+        if group is not None and name_of(group) not in groups:
+            raise InputError(f"{group!r} is not among the study's `groups`")
+        place = None if group is None else groups.index(name_of(group))
+        return Validation.of(self._members(member), place, binary=binary)
+
     def contour(
         self, outputs: Any, candidates: Any = None, *, site: str | None = None, group: Any = None
     ) -> Floats:
@@ -172,8 +205,13 @@ class Predictor:
             raise InputError("p_values is for the score 'prototype': use contour")
         return task.p_values(Frame(self.study, points).matrix())
 
-    def credal_set(self, output: Any, candidates: Any = None, *, group: Any = None) -> Hull:
-        """The hull of the members' credal sets at one row, over the classes or the candidates."""
+    def credal_set(
+        self, output: Any, candidates: Any = None, *, group: Any = None
+    ) -> Hull | ProbabilityInterval:
+        """The hull of the members' credal sets at one row, over the classes or the candidates.
+
+        For the score `precision`, it holds the distributions that are within the row's `risk`.
+        """
         if self.study.task.drawn:
             raise InputError(
                 f"the score {self.study.score!r} has no credal set over one row's labels"
@@ -186,6 +224,12 @@ class Predictor:
         (matrix, groups), rule = self._checked(row, None, group), self.rule()
         if len(matrix) != 1:
             raise InputError("credal_set takes one row")
+        if isinstance(rule.task, Decisions):
+            classes = matrix.shape[1]
+            outcome = 1 if classes == 2 else int(matrix.argmax())
+            return ProbabilityInterval(
+                classes, outcome, *self.risks(matrix, groups, None)[0].tolist()
+            )
         cuts = (
             Cut(rule.thresholds, groups, m.contours, self._highest) for m in self.members.values()
         )
@@ -210,6 +254,8 @@ class Predictor:
         return RowUncertainty(**vars(lifted), credibility=rule.task.credibilities(matrix, cut))
 
     def check_uncertainty(self) -> None:
+        if isinstance(self.study.task, Decisions):
+            raise InputError("the score 'precision' has no measures of uncertainty: use its `risk`")
         if not isinstance(self.study.task, ClassSets):
             why = "a case may have several tags" if self.study.classes else "this study has none"
             raise InputError(f"uncertainty is measured over classes, of which one is true: {why}")
@@ -362,6 +408,19 @@ class Predictor:
 
     def _contours(self, site: str | None) -> tuple[Contour, ...]:
         return self._highest if site is None else self.member_of(site).contours
+
+    def _members(self, site: str | None) -> list[Member]:
+        if site is None:
+            return [*self.members.values()]
+        member = self.member_of(site)
+        if member.pooled and member.name != site:
+            _warn(f"these figures are for all of {member.title}, and not for site {site!r} alone")
+        return [member]
+
+    def _decisions(self, method: str) -> Decisions:
+        if not isinstance(task := self.study.task, Decisions):
+            raise InputError(f"`{method}` is for the score 'precision', not {self.study.score!r}")
+        return task
 
     def _regions(self, method: str, outputs: Any, alpha: Any, site: str | None, group: Any) -> Any:
         if (own := self.study.task.predicts) != method:

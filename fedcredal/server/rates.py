@@ -8,7 +8,7 @@ import scipy
 
 CONFIDENCE = 0.95
 # The 97.5% point of a Laplace variable, in deviations. A sum of several has a lower one.
-_LAPLACE_POINT = 2.12
+LAPLACE_POINT = 2.12
 
 
 class Rate(NamedTuple):
@@ -27,7 +27,7 @@ class Rate(NamedTuple):
         """
         yes, no = max(hits, 0.0), max(others, 0.0)
         value, tail = yes / (yes + no) if yes + no else np.nan, (1 - CONFIDENCE) / 2
-        first, second = (_LAPLACE_POINT**2 * variance for variance in variances)
+        first, second = (LAPLACE_POINT**2 * variance for variance in variances)
         # The rates r for which (1 - r) yes - r no is within its noise of 0 solve a quadratic.
         total = yes + no
         a, b, c = total**2 - first - second, total * yes - first, yes**2 - first

@@ -16,6 +16,7 @@ from fedcredal.tables.flag_counts import FlagCounts
 from fedcredal.tables.study_table import StudyTable
 from fedcredal.tables.table import Progress
 from fedcredal.tasks.catalogue import TASKS
+from fedcredal.tasks.decisions import Decisions
 from fedcredal.tasks.task import Cut
 from fedcredal.types import Floats, Ints
 
@@ -28,7 +29,9 @@ def are_added(names: list[str]) -> bool:
     for first, second in FIRST_COLUMNS if names else ():
         prefix = names[0].removesuffix(first)
         if names[:2] == [prefix + first, prefix + second]:
-            later = tuple(prefix + start for start in ("flagged", "contour_", "uncertainty_"))
+            later = tuple(
+                prefix + start for start in ("flagged", "risk_", "contour_", "uncertainty_")
+            )
             return all(
                 name.startswith(later) or name.endswith((first, second)) for name in names[2:]
             )
@@ -84,6 +87,8 @@ class Predictions:
 
     def _names(self) -> list[str]:
         names = self.predictor.study.task.headers
+        if isinstance(self.predictor.study.task, Decisions):
+            names += ["risk_low", "risk_high"]
         names += [f"contour_{name_of(label)}" for label in self._contour_labels]
         if self.uncertainty:
             self.predictor.check_uncertainty()
@@ -99,6 +104,8 @@ class Predictions:
         columns = rule.task.cells(outputs, Cut(rule.thresholds, groups))
         if self.counts:
             self.counts.add(columns[rule.task.headers.index("flagged")], groups)
+        if isinstance(rule.task, Decisions):
+            columns += [*self.predictor.risks(outputs, groups, self.site).T]
         if self._contour_labels:
             contours = self.predictor.plausibilities(outputs, self.at or None, self.site, groups)
             columns += [*contours.T]

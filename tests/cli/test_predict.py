@@ -150,3 +150,14 @@ def test_one_risk_column_gets_a_flag_and_groups_their_own_thresholds(desk):
     assert desk.run("predict p.json t.csv --column group=sex").table["interval_upper"][
         :2
     ].to_list() == ["1.0", "5.0"]
+
+
+def test_a_precision_study_adds_each_rows_risk(desk):
+    desk.study(score="precision", classes=list("abc"), alpha=0.3, epsilon=2)
+    proba = desk.classes(rows=5000)
+    desk.calibrate(north="t.csv")
+    for _ in range(2):  # Its own table of predictions may be replaced.
+        desk.run("predict p.json t.csv -o out.csv")
+    found = pl.read_csv("out.csv").select("risk_low", "risk_high")
+    np.testing.assert_allclose(found, fc.load("p.json").risk(proba))
+    desk.refused("predict p.json t.csv --uncertainty")
