@@ -27,7 +27,7 @@ def recheck_sample(rule: Rule, rows: SiteRows, form: Form, scorer: Scorer | None
     with np.errstate(all="ignore"):
         outcomes = replace(rule, scorer=scorer and _finite(scorer)).outcomes(rows)
         maybe = np.zeros(len(rows), dtype=bool)
-        if isinstance(task := rule.task, CensoredTimes):
+        if isinstance(task := study.task, CensoredTimes):
             maybe = task.may_cover(rows.outputs, rows.labels, Cut(rule.thresholds, rows.groups))
     covered: Any = outcomes.covered
     if study.task.drawn:  # A row is covered with a chance of 1 less its loss.
