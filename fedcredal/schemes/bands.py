@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from math import sqrt
+from itertools import cycle
+from math import log, sqrt
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,15 +23,23 @@ from fedcredal.types import Bools, Floats, Ints
 
 Tail: TypeAlias = Literal["low", "high"]
 
-# Each candidate cut-off, as the odds of error that the model claims there over those that are
-# allowed, with its stake of the chance of error.
-_CANDIDATES = {0.02: 0.1, 0.2: 0.1, 1.0: 0.3, 1.8: 0.2, 3.0: 0.3, 5.0: 0, 8.0: 0, 12.0: 0, 20.0: 0}
+# A candidate cut-off is placed by the log odds of error that the model claims there, less those
+# that are allowed. The first ones have stakes, as parts of the chance of error. A start far below
+# 0 serves over-confident models, but its band adds noise to every later test.
+_STARTS_TO_ABSTAIN = {-5.4: 0.33, -3.8: 0.0, -0.33: 0.67, 0.25: 0.0, 0.6: 0.0}
+_STARTS_FOR_A_CLASS = {-4.0: 0.12, -0.4: 0.88, 0.2: 0.0, 0.55: 0.0}
+# Below this miss rate, the errors in a class's answers are too few to bear that noise.
+_RARE_ERRORS = 0.02
+_STARTS_FOR_RARE_ERRORS = {-0.4: 0.85, 0.15: 0.15, 0.55: 0.0}
+# Close together where most models' cut-offs are, and then far enough to trace an ROC curve.
+_LATER = (0.85, 1.1, 1.35, 1.65, 2.0, 2.5, 3.2, 4.2, 5.5)
 # The part of the chance of error that is spent on not knowing the number of answers.
 _DOUBT = 0.02
-# A forecast takes this part of a class's rows to be answered, from so many bands.
-_ANSWERED, _BANDS_USED = 0.6, 4
-# The parts of the allowed errors that the margin may take in a release that is possible, or useful.
-_POSSIBLE, _USEFUL = 0.8, 0.4
+# A forecast is for a calibrated model with an AUC of about 0.9. At the main start, it answers this
+# part of a class's rows rightly, and its odds of error are this part of those that are allowed.
+_ANSWERED, _ODDS_OF_ERROR = 0.45, 0.4
+# A release is useful if such a model would decide nothing no more often than this.
+_CHANCE_OF_NOTHING = 0.1
 
 
 class Promise(NamedTuple):
@@ -71,11 +80,11 @@ class BandScheme(Scheme):
         """They depend on the study alone, so that all members test the same candidates."""
         promises = []
         for tails, stratum in zip(self.tails, self.strata, strict=False):
-            odds = stratum.alpha / (1 - stratum.alpha) * np.array([*_CANDIDATES])
-            wanted = np.maximum(_off_round_numbers(1 / (1 + odds)), self._least(tails))
+            wanted, parts = _candidates(stratum.alpha, abstains=stratum.prevalence is None)
+            wanted = np.maximum(_off_round_numbers(wanted), self._least(tails))
             wanted[-1] = self._least(tails) if len(self.tails) == 1 else wanted[-1]
             rising, places = np.unique(wanted, return_inverse=True)
-            stakes = np.bincount(places, [*_CANDIDATES.values()]) * self._chance_of_error
+            stakes = np.bincount(places, parts) * self._chance_of_error
             promises.append(Promise(tails, stratum.alpha, rising[::-1], stakes[::-1].astype(float)))
         return tuple(promises)
 
@@ -95,7 +104,8 @@ class BandScheme(Scheme):
         return Method(epsilon, 0.0, partial(self._draw, epsilon)) if self.forecast(member) else None
 
     def forecast(self, member: Size) -> Forecast | None:
-        return worst([self._forecast(member, stratum) for stratum in self.strata])
+        each = zip(self.strata, cycle(self.promises))
+        return worst([self._forecast(member, stratum, promise) for stratum, promise in each])
 
     def fits(self, body: Any) -> bool:
         sealed = body.without_counts() if isinstance(body, BandCounts) else body
@@ -148,19 +158,38 @@ class BandScheme(Scheme):
         high = np.array([0, *self.edges]) >= threshold
         return np.array([low & ("low" in tails), high & ("high" in tails)])
 
-    def _forecast(self, member: Size, stratum: Stratum) -> Forecast | None:
-        """The margin that a test needs, in wrong answers. No guarantee rests on it."""
-        alpha = stratum.alpha
-        answers = round(min(_ANSWERED * stratum.share / (1 - alpha), 1) * member.rows)
-        variance = _BANDS_USED * noise_variance(member.epsilon) * ((1 - alpha) ** 2 + alpha**2)
-        margin = -scipy.special.ndtri(self._chance_of_error / 2) * sqrt(
+    def _forecast(self, member: Size, stratum: Stratum, promise: Promise) -> Forecast | None:
+        """None if a good model would more likely than not fail at the main start.
+
+        The margin and the room for it are in wrong answers. No guarantee rests on them.
+        """
+        alpha, start = stratum.alpha, promise.stakes.argmax()
+        error = _ODDS_OF_ERROR * alpha / (1 - alpha + _ODDS_OF_ERROR * alpha)
+        answers = round(min(_ANSWERED * stratum.share / (1 - error), 1) * member.rows)
+        bands = self._right_answers(promise.tails, promise.candidates[start]).sum()
+        variance = bands * noise_variance(member.epsilon) * ((1 - alpha) ** 2 + alpha**2)
+        margin = -scipy.special.ndtri(promise.stakes[start]) * sqrt(
             alpha * (1 - alpha) * answers + variance
         )
-        room = min(alpha, 1 - alpha) * answers
-        if not answers or margin > _POSSIBLE * room or variance > MOST_DEVIATION**2 / 100:
+        room = (alpha - error) * answers - margin
+        if not answers or room < 0 or variance > MOST_DEVIATION**2 / 100:
             return None
-        useful = margin <= _USEFUL * room
-        return Forecast(alpha, answers, margin, sqrt(variance), useful, None, stratum.name or None)
+        useful = room >= -scipy.special.ndtri(_CHANCE_OF_NOTHING) * sqrt(
+            error * (1 - error) * answers + variance
+        )
+        name = stratum.name or None
+        return Forecast(alpha, answers, float(margin), sqrt(variance), bool(useful), None, name)
+
+
+def _candidates(alpha: float, *, abstains: bool) -> tuple[Floats, list[float]]:
+    """The cut-offs to test, from the strictest down, and each one's part of the chance of error."""
+    for_a_class = _STARTS_FOR_RARE_ERRORS if alpha < _RARE_ERRORS else _STARTS_FOR_A_CLASS
+    parts = (_STARTS_TO_ABSTAIN if abstains else for_a_class) | dict.fromkeys(_LATER, 0.0)
+    places = np.array([*parts])
+    # The places suit a miss rate of 5%. Higher rates come with weaker models, whose rows crowd near
+    # the target, so the near places draw together.
+    places *= sqrt(log(alpha) / log(0.05)) ** (1 - np.abs(places) / _LATER[-1])
+    return scipy.special.expit(-scipy.special.logit(alpha) - places), [*parts.values()]
 
 
 def summed(parts: Sequence[tuple[BandCounts, Size]]) -> tuple[Ints, PoolNoise]:
