@@ -22,6 +22,7 @@ from fedcredal.site.reading import Purpose
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.key_types import MOST_SITES, checked_alpha
 from fedcredal.study.study import Study
+from fedcredal.study.wording import measure
 from fedcredal.tasks.censored_times import CensoredTimes
 from fedcredal.tasks.task import Cut
 from fedcredal.types import Coded
@@ -73,7 +74,8 @@ def audit(
         says that coverage is low where it was promised, with false alarms in about 1% of audits.
         `findings` say whether these rows reach the target, or how many would tell, and can fail
         rows that were promised nothing. For an alert, read a figure's `sensitivity`, `flagged` and
-        `precision`. None of it is private.
+        `precision`. For decisions, `coverage` is the share of answers that is right, and `decided`
+        the share of rows that get one. None of it is private.
 
     Examples
     --------
@@ -120,8 +122,8 @@ def audit_rows(
     if isinstance(rule.task, CensoredTimes):
         maybe = rule.task.may_cover(rows.outputs, rows.labels, Cut(rule.thresholds, rows.groups))
     breakdown = Breakdown(study, rows, rule.outcomes(rows), promises, levels, maybe)
-    if study.strata.labelled and np.isnan(breakdown.outcomes[0]).all():
-        raise InputError("no case has a true label, so there is no recall to measure")
+    if np.isnan(breakdown.outcomes.covered).all():
+        raise InputError(f"{study.task.words.nothing}, so there is no {measure(study)} to measure")
     overall, lines = breakdown.overall(), list(breakdown.classes_and_groups())
     lines += [*breakdown.sites_and_pools(), *breakdown.strata_of_members()]
     for name, column in columns.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import floor
 from typing import Any
 
@@ -63,10 +64,15 @@ class Breakdown:
     levels: list[float]
     maybe: Bools | None = None
 
+    @cached_property
+    def places(self) -> Ints:
+        """Each row's stratum, or -1."""
+        return self.outcomes.strata_or(self.rows.strata(self.study))
+
     def overall(self) -> Line:
         """The line for all the rows. It is promised only if every row has the same promise."""
         line = self.by(None, [None], np.zeros(len(self.rows), dtype=np.int64))[0]
-        strata = self.rows.strata(self.study)[~np.isnan(self.outcomes.covered)]
+        strata = self.places[~np.isnan(self.outcomes.covered)]
         if strata.min() < 0 or len(set(self.levels)) > 1:
             return line
         share, listed = len(strata) / len(self.rows), self.study.strata.listed
@@ -82,6 +88,8 @@ class Breakdown:
         The `weights` are those of the promise, unless given. Rows that have none weigh equally.
         """
         outcomes, size, listed = self.outcomes, len(names), self.study.task.flagged_classes
+        # The rows that get one answer are a share of all rows, and not of themselves.
+        asked = np.full(size, len(places)) if "class" in (by or "") else sums(places, size)
         places = np.where(np.isnan(outcomes.covered), -1, places)
         weights = self.promises.as_promised if weights is None else weights
         weights = np.where(sums(places, size, weights)[places] > 0, weights, 1.0)
@@ -94,6 +102,8 @@ class Breakdown:
             labels: Any = self.rows.labels
             alerts = counted(outcomes.flagged, places, size, weights, listed[labels])
             rates = {name: alerts.shares(name) for name in _ALERT_RATES}
+        if self.study.task.abstains:
+            rates = {"decided": rows / np.maximum(asked, 1)}
 
         def line(k: int) -> Line:
             coverage = Scorecard.of(*card.counts[k] * (worth[k] / totals[k])).rate("coverage")
@@ -125,16 +135,19 @@ class Breakdown:
                 self.levels[k],
                 self.promises.widest_law(self.levels[k], self._share(k, line, len(self.rows))),
             )
-            for k, line in self.by(strata.noun, names, self.rows.strata(self.study)).items()
+            for k, line in self.by(strata.noun, names, self.places).items()
         }
 
     def classes_and_groups(self) -> Iterator[Line]:
         study = self.study
         promised = {(own.figure.by, own.figure.group): own for own in self.strata().values()}
         kinds: list[tuple[str, Any, Any]] = [("class", study.task.classes, self.rows.labels)]
+        if study.task.abstains:  # Its promises are about answers, and not about labels.
+            answers = study.strata.names if study.strata.noun == "class" else ()
+            kinds = [("class", answers, self.places)]
         kinds.append(("group", study.groups, self.rows.groups))
         if study.strata.classes and study.strata.groups:
-            kinds.append((study.strata.noun, study.strata.names, self.rows.strata(study)))
+            kinds.append((study.strata.noun, study.strata.names, self.places))
         for by, names, places in kinds:
             for line in self.by(by, list(map(name_of, names)), places).values() if names else ():
                 own = promised.get((by, line.figure.group), line)
@@ -152,14 +165,15 @@ class Breakdown:
         for k, line in zip(owners, [*sites.values(), *pools.values()], strict=True):
             whole = members[k].pooled == (line.figure.by == "pool")
             promised = whole and not strata.noun and promises.holds_for(k)
-            law = promises.law(k, self.levels[0], strata.labelled or 1.0) if promised else None
+            share = line.figure.decided or strata.labelled or 1.0
+            law = promises.law(k, self.levels[0], share) if promised else None
             yield replace(line, law=law)
 
     def strata_of_members(self) -> Iterator[Line]:
         promises, strata = self.promises, self.study.strata
         if promises.site is None or not strata.noun or len(promises.present) < 2:
             return
-        places, own = promises.member_of_site[promises.site], self.rows.strata(self.study)
+        places, own = promises.member_of_site[promises.site], self.places
         cells = np.where((places >= 0) & (own >= 0), places * len(strata) + own, -1)
         names = [f"{m.name}, {stratum.name}" for m in promises.members for stratum in strata.listed]
         sizes = sums(places, len(promises.members))
@@ -168,7 +182,9 @@ class Breakdown:
             alpha, share = self.levels[stratum], self._share(stratum, line, sizes[k])
             by = f"{'pool' if promises.members[k].pooled else 'site'}, {strata.noun}"
             law = promises.law(k, alpha, share) if promises.holds_for(k) else None
-            yield replace(line, figure=replace(line.figure, by=by)).held_to(alpha, law)
+            yield replace(line, figure=replace(line.figure, by=by, decided=None)).held_to(
+                alpha, law
+            )
 
     def _share(self, stratum: int, line: Line, rows: int) -> float:
         """Of the calibration rows. An audit may hold far more cases than they did."""

@@ -1,5 +1,7 @@
 """What an audit says, as tables and paragraphs."""
 
+import re
+
 from fedcredal.auditing.results import Audit, Figure, Finding
 from fedcredal.study.study import Study
 from fedcredal.study.wording import Row, Table, measure, shown
@@ -18,7 +20,7 @@ def passages(result: Audit, study: Study) -> list[Table | str]:
         _table(figures, study, sized=not flagging)
         if figures
         else f"No row is of a listed class, so {words.measure} cannot be measured.",
-        study.strata.labelled and "Only the cases that have a true label are counted.",
+        words.counted,
         study.unit == "person"
         and "As promised, people weigh equally, except in the column `of all rows`.",
         any(not figure.promised for figure in figures)
@@ -37,10 +39,17 @@ def _table(figures: list[Figure], study: Study, *, sized: bool) -> Table:
     }
     if study.unit == "person":
         columns["of all rows"] = [shown(figure.row_coverage) for figure in figures]
-    if sized:
+    if study.task.abstains:
+        columns[words.size] = [shown(figure.decided) for figure in figures]
+    elif sized:
         columns[words.size] = [shown(figure.mean_size, ".4g") for figure in figures]
     rows = [
-        Row(_name(f), cells, _mark(f), "promised" if f.promised else "descriptive")
+        Row(
+            _name(f, words.class_noun),
+            cells,
+            _mark(f, study),
+            "promised" if f.promised else "descriptive",
+        )
         for f, *cells in zip(figures, *columns.values(), strict=True)
     ]
     return Table(["", *columns], rows)
@@ -98,9 +107,15 @@ def _is_of_cases(figure: Figure, study: Study) -> bool:
     return figure.flagged is None and (figure.by != "class" or figure.group in listed)
 
 
-def _name(figure: Figure) -> str:
-    return "overall" if figure.by is None else f"{figure.by} = {figure.group or '(blank)':.60}"
+def _name(figure: Figure, class_noun: str = "class") -> str:
+    if figure.by is None:
+        return "overall"
+    by = re.sub(r"^((site|pool), )?class(?=$| and group$)", rf"\1{class_noun}", figure.by)
+    return f"{by} = {figure.group or '(blank)':.60}"
 
 
-def _mark(figure: Figure) -> str:
-    return "low" if figure.low else "below" if figure.interval[1] < figure.target else ""
+def _mark(figure: Figure, study: Study) -> str:
+    """Rows that mix classes with different targets have none of their own."""
+    has_target = len(set(study.strata.levels)) == 1 or "class" in (figure.by or "")
+    below = has_target and figure.interval[1] < figure.target
+    return "low" if figure.low else "below" if below else ""

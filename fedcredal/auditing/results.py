@@ -18,6 +18,9 @@ class Figure:
     study flags rows, `flagged` is their share, `sensitivity` their share among the listed classes,
     `specificity` the share of the other classes that is not flagged, and `precision` the positive
     predictive value: the share of the flagged rows that are of a listed class.
+
+    Where a rule may abstain, `rows` are those that it answers, `coverage` is the share of those
+    answers that is right, and `decided` the share of all rows that they are. A class is an answer.
     """
 
     by: str | None
@@ -35,6 +38,7 @@ class Figure:
     sensitivity: float | None = None
     specificity: float | None = None
     precision: float | None = None
+    decided: float | None = None
 
 
 @dataclass(frozen=True)

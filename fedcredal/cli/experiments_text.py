@@ -78,15 +78,18 @@ def say_results(results: pl.DataFrame, study: Study, out: Path) -> None:
         summary = at(summary, setting)
         say(f"At {', '.join(f'{key} = {value:g}' for key, value in setting.items() if value)}:")
     headings = ["Worst site  ", study.task.cost_name.capitalize()]
-    if study.strata.labelled:
-        headings = ["Worst site's recall  ", study.task.words.size.capitalize()]
+    if study.task.words.share_of:
+        headings = [
+            f"Worst site's {study.task.words.measure}  ",
+            study.task.words.size.capitalize(),
+        ]
     if study.is_alert:
         headings = ["Worst site's sensitivity  ", "Flagged", "PPV"]
     table = [["Method", *factors, *headings]]
     for cell in summary.to_dicts():
         values = ["-" if cell[factor] is None else f"{cell[factor]:g}" for factor in factors]
         if cell["repeats"]:
-            worst = percent(cell["worst_coverage"], cell["worst_margin"])
+            worst = rate(cell["worst_coverage"], cell["worst_margin"])
             measures = [worst + (" *" if cell["sites_short"] else "  "), amount(cell["size"])]
             if study.is_alert:
                 measures[1:] = rate(cell["flagged"]), rate(cell["precision"])

@@ -4,7 +4,7 @@ import csv
 import sys
 import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -51,8 +51,24 @@ def init(
         typer.Option(metavar="TIME", help="For censored times: cover them up to here."),
     ] = None,
     alpha: Annotated[float, typer.Option(help="The miss rate.")] = 0.1,
+    abstain: Annotated[
+        bool,
+        typer.Option(
+            "--abstain", help="Answer only when sure: at most --alpha of answers are wrong."
+        ),
+    ] = False,
+    npv: Annotated[
+        float | None,
+        typer.Option(metavar="RATE", help="Rule out, with this negative predictive value."),
+    ] = None,
+    ppv: Annotated[
+        float | None,
+        typer.Option(metavar="RATE", help="Rule in, with this positive predictive value."),
+    ] = None,
     epsilon: Annotated[float, typer.Option(help="The privacy loss at each site.")] = 1.0,
-    guarantee: Annotated[str, typer.Option(help="superset, coverage or pooled.")] = "superset",
+    guarantee: Annotated[
+        str | None, typer.Option(help="superset, coverage or pooled. Default: the strongest.")
+    ] = None,
     site: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=ROWS", help="A site and its size, or 'unknown'. Repeatable."),
@@ -90,8 +106,11 @@ def init(
     if output.exists() and not force:
         raise InputError(f"{output} exists. Give another name with -o, or replace it with --force")
     names = [name.strip() for row in csv.reader(classes or ()) for name in row]
+    decides = abstain or npv is not None or ppv is not None
+    if decides and score not in (None, "precision"):
+        raise InputError("--abstain, --npv and --ppv choose the score `precision`: drop --score")
     stated = {
-        "score": score,
+        "score": "precision" if decides else score,
         "classes": names,
         "outputs": "logits" if logits else None,
         "targets": options.pairs(target, "--target", "NAME=SCALE"),
@@ -99,6 +118,8 @@ def init(
         "alpha": alpha,
     }
     keys, on_people = guessed_keys(table, columns, stated)
+    if keys["score"] == "precision":
+        keys = _with_predictive_values(keys, npv, ppv)
     sites = (sizes_from(sites_from) if sites_from else {}) | options.pairs(
         site, "--site", "NAME=ROWS"
     )
@@ -108,12 +129,12 @@ def init(
         "sites": sites or None,
         "class_shares": options.pairs(share, "--share", "CLASS=SHARE") or None,
     }
-    if share and "per_class" not in keys:
+    if share and not keys.get("per_class"):
         raise InputError(
-            "--share is for a study with `per_class`, which only a table with one column of risks "
+            "--share is for a study with `per_class`, which --npv, --ppv or one column of risks "
             "implies. Leave it out, and then set `per_class` and `class_shares` in the study file"
         )
-    study = Study(**keys, epsilon=epsilon, guarantee=guarantee)
+    study = Study(**keys, epsilon=epsilon, **({"guarantee": guarantee} if guarantee else {}))
     if range_from:
         study = study.replace(**ranges_from(study, range_from, columns))
     try:
@@ -142,7 +163,7 @@ def init(
         )
     if study.strata.labelled:
         say(f"If under {study.strata.labelled:.0%} of cases have a tag, set `labelled_share`.")
-    if study.per_class:
+    if study.is_alert:
         say(f"It asks for a sensitivity: one cut-off that finds {promised(study)}.")
         say(
             "The share flagged and the positive predictive value then depend on the model, and on "
@@ -158,3 +179,19 @@ def init(
         say("What is the model called? Set `model`, so that another model's table is refused.")
     listing = "" if sites else "list the sites and their sizes, "
     say(f"Check it, {listing}and run `fedcredal plan {output}`.")
+
+
+def _with_predictive_values(
+    keys: dict[str, Any], npv: float | None, ppv: float | None
+) -> dict[str, Any]:
+    """The positive class is the one whose risk the table holds, or else the second."""
+    rates, classes = {"--npv": npv, "--ppv": ppv}, keys["classes"]
+    for option, rate in rates.items():
+        if rate is not None and not (0 < rate < 1 and len(classes) == 2):
+            raise InputError(
+                f"{option} takes a rate between 0 and 1, such as 0.95, and needs two classes. "
+                "With more, give --abstain, and set any `per_class` in the study file"
+            )
+    ordered = sorted(classes, key=lambda name: name in keys.get("per_class", ()))
+    each = zip(ordered, rates.values(), strict=False)
+    return keys | {"per_class": {name: round(1 - rate, 12) for name, rate in each if rate} or False}

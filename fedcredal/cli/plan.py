@@ -146,7 +146,7 @@ def _show_guarantees(study: "Study", result: "Plan", rate: str) -> None:
     ]
     say_table(table, "<>>>>>>>>")
     part = "half" if study.strata.divided or study.confidence else "a quarter"
-    shared = "covers at least as much" if rate == "coverage" else "finds at least as many"
+    shared = study.task.words.shared
     say(f"\nFigures are for the smallest site's own rule. The shared rule {shared}.")
     say(f"Useful: {rate} passes the target by at most {part} of the miss rate.")
     for each in result.outlooks:

@@ -71,7 +71,7 @@ def release(
         warn(remark)
     if held_out and answer.held is None and not held_out.exists():
         warn("an older fedcredal made this release, and kept no record of the rows it held back")
-    statement["Coverage"] = coverage_statement(settings, site)
+    statement[settings.task.words.heading] = coverage_statement(settings, site)
     held = 0 if answer.held is None else int(answer.held.sum())
     more = f"\nHeld back {held:,} rows. They stay at this site." if target and held else ""
     if page:

@@ -35,8 +35,8 @@ def recheck_sample(rule: Rule, rows: SiteRows, form: Form, scorer: Scorer | None
     sound = np.ones(len(rows), dtype=bool) if rows.invalid is None else ~rows.invalid
     if not study.strata.divided:
         return Sample(np.where(covered & sound, -1.0, maybe & sound), rows.people)
-    strata = rows.strata(study) if labelled else np.full(len(rows), -1)
-    within = np.where(covered, 1, 2 * maybe) * sound
+    strata = outcomes.strata_or(rows.strata(study)) if labelled else np.full(len(rows), -1)
+    within = np.where(covered == 1, 1, 2 * maybe) * sound
     cells = np.where(strata < 0, -1.0, blocks_of(study, form)[2] * strata + within)
     if outcomes.flagged is not None:
         groups = np.zeros(len(rows)) if rows.groups is None else rows.groups

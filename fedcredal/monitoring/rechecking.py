@@ -200,8 +200,8 @@ class RecheckQuestion(Question[Recheck]):
 
     @property
     def content(self) -> str:
-        if self.study.strata.labelled:
-            return "noisy counts of the cases in which a random true label is found, and is missed"
+        if own := self.study.task.words.rechecked:
+            return f"noisy counts of {own}"
         if self.study.strata.divided or self.study.horizon:
             return _CONTENTS[self.form]
         return "a noisy count of the rows that the predictor misses"

@@ -134,7 +134,7 @@ def _advice(
         text = f"The study as it stands gives useful releases.{caveat}"
     else:
         changes, remedy = best(study, found)
-        wide = "Privacy would flag many more rows" if study.is_alert else "Regions would be wide"
+        wide = study.task.words.costly
         text = f"{wide if feasible else 'Some site or pool has too few rows'}. {remedy}"
     if guess := missing_guess(study):
         text = f"Add {guess}." + (f" If they are all of one size: {text}" if changes else "")

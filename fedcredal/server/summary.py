@@ -23,12 +23,14 @@ def summary(predictor: "Predictor") -> list[str]:
     lines = [f"{lead} {promised(study)} {_where(study, alone, pools)}{sure}."]
     if study.has_cutoffs:
         lines += _flagging(study, predictor.cutoffs())
+    elif study.task.abstains:
+        lines += _answering(study, predictor.cutoffs())
     if study.is_alert:
         lines += _day_one(predictor)
     if study.unit == "person":
         lines.append(
-            f"That is for {words.of_a_person}. People with many rows may be covered less, "
-            "and so may all rows taken together."
+            f"That is for {words.of_a_person}. People with many rows may have a lower "
+            f"{words.measure}, and so may all rows taken together."
         )
     if pools and not study.roster.open_pool:
         lines += [f"Covered alone: {named(alone)}."] * bool(alone)
@@ -89,6 +91,21 @@ def _flagging(study: Study, cutoffs: Mapping[Any, Any]) -> list[str]:
         row = "A row" if group is None else f"A row of group {group}"
         lines.append(f"{row} is flagged if its risk of {' or of '.join(each)}.")
     return lines
+
+
+def _answering(study: Study, cutoffs: Mapping[Any, Any]) -> list[str]:
+    lines = []
+    for group, own in (cutoffs if study.groups else {None: cutoffs}).items():
+        classes: dict[float, list[str]] = {}
+        for name, cut in own.items():
+            classes.setdefault(cut, []).append(str(name))
+        each = (
+            f"{named(names)} " + (f"from a probability of about {cut:.4g}" if cut <= 1 else "never")
+            for cut, names in classes.items()
+        )
+        where = "" if group is None else f" in group {group}"
+        lines.append(f"The rule answers{where}: {'; '.join(each)}.")
+    return [*lines, "Elsewhere it abstains. The share of rows that get an answer is not promised."]
 
 
 def level_caution(study: Study, alpha: float, contours: Sequence[Contour]) -> str | None:

@@ -141,7 +141,9 @@ def reading(study: Study) -> str:
 
 def _reading_keys(study: Study, ignored: set[str]) -> dict[str, Any]:
     keys = study.model_dump(mode="json", exclude=variable_keys(type(study)) | ignored)
-    score = "any built-in class score" if study.scoring.probabilities else study.score
+    # A rule that abstains is made from counts by outcome, which a site must agree to by name.
+    alike = study.scoring.probabilities and not study.task.abstains
+    score = "any built-in class score" if alike else study.score
     return keys | {"score": score} | _columns(study)
 
 

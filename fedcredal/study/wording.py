@@ -75,7 +75,10 @@ def _rates(study: Study) -> str:
         what = study.task.words.share_of
         within = f" {'in' if what else 'of'} each listed group" if groups else ""
         return f"{percent(study.alpha)} {what}".strip() + within
-    rates = f"{percent(study.alpha)} of each class"
+    words = study.task.words
+    rates = f"{percent(study.alpha)} of each {words.class_noun}"
     if isinstance(study.per_class, dict):
-        rates = " and ".join(f"{percent(s.alpha)} of class {s.name}" for s in classes.listed)
+        rates = " and ".join(
+            f"{percent(s.alpha)} {words.of_class} {s.name}" for s in classes.listed
+        )
     return f"{rates} in each listed group" if groups else rates

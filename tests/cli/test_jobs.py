@@ -13,7 +13,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "job", ["intervals", "rare-outcome", "small-sites", "after-day-one", "images-and-tags"]
+    "job",
+    ["intervals", "rare-outcome", "decisions", "small-sites", "after-day-one", "images-and-tags"],
 )
 def test_a_job_runs_and_prints_what_it_shows(desk, capsys, job):
     """The noise is real. A rule that covers DL or UA so little as to raise an alarm has a chance

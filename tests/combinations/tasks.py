@@ -116,6 +116,11 @@ def in_set(predictor, outputs, labels, group):
     return predictor.predict_set(outputs, group=group)[labels[:, None] == np.array(CLASSES)]
 
 
+def answered_rightly(predictor, outputs, labels, group):
+    single = predictor.predict_set(outputs, group=group).sum(axis=1) == 1
+    return np.where(single, in_set(predictor, outputs, labels, group), np.nan)
+
+
 def in_interval(predictor, outputs, labels, group):
     lower, upper = predictor.predict_interval(outputs, group=group).T
     return (lower <= labels) & (labels <= upper)
@@ -176,6 +181,7 @@ TASKS = {
     "prototype": Task(
         {"score": "prototype", "features": ["u", "v"], "radius": 3}, located, no_outlier
     ),
+    "precision": Task({"score": "precision", "classes": CLASSES}, classified, answered_rightly),
     "logits": Task({"score": "nll", "classes": CLASSES, "outputs": "logits"}, as_logits, in_set),
     "tags": Task({"score": "recall", "classes": CLASSES}, tagged, recalled),
     "masks": Task({"score": "recall"}, scanned, recalled),

@@ -142,7 +142,7 @@ def test_every_refusal_in_the_docs_is_one_that_is_tried():
 
 # These tasks only turn a row into a score. Each meets the features that bear on promises, alone
 # and all at once, and a sample of the others and of the pairs.
-SAMPLED = ("logits", "tags", "masks", "targets", "horizon", "ratio", "your own loss")
+SAMPLED = ("precision", "logits", "tags", "masks", "targets", "horizon", "ratio", "your own loss")
 ALL_AT_ONCE = ("pools", "keepers", "groups", "confidence", 'unit = "person"')
 
 

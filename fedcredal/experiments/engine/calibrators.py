@@ -75,12 +75,18 @@ class SweepCell:
         if self.epsilon != base.epsilon:
             keys["site_epsilon"] = None
         if METHODS[self.method].privacy == "none":
-            return base.replace(**keys, private=False, guarantee="superset")
+            return without_privacy(base, **keys)
         if self.method == "pooled":
             keys.update(ONE_POOL)
         guarantee = self.method if self.method in GUARANTEES else "coverage"
         keys |= {"private": True, "epsilon": self.epsilon, "guarantee": guarantee}
         return base.replace(**keys, delta=base.delta if self.delta is None else self.delta)
+
+
+def without_privacy(study: Study, **keys: object) -> Study:
+    """The study with exact releases, and with no pool of everyone."""
+    guarantee = "coverage" if study.task.abstains else "superset"
+    return study.replace(**keys, private=False, guarantee=guarantee)
 
 
 def roster_keys(base: Study, sites: Sequence[SimulatedSite]) -> dict[str, object]:
@@ -125,6 +131,10 @@ def _one_round(
     cell: SweepCell, scored: Scored, sites: list[SimulatedSite]
 ) -> dict[str | None, Calibrator]:
     base = scored.study
+    if base.task.abstains and cell.method in ("local", "centralized"):
+        return {None: partial(_exact_tests, cell.method, cell.study(base, sites), scored)}
+    if base.task.abstains and cell.method not in ("exact-hull", *GUARANTEES):
+        raise CannotRun(f"{UNSUITED}: it has no form for the score {base.score!r}")
     if cell.method in ("local", "centralized", "fcp"):
         return {None: partial(_split_conformal, cell.method, cell.levels(base), scored)}
     if cell.method in ("fedcp-qq", "pps", "p-coqs") and base.strata.divided:
@@ -242,6 +252,19 @@ def _split_conformal(
             _rules(scored, *(list(map(baselines.local, own, levels)) for own in sites))
         )
     return Calibrated(_rules(scored, list(map(baselines.pooled, zip(*sites, strict=True), levels))))
+
+
+def _exact_tests(
+    method: str, study: Study, scored: Scored, rows: list[Ints], generator: np.random.Generator
+) -> Calibrated:
+    """The study's own rule with no privacy, at each site alone or on all rows in one place."""
+    rows = [np.concatenate(rows)] if method == "centralized" else rows
+    levels, noise = study.strata.levels, SeededNoise(generator)
+    found = (
+        _thresholds(study.scheme, Size(len(own), None), levels)(scored.read(own), noise)
+        for own in rows
+    )
+    return Calibrated(_rules(scored, *found))
 
 
 def _quantiles(

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedcredal.conformal.contour import Contour, StepContour
 from fedcredal.credal.measures import uncertainty
+from fedcredal.experiments.engine.calibrators import without_privacy
 from fedcredal.experiments.engine.consortium import SimulatedSite, drawn_rows, noise_source
 from fedcredal.experiments.engine.in_process import InProcess
 from fedcredal.experiments.engine.scored import Scored
@@ -74,7 +75,7 @@ class Draw:
                 predictor = run_deployment(study, tables)
             else:
                 predictor = run_flower(study, tables, noise, scored.scorer)
-        plain = study.replace(private=False, guarantee="superset", levels=None, confidence=None)
+        plain = without_privacy(study, levels=None, confidence=None)
         exact = {name: member.contours for name, member in run(plain, consortium).members.items()}
         held_out = np.concatenate(test)
         step = len(held_out) * len(study.classes or "1") // _PROBES + 1

@@ -69,10 +69,11 @@ class Scored:
 
         A stratum that has no row at a site gets NaN.
         """
-        rows, strata = self.rows.take(test), np.where(test < 0, -1, self.places[test])
+        rows, strata = self.rows.take(test), self.places[test]
         prepared = None if self.prepared is None else self.prepared.take(test, axis=0)
         cut = Cut(rule.thresholds, rows.groups)
         outcomes = rule.task.outcomes(rows.outputs, rows.labels, cut, prepared)
+        strata = np.where(test < 0, -1, outcomes.strata_or(strata))
         sites, counts = len(out), np.bincount(site, minlength=len(out))[:, None]
         cells = np.where(strata < 0, -1, site * self.strata + strata)
         card = counted(outcomes.covered, cells, sites * self.strata)

@@ -41,9 +41,9 @@ def percent(share: float, margin: float | None = None) -> str:
     return f"{100 * share:.1f}" + ("" if margin is None else f" ± {100 * margin:.1f}") + "%"
 
 
-def rate(share: float | None) -> str:
+def rate(share: float | None, margin: float | None = None) -> str:
     """A share that some tables do not have, such as the precision where nothing is flagged."""
-    return "-" if share is None else percent(share)
+    return "-" if share is None else percent(share, margin)
 
 
 def amount(size: float) -> str:
@@ -64,6 +64,8 @@ def _private(row: Row) -> bool:
 
 
 def _lowest(row: Row) -> str:
+    if row["worst_coverage"] is None:
+        return f"No row gave a {row['measure']} to measure."
     where = ", ".join(filter(None, [row["worst_site"], row["worst_class"]]))
     lowest = percent(row["worst_coverage"], row["worst_margin"])
     return f"The lowest {row['measure']} is {lowest} ({where})."
@@ -86,7 +88,7 @@ def _verdict(row: Row) -> str:
     target, sites, short = f"{100 - 100 * row['alpha']:g}%", row["sites"], row["sites_short"]
     if row["method"] == "pooled":
         return (
-            f"has a {row['measure']} of {percent(row['pooled_coverage'], row['pooled_margin'])} on "
+            f"has a {row['measure']} of {rate(row['pooled_coverage'], row['pooled_margin'])} on "
             f"the pooled rows, against a target of {target}. Single sites are NOT covered"
         )
     if short:

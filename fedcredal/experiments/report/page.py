@@ -60,7 +60,7 @@ def publish(
         write_text(out / "figures" / f"{name}.svg", picture)
 
     imprecision = None
-    if study.task.classes and cell.method in GUARANTEES[:2]:
+    if study.task.classes and not study.task.abstains and cell.method in GUARANTEES[:2]:
         repeats = range(1, min(asked.repeats, _IMPRECISION_REPEATS))
         draws = [draw, *(Draw.of(study, scored, sites, asked.seed, k) for k in repeats)]
         stages = pl.DataFrame([one.imprecision() for one in draws]).mean().row(0)
@@ -90,7 +90,9 @@ def publish(
         cells=summary.head(_MOST_TABLE_ROWS).to_dicts(),
         more_cells=len(summary) > _MOST_TABLE_ROWS,
         varied=varied(summary),
-        size_parts=_parts(sizes) if cell.method in GUARANTEES[:2] else None,
+        size_parts=_parts(sizes)
+        if cell.method in GUARANTEES[:2] and not study.task.abstains
+        else None,
         imprecision=imprecision,
         size=study.task.cost_name,
         rows=sorted({site.rows for site in sites}),
@@ -107,15 +109,21 @@ def _figures(
         "exact-hull",
         *(["pooled"] if method == "pooled" else GUARANTEES[1::-1]),
     ]
-    figures = {
-        "coverage": plots.coverage(results, shown, **setting),
+    figures = {"coverage": plots.coverage(results, shown, **setting)}
+    if draw.predictor.study.task.abstains:  # It has no contours, and privacy adds to no size.
+        return figures | _swept(results, draw, setting)
+    figures |= {
         "contours": plots.contours(draw),
         "simplex-exact": plots.simplex(draw, exact=True),
         "simplex-released": plots.simplex(draw),
     }
     if method != "pooled":
         figures["drivers"] = plots.drivers(results, method, **setting)
-    name = draw.predictor.study.task.cost_name
+    return figures | _swept(results, draw, setting)
+
+
+def _swept(results: pl.DataFrame, draw: Draw, setting: dict[str, Any]) -> dict[str, Figure]:
+    name, figures = draw.predictor.study.task.cost_name, {}
     for factor in varied(results):
         figures[f"size-{factor}"] = plots.size(results, factor, name=name, **setting)
         figures[f"worst-{factor}"] = plots.worst_coverage(results, factor, **setting)
