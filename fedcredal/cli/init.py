@@ -155,7 +155,7 @@ def init(
     if study.scoring.logits:
         say('It reads those columns as logits: outputs = "logits".')
     if study.task.words.share_of:
-        say(f"It asks for {promised(study)}.")
+        say(f"It asks for a rule that {study.task.words.verb} {promised(study)}.")
     if study.targets and not target:
         say(
             "Each target has the scale 1, so all get intervals of one width. If their errors "

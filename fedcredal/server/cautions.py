@@ -40,7 +40,7 @@ def _useless(predictor: Predictor, bound: Bound) -> str | None:
     by_class = stratum.prevalence is not None
     always = study.task.words.always
     if bound.threshold is None:
-        what = always if by_class else "unbounded"
+        what = always if by_class else study.task.words.unbounded
     elif isinstance(score, ClassScore) and score.by_own_probability:
         usual = stratum.prevalence or 1 / len(score.classes)
         if bound.threshold < score.at(_NEGLIGIBLE * usual):
@@ -49,9 +49,9 @@ def _useless(predictor: Predictor, bound: Bound) -> str | None:
         what = what if by_class else f"nearly everything, with each class {what}"
     else:
         return None
-    subject = "the region"
+    subject = study.task.words.region
     if stratum.name:
-        subject = f"{'' if by_class else 'the region of '}{study.strata.noun} {stratum.name!r}"
+        subject = f"{'' if by_class else subject + ' of '}{study.strata.noun} {stratum.name!r}"
     member = predictor.members[bound.site] if bound.site else next(iter(predictor.members.values()))
     cause = study.scheme_at(member.sites[0]).useless_because
     if member.pooled and study.cutoff_range:

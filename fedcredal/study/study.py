@@ -65,7 +65,7 @@ class Study(Value):
     """For `recall`: the label that marks a pixel or a tag as unknown, such as 255, -100 or `nan`.
     It is neither found nor missed."""
     alpha: Variable[kinds.MissRate] = 0.1
-    """The miss rate: 0.1 asks for 90% coverage."""
+    """The miss rate: 0.1 asks for 90% coverage, or with `precision` for 90% right answers."""
     private: bool = True
     """If false, sites release exact scores."""
     epsilon: Variable[kinds.Epsilon | None] = None
@@ -78,7 +78,7 @@ class Study(Value):
     single site."""
     confidence: Variable[Annotated[float, Field(ge=0.5, le=0.999999)] | None] = None
     """With this probability over the rows and the noise, all members are covered at once, in every
-    listed class and group."""
+    listed class and group. With `precision` it is 0.9 by default."""
     levels: Variable[Annotated[tuple[kinds.MissRate, ...], Field(max_length=100)] | None] = None
     """The miss rates that a predictor can answer, up to 100 (10 with `per_class` or `groups`).
     `alpha` is always added. By default they are chosen from each site's size."""
@@ -89,7 +89,8 @@ class Study(Value):
     """What privacy protects: one `row`, or all the rows of a `person`."""
     per_class: Variable[kinds.PerClass] = False
     """A miss rate for each class that needs its own promise: `{ positive = 0.1 }` asks for a
-    sensitivity of 90%. `true` promises every class at `alpha`."""
+    sensitivity of 90%. `true` promises every class at `alpha`. With `precision`, it is the share of
+    each answer that may be wrong."""
     class_shares: Variable[kinds.Shares | None] = None
     """A public guess of each promised class's share of the rows, or with `unit = "person"` of the
     people who have it. A wrong one costs only width."""

@@ -39,12 +39,15 @@ def promised(study: Study) -> str:
 def plain_promise(study: Study) -> str:
     """The promise in one sentence, for a reader who knows no statistics."""
     classes = study.strata.classes.listed if study.strata.classes else ()
-    each = " and ".join(f"{percent(c.alpha)} of “{c.name}” cases" for c in classes)
+    unit = study.task.words.unit or "cases"
+    each = " and ".join(f"{percent(c.alpha)} of “{c.name}” {unit}" for c in classes)
     return study.task.words.promise.format(share=percent(study.alpha), alpha=study.alpha, each=each)
 
 
 def at_sites(study: Study) -> str:
     """How the promise holds at the sites that are covered alone."""
+    if study.task.abstains:  # It has no promise on average.
+        return f"at every site, with {100 * (study.confidence or 0):g}% confidence"
     return PROMISES.get(study.guarantee, "") if study.private else "at every site"
 
 

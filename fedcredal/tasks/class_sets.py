@@ -35,6 +35,8 @@ _ALERT = Words(
     of_a_person=_EACH_CLASS.of_a_person,
     binding="does most to raise the share flagged",
     chosen="flagged",
+    shared="finds at least as many",
+    costly="Privacy would flag many more rows",
     always="flagged in every row",
     by_cutoff="Flag a case if its risk of a listed class is at least that class's cut-off. Its set "
     "holds each such class. If there is none, it holds the likeliest other class.",

@@ -1,7 +1,7 @@
 """One class where the model is sure enough, and no answer elsewhere."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, nextafter
 from typing import Any, ClassVar
@@ -11,6 +11,7 @@ import numpy as np
 from fedcredal.conformal.class_scores import ClassScore
 from fedcredal.conformal.grid import Domain
 from fedcredal.errors import InputError
+from fedcredal.inputs.names import name_of
 from fedcredal.privacy.noise import Noise
 from fedcredal.schemes.bands import Tail
 from fedcredal.tasks.blocks import for_each_block
@@ -18,6 +19,35 @@ from fedcredal.tasks.class_sets import ClassSets
 from fedcredal.tasks.task import Cut, Outcomes
 from fedcredal.tasks.words import Words
 from fedcredal.types import Bools, Floats, Ints
+
+_ANSWERS = Words(
+    "Where the rule gives an answer, it is right in at least {share} of cases.",
+    measure="precision",
+    meaning="of the answers that are given, the share that is right",
+    verb="gets right",
+    share_of="of its answers",
+    unit="answers",
+    size="share decided",
+    binding="does most to limit the answers",
+    chosen="the answer",
+    always="never the answer",
+    heading="Right answers",
+    class_noun="answer",
+    of_class="of the answers",
+    counted="Only the rows that get an answer are counted.",
+    nothing="the rule answers none of these rows",
+    rechecked="the answers that are right, and that are wrong",
+    shared="may answer fewer rows",
+    costly="The rule would answer far fewer rows than it could",
+    region="an answer",
+    unbounded="never given",
+)
+_EACH_ANSWER = replace(
+    _ANSWERS,
+    promise="The rule is right in at least {each}.",
+    counted=f"{_ANSWERS.counted} The precision of the answer that rules an outcome out is the "
+    "negative predictive value, and of the one that rules it in the positive one.",
+)
 
 
 class Precision(ClassScore):
@@ -41,21 +71,15 @@ class Decisions(ClassSets):
 
     score: Precision
 
+    abstains = True
+
     def __post_init__(self) -> None:
         if self.strata.classes and len(self.classes) > 2:
             raise InputError("with the score 'precision', `per_class` needs exactly two classes")
 
     @property
     def words(self) -> Words:
-        return Words(
-            "Where the rule gives an answer, it is right in at least {share} of cases.",
-            measure="precision",
-            meaning="of the answers that are given, the share that is right",
-            verb="gets right",
-            share_of="of its answers",
-            binding="does most to limit the answers",
-            always="never the answer",
-        )
+        return _EACH_ANSWER if self.strata.classes else _ANSWERS
 
     @cached_property
     def tails(self) -> tuple[tuple[Tail, ...], ...]:
@@ -128,10 +152,18 @@ class Decisions(ClassSets):
 
     @property
     def cost_name(self) -> str:
-        return "share unanswered"
+        return self.words.size
 
     def cost(self, outcomes: Outcomes, cut: Cut) -> Bools:
-        return outcomes.size > 1
+        return outcomes.size == 1
+
+    @property
+    def headers(self) -> list[str]:
+        return [*self.added, "answer"]
+
+    def cells(self, outputs: Floats, cut: Cut) -> list[Any]:
+        names = [None, *map(name_of, self.classes)]
+        return [*super().cells(outputs, cut), (names, self.answers(outputs, cut) + 1)]
 
     @property
     def steps(self) -> list[str]:

@@ -86,6 +86,10 @@ class Tags(Task):
         unit="cases",
         of_a_person="one true label of a new person, among all of theirs",
         size="mean tags",
+        counted="Only the cases that have a true label are counted.",
+        nothing="no case has a true label",
+        rechecked="the cases in which a random true label is found, and is missed",
+        shared="finds at least as many",
         binding="does most to lower the cut-off",
         by_cutoff="Give a case each tag whose risk is at least the cut-off. It may get none.",
     )

@@ -44,6 +44,10 @@ class Outcomes(NamedTuple):
     flagged: Bools | None = None
     strata: Ints | None = None
 
+    def strata_or(self, by_label: Ints) -> Ints:
+        """Each row's stratum, given those that its label and its group would give it."""
+        return by_label if self.strata is None else self.strata
+
 
 @dataclass(frozen=True, kw_only=True)
 class Task(ABC):
@@ -63,6 +67,8 @@ class Task(ABC):
     """Whether a case is one row of a table."""
     drawn: ClassVar[bool] = False
     """Whether a row's score is drawn at random, so that covering it controls a loss."""
+    abstains: ClassVar[bool] = False
+    """Whether a rule answers only some rows, and its promise is about those answers."""
 
     @classmethod
     def suits(cls, score: Score, strata: Strata) -> bool:

@@ -66,6 +66,11 @@ def classified(generator, hardness):
     return dict(zip(CLASSES, outputs.T, strict=True)), np.array(CLASSES)[labels]
 
 
+def often_sure(generator, hardness):
+    """Even the hardest rows get some answers."""
+    return classified(generator, hardness / 2)
+
+
 def as_logits(generator, hardness):
     outputs, labels = classified(generator, hardness)
     return {name: np.log(column) + 3 for name, column in outputs.items()}, labels
@@ -181,7 +186,7 @@ TASKS = {
     "prototype": Task(
         {"score": "prototype", "features": ["u", "v"], "radius": 3}, located, no_outlier
     ),
-    "precision": Task({"score": "precision", "classes": CLASSES}, classified, answered_rightly),
+    "precision": Task({"score": "precision", "classes": CLASSES}, often_sure, answered_rightly),
     "logits": Task({"score": "nll", "classes": CLASSES, "outputs": "logits"}, as_logits, in_set),
     "tags": Task({"score": "recall", "classes": CLASSES}, tagged, recalled),
     "masks": Task({"score": "recall"}, scanned, recalled),

@@ -1,6 +1,6 @@
 """Each method as a calibrator: the sites' calibration rows in, a rule out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fedcredal.conformal.contour import Contour
 from fedcredal.errors import InputError, TooFewRowsError
 from fedcredal.experiments.engine import baselines
 from fedcredal.experiments.engine.consortium import SimulatedSite
@@ -19,7 +20,7 @@ from fedcredal.inputs.values import digest
 from fedcredal.keeping.batches import apart, opened
 from fedcredal.privacy.strata_ladders import by_stratum
 from fedcredal.schemes.scheme import Scheme, Size, Thresholds
-from fedcredal.server.members import parts_of
+from fedcredal.server.members import highest, parts_of
 from fedcredal.server.rule import Rule
 from fedcredal.shaping.refining import from_surveys
 from fedcredal.shaping.surveying import SurveyQuestion, as_refined, survey_size
@@ -216,20 +217,27 @@ def _product(
     question, asked = ReleaseQuestion(study=study), []
     for site, own, seed in zip(sites, rows, generator.spawn(len(rows)), strict=True):
         values, noise = scored.read(own), SeededNoise(seed)
-        if roster.pool_of(site):
+        if roster.pool_of(site) or study.task.abstains:
             asked.append((question.at(site), Sample(values), noise))
         else:
             size = roster.size(site, len(own))
             members[site] = _thresholds(study.scheme, size, levels)(values, noise)
     releases, tallies = apart(answered(asked, generator))
-    for pool, parts in parts_of(study, releases, opened(study, releases, tallies)).items():
-        assert study.assembly.pool_scheme
-        contours = study.assembly.pool_scheme.combine(parts)
-        members[pool] = [c.threshold(level) for c, level in zip(contours, levels, strict=True)]
+    scheme = study.assembly.pool_scheme or study.scheme
+    summed = parts_of(study, releases, opened(study, releases, tallies))
+    contours = {name: scheme.combine(parts) for name, parts in summed.items()}
+    members |= {name: _at_levels(own, levels) for name, own in contours.items()}
     names, thresholds = np.array(list(members)), np.array(list(members.values()))
     binds = np.array([roster.member_name(s) for s in sites])[:, None] == names[thresholds.argmax(0)]
-    rule = Rule(study, thresholds.max(axis=0), scorer=scored.scorer)
+    shared = thresholds.max(axis=0)
+    if study.task.abstains:  # A cut-off above a member's own need not have passed its test.
+        shared = np.array(_at_levels(map(highest, zip(*contours.values(), strict=True)), levels))
+    rule = Rule(study, shared, scorer=scored.scorer)
     return Calibrated([rule], None if roster.open_pool else binds)
+
+
+def _at_levels(contours: Iterable[Contour], levels: Sequence[float]) -> list[float]:
+    return [contour.threshold(level) for contour, level in zip(contours, levels, strict=True)]
 
 
 @lru_cache(maxsize=4096)
