@@ -88,8 +88,8 @@ class Breakdown:
         The `weights` are those of the promise, unless given. Rows that have none weigh equally.
         """
         outcomes, size, listed = self.outcomes, len(names), self.study.task.flagged_classes
-        # The rows that get one answer are a share of all rows, and not of themselves.
-        asked = np.full(size, len(places)) if "class" in (by or "") else sums(places, size)
+        # An abstention is in no stratum, so a stratum's answers are a share of all the rows.
+        asked = np.full(size, len(places)) if places is self.places else sums(places, size)
         places = np.where(np.isnan(outcomes.covered), -1, places)
         weights = self.promises.as_promised if weights is None else weights
         weights = np.where(sums(places, size, weights)[places] > 0, weights, 1.0)
@@ -151,6 +151,7 @@ class Breakdown:
         for by, names, places in kinds:
             for line in self.by(by, list(map(name_of, names)), places).values() if names else ():
                 own = promised.get((by, line.figure.group), line)
+                own = replace(own, figure=replace(own.figure, decided=line.figure.decided))
                 yield own if self.promises.holds_overall else replace(own, law=None)
 
     def sites_and_pools(self) -> Iterator[Line]:
@@ -182,9 +183,9 @@ class Breakdown:
             alpha, share = self.levels[stratum], self._share(stratum, line, sizes[k])
             by = f"{'pool' if promises.members[k].pooled else 'site'}, {strata.noun}"
             law = promises.law(k, alpha, share) if promises.holds_for(k) else None
-            yield replace(line, figure=replace(line.figure, by=by, decided=None)).held_to(
-                alpha, law
-            )
+            decided = line.figure.decided and float(line.figure.rows / sizes[k])
+            figure = replace(line.figure, by=by, decided=decided)
+            yield replace(line, figure=figure).held_to(alpha, law)
 
     def _share(self, stratum: int, line: Line, rows: int) -> float:
         """Of the calibration rows. An audit may hold far more cases than they did."""

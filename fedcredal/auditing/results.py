@@ -21,6 +21,7 @@ class Figure:
 
     Where a rule may abstain, `rows` are those that it answers, `coverage` is the share of those
     answers that is right, and `decided` the share of all rows that they are. A class is an answer.
+    For a member's stratum, `decided` is a share of all that member's rows.
     """
 
     by: str | None

@@ -140,13 +140,13 @@ def state(verdict: Verdict) -> str:
 
 def rates(study: Study, verdict: Verdict) -> dict[str, Rate]:
     """The figures that are known, by name."""
-    every = {
-        measure(study): _promised(verdict),
-        "flagged": verdict.flagged,
-        "precision": verdict.precision,
-        "specificity": verdict.specificity,
-    }
-    return {name: rate for name, rate in every.items() if rate and not isnan(rate.value)}
+    every = [
+        (measure(study), _promised(verdict)),
+        ("flagged", verdict.flagged),
+        ("precision", verdict.precision),
+        ("specificity", verdict.specificity),
+    ]
+    return {name: rate for name, rate in every if rate and not isnan(rate.value)}
 
 
 def table(study: Study, verdicts: Sequence[Verdict]) -> Table:

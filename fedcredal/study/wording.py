@@ -82,6 +82,6 @@ def _rates(study: Study) -> str:
     rates = f"{percent(study.alpha)} of each {words.class_noun}"
     if isinstance(study.per_class, dict):
         rates = " and ".join(
-            f"{percent(s.alpha)} {words.of_class} {s.name}" for s in classes.listed
+            f"{percent(s.alpha)} {words.of_class.format(s.name)}" for s in classes.listed
         )
     return f"{rates} in each listed group" if groups else rates

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import fedcredal as fc
 from fedcredal.cli.main import app
+from fedcredal.monitoring import standing
 from fedcredal.site.policy import Policy, Refusal
 
 CLASSES = ["well", "sepsis"]
@@ -39,8 +40,8 @@ def answers(predictor, table):
 
 
 def run(*words):
-    result = CliRunner().invoke(app, list(map(str, words)))
-    assert result.exit_code == 0, result.exception
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
     return result.stdout
 
 
@@ -60,6 +61,7 @@ def test_monitoring_blames_the_answer_that_has_gone_wrong(predictor, tmp_path):
     keys = {"site": "north", "epsilon": 4, "ledger": fc.Ledger(tmp_path / "ledger"), "cohort": "Q2"}
     found = fc.monitor(predictor, [fc.recheck(predictor, patients(2, missing=0.15), **keys)])
     assert {v.stratum: v.short for v in found.verdicts} == {"well": True, "sepsis": False}
+    assert all(row.cells != ["-"] for row in standing.table(STUDY, found.verdicts).rows)
 
 
 def test_predict_leaves_the_answer_empty_where_the_rule_abstains(predictor, tmp_path):
@@ -94,6 +96,15 @@ def test_a_simulation_sizes_by_the_share_decided_and_names_what_it_leaves_out(pr
     assert results.filter(method="fcp")["note"].str.contains("precision").all()
     assert ran["size"].mean() == pytest.approx((answers(predictor, table) != "").mean(), abs=0.15)
     assert ran.filter(pl.col("class") == "well")["coverage"].mean() > 0.97
+
+
+def test_a_simulation_reports_a_rule_that_never_answers(tmp_path):
+    table = patients(6, missing=0.5).with_columns(pl.col("sepsis") / 100)
+    table.write_csv(tmp_path / "rows.csv")
+    STUDY.save(tmp_path / "study.toml")
+    options = ["--split", "equal", "--sites", 1, "--repeats", 2, "--out", tmp_path / "out"]
+    run("simulate", tmp_path / "study.toml", tmp_path / "rows.csv", *options)
+    assert pl.read_csv(tmp_path / "out" / "summary.csv")["size"].max() == 0
 
 
 def test_a_server_cannot_vary_between_precision_and_another_score():

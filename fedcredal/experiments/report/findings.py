@@ -21,7 +21,10 @@ _NOT_PRIVATE = {
 def findings(summary: pl.DataFrame, study: Study) -> list[str]:
     """A few paragraphs, the answer first, from the table that `by_cell` gives."""
     summary = summary.with_columns(measure=pl.lit(measure(study)))
-    setting = reference(summary, study)
+    setting, levels = reference(summary, study), dict.fromkeys(study.strata.levels)
+    levels = levels if setting["alpha"] == study.strata.levels[0] else {setting["alpha"]: None}
+    targets = " and ".join(f"{100 - 100 * alpha:g}%" for alpha in levels)
+    summary = summary.with_columns(target=pl.lit(targets))
     budgets = at(summary, setting, "epsilon")
     lead, size = leading(summary, study), study.task.cost_name
     # After a survey each budget has its own shape, and only methods with the lead's are compared.
@@ -85,7 +88,7 @@ def _size(row: Row, size: str) -> str:
 
 def _verdict(row: Row) -> str:
     """What a method did for the sites, as the rest of a sentence that begins with its name."""
-    target, sites, short = f"{100 - 100 * row['alpha']:g}%", row["sites"], row["sites_short"]
+    target, sites, short = row["target"], row["sites"], row["sites_short"]
     if row["method"] == "pooled":
         return (
             f"has a {row['measure']} of {rate(row['pooled_coverage'], row['pooled_margin'])} on "
