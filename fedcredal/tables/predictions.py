@@ -30,7 +30,8 @@ def are_added(names: list[str]) -> bool:
         prefix = names[0].removesuffix(first)
         if names[:2] == [prefix + first, prefix + second]:
             later = tuple(
-                prefix + start for start in ("flagged", "risk_", "contour_", "uncertainty_")
+                prefix + start
+                for start in ("flagged", "answer", "risk_", "contour_", "uncertainty_")
             )
             return all(
                 name.startswith(later) or name.endswith((first, second)) for name in names[2:]
