@@ -145,8 +145,11 @@ class BandScheme(Scheme):
         return self._blank.filled(counts.reshape(-1, bands))
 
     def _tested(self, promise: Promise, table: Ints, noise: PoolNoise) -> Tested:
-        p_values, doubt = [], _DOUBT * self._chance_of_error
-        for candidate in promise.candidates:
+        p_values, doubt = list[float](), _DOUBT * self._chance_of_error
+        for candidate, stake in zip(promise.candidates, promise.stakes, strict=True):
+            if not stake and p_values[-1] > self._chance_of_error:  # Nothing is handed on to it.
+                p_values.append(1.0)
+                continue
             right = self._right_answers(promise.tails, candidate)
             counted = int(table[right[::-1]].sum()), int(table[right].sum())
             p_values.append(p_value(*counted, promise.alpha, noise, int(right.sum()), doubt))

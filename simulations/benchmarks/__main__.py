@@ -10,7 +10,7 @@ from pathlib import Path
 PARTS = "commands scale budgets shapes pools strata monitoring tax contours small_sites speed"
 PARTS += " keepers ledger tallies tasks_by_interface on_flower refusals recall times recall_speed"
 PARTS += " people preview"
-PARTS += " uncertainty validation"
+PARTS += " uncertainty validation decisions"
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"Of: {PARTS}. Default: all")
@@ -24,4 +24,5 @@ if __name__ == "__main__":
     for part in parts:
         report = import_module(part).report
         warnings.simplefilter("ignore")
-        report(options.mnist) if part in ("recall", "uncertainty", "validation") else report()
+        with_digits = part in ("recall", "uncertainty", "validation", "decisions")
+        report(options.mnist) if with_digits else report()
