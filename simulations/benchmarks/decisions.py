@@ -140,7 +140,13 @@ def settings(mnist):
         ("Flights over 15 minutes late", [late], 2700, triage(no=0.12, yes=0.55)),
     ]
     fresh = [
-        ("AUC 0.95, 2% of 30,000", [rare(0.95, 0.02)], 30_000, triage(no=0.003, yes=0.7), 2),
+        (
+            "AUC 0.95, 2% of 30,000, keepers",
+            [rare(0.95, 0.02)],
+            30_000,
+            triage(no=0.003, yes=0.7),
+            2,
+        ),
         ("AUC 0.85, 30% of 3,000", [rare(0.85, 0.3)], 3000, triage(no=0.08, yes=0.3)),
         ("The same, log odds doubled", [rare(0.85, 0.3, 0.5)], 3000, triage(no=0.08, yes=0.3)),
         ("Rare outcome, log odds doubled", [rare(0.9, 0.06, 0.5)], 10_000, triage(no=0.01), 2),
