@@ -134,7 +134,8 @@ def init(
             "--share is for a study with `per_class`, which --npv, --ppv or one column of risks "
             "implies. Leave it out, and then set `per_class` and `class_shares` in the study file"
         )
-    study = Study(**keys, epsilon=epsilon, **({"guarantee": guarantee} if guarantee else {}))
+    keys |= {"guarantee": guarantee} if guarantee else {}
+    study = Study(**keys, epsilon=epsilon)
     if range_from:
         study = study.replace(**ranges_from(study, range_from, columns))
     try:
