@@ -145,8 +145,10 @@ class ReleaseQuestion(Question[Release]):
 
     @property
     def content(self) -> str:
-        content, noun = self.study.scheme_at(self.site).content, self.study.strata.noun
-        return f"{content}, for each listed class or group" if noun else content
+        content, strata = self.study.scheme_at(self.site).content, self.study.strata
+        if strata.by_answer:
+            return f"{content}, for each listed group" if strata.groups else content
+        return f"{content}, for each listed class or group" if strata.noun else content
 
     @property
     def blank(self) -> Any:
