@@ -87,7 +87,7 @@ def _for_groups(rule: Rule, what: str, widest: str) -> list[str]:
 
 def _decisions(rule: Rule, columns: dict[str, list[str]]) -> WrittenRule:
     """Errors need not fall as a cut-off rises, so neither way of rounding it is safe."""
-    columns["Answer above t"] = [f"{t:.10g}" if t < 1 else "never" for t in rule.thresholds]
+    columns["Answer above t"] = [repr(t) if t < 1 else "never" for t in rule.thresholds.tolist()]
     steps = rule.steps
     if rule.study.groups:
         steps.append("Use the t of the row's group. A row in no listed group gets no answer.")

@@ -88,7 +88,7 @@ class Validation:
             areas.append(float(yes @ right[1]))
             reaches.append(self._reach((right - areas[-1]) / totals))
         low, high = np.clip([areas[0] - reaches[0], areas[1] + reaches[1]], 0, 1).tolist()
-        value = np.clip(_smooth_area(no, yes, default=sum(areas) / 2), *areas)
+        value = np.clip(_smooth_area(no, yes, default=sum(areas) / 2), areas[0], areas[1])
         return Rate(float(np.clip(value, low, high)), low, high)
 
     @cached_property

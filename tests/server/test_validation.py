@@ -151,3 +151,16 @@ def test_the_report_shows_each_members_auc_and_no_contour():
         assert f"{predictor.validation(name).auc.value:.1%}" in page
     assert page.count("<img") == 6
     assert "contour" not in page
+
+
+def test_a_pools_figures_are_of_its_sites_together_with_all_their_noise():
+    sites = {name: patients(3000, k) for k, name in enumerate("abcd")}
+    study = fc.Study(**TRIAGE, epsilon=1, sites=list(sites), pools={"all": list(sites)})
+    pool = calibrated(study, **sites)
+    rows = tuple(map(np.concatenate, zip(*sites.values(), strict=True)))
+    alone = calibrated(fc.Study(**TRIAGE, epsilon=1), a=rows).validation()
+    with pytest.warns(fc.FedcredalWarning, match="pool"):
+        found = pool.validation("a")
+    assert found.auc == pool.validation("all").auc
+    assert found.prevalence.value == pytest.approx(rows[1].mean(), abs=0.01)
+    assert found.variance == pytest.approx(4 * alone.variance)
