@@ -16,7 +16,7 @@ from fedcredal.cli.ledger import ledger
 from fedcredal.cli.monitoring import monitor, recheck, report
 from fedcredal.cli.options import Command
 from fedcredal.cli.plan import plan
-from fedcredal.cli.predict import predict
+from fedcredal.cli.predict import export, predict
 from fedcredal.cli.printing import harmless, warn
 from fedcredal.cli.release import release
 from fedcredal.cli.shaping import refine, survey
@@ -34,7 +34,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(init, plan, release, aggregate, predict, audit),
+    *(init, plan, release, aggregate, predict, export, audit),
     *(survey, refine, recheck, monitor, report, ledger),
 ):
     app.command(cls=Command)(command)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedcredal.cli import options
-from fedcredal.cli.printing import note, progress, warn, warn_if_simulated
+from fedcredal.cli.printing import note, progress, say, warn, warn_if_simulated
 from fedcredal.files import replacing
 from fedcredal.tables.columns import Columns
 from fedcredal.tables.overwriting import check_output, check_own_predictions
@@ -86,3 +86,49 @@ def predict(
         note("the positive predictive value needs the outcomes: `audit` measures it")
     if rule.study.roster.pools and site is None:
         warn("pooled sites are covered by their rows together: single sites are NOT covered")
+
+
+def export(
+    predictor: options.PredictorArgument,
+    table: Annotated[str, typer.Option(metavar="NAME", help="The table or view of outputs.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Default: standard output.")
+    ] = None,
+    schema: Annotated[str | None, typer.Option(metavar="NAME", help="The table's schema.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=HEADER",
+            help="Find a class, an output or the group under another name. Repeatable.",
+        ),
+    ] = None,
+    only: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The one of two classes, or bounds, that the table has."),
+    ] = None,
+    alpha: options.AlphaOption = None,
+    site: Annotated[
+        str | None, typer.Option(help="Use this site's own, tighter rule, valid there only.")
+    ] = None,
+    prefix: Annotated[str, typer.Option(help="Start the new columns' names with this.")] = "",
+) -> None:
+    """Write the rule as one SQL query, which adds the columns that `predict` would.
+
+    PREDICTOR is the file that `aggregate` wrote.
+    """
+    from fedcredal.files import write_text
+    from fedcredal.pages.sql import Query
+    from fedcredal.server.predictor import Predictor
+
+    if output:
+        check_output(output, "query", [predictor])
+    rule = Predictor.load(predictor)
+    warn_if_simulated(rule.simulated)
+    names = [table] if schema is None else [schema, table]
+    headers = options.pairs(column, "--column", "NAME=HEADER")
+    text = Query(rule, names, headers, only, alpha, site, prefix).text()
+    if output is None:
+        sys.stdout.write(text)
+    else:
+        write_text(output, text)
+        say(f"Wrote {output}.")

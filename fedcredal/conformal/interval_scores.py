@@ -123,10 +123,10 @@ class Absolute(IntervalScore):
         if self.shape is None:
             return "The interval runs from prediction − t to prediction + t."
         return (
-            "Read the centre, below and above for the prediction from the table, along straight "
-            "lines between its rows. Beyond its ends, keep below, above, and the centre's "
-            "distance from the prediction. The interval runs from centre − t × below to centre + "
-            "t × above."
+            "Read the centre, below and above for the prediction from the study's shape, along "
+            "straight lines between its points. Beyond its ends, keep below, above, and the "
+            "centre's distance from the prediction. The interval runs from centre − t × below to "
+            "centre + t × above."
         )
 
     def band(self, outputs: Floats) -> Band:

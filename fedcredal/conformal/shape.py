@@ -50,11 +50,10 @@ class Shape:
         shift, below, above = (np.interp(predictions, self.prediction, v) for v in self._lines)
         return predictions + shift, below, above
 
-    def ends(self, predictions: Floats, threshold: float) -> Floats:
-        """(rows, 2), for one finite threshold. This is `at`, several times as fast.
+    def pieces(self, threshold: float) -> Floats:
+        """(points + 1, 4): the slopes of the two ends between the points, and their values at 0.
 
-        Each row looks up the straight pieces of its two ends, which are moved out by far more than
-        their rounding.
+        They are moved out by far more than their rounding.
         """
         shift, below, above = self._lines
         lines = np.array([shift - threshold * below, shift + threshold * above])
@@ -64,7 +63,12 @@ class Shape:
         padding = 1e-13 * (np.abs(lines).max() + reach)
         first = np.arange(-1, len(points)).clip(0)
         starts = lines[:, first] - slopes * points[first] + [[-padding], [padding]]
-        pieces, ends = np.vstack([1 + slopes, starts]).T.copy(), np.empty((2, len(predictions)))
+        return np.vstack([1 + slopes, starts]).T.copy()
+
+    def ends(self, predictions: Floats, threshold: float) -> Floats:
+        """(rows, 2), for one finite threshold. This is `at`, several times as fast."""
+        points, pieces = np.array(self.prediction, dtype=float), self.pieces(threshold)
+        ends = np.empty((2, len(predictions)))
 
         def fill(rows: slice) -> None:
             block = predictions[rows]

@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from fedcredal.monitoring import standing
 from fedcredal.monitoring.course import Verdict
-from fedcredal.pages.bound_tables import Bounds
 from fedcredal.pages.style import FAINT, INK, LOOKS, canvas, clipped, legend
 from fedcredal.server.predictor import Predictor
 from fedcredal.server.rates import Rate
@@ -94,20 +93,6 @@ def over_time(study: Study, verdicts: Sequence[Verdict], rate: str) -> Figure:
         axes.set_xticks(ticks, names, rotation=40 * slanted, ha="right" if slanted else "center")
         axes.set(ylabel=f"{rate.capitalize()}, %", xlim=(-0.5, len(places) - 0.5))
         legend(figure)
-    return figure
-
-
-def band(bounds: Bounds) -> Figure:
-    """The table of bounds as a picture. An open end runs to the edge."""
-    points, *ends = bounds.numbers()
-    with canvas(2.9, _WIDTH) as (figure, axes):
-        for end in ends:
-            axes.plot(points, end, color=_BLUE, linewidth=1.5)
-        low, high = axes.get_ylim()
-        axes.fill_between(points, *np.clip(ends, low, high), color=_BLUE, alpha=0.15, linewidth=0)
-        axes.set(xlabel=bounds.given, ylabel="Bounds", ylim=(low, high))
-        axes.locator_params(nbins=5)
-        axes.grid()
     return figure
 
 

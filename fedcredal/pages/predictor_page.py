@@ -79,7 +79,6 @@ def report(
             if rate in drawn and len({verdict.cohort for verdict in verdicts}) > 1
         },
         rule=rule,
-        bands=[svg(predictor_figures.band(bounds)) for bounds in rule.bounds[:_MOST_DRAWN]],
         risks=rule.cutoffs and svg(predictor_figures.risks(rule.cutoffs, study.task.words.chosen)),
         rechecks=[recheck for recheck in rechecks if isinstance(recheck, Recheck)],
         contours=[

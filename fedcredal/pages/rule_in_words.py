@@ -5,21 +5,17 @@ cut-offs of the score `precision` are the ones that were tested, and no others, 
 """
 
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from fedcredal.conformal.class_scores import ClassScore
 from fedcredal.conformal.ratio import Ratio
-from fedcredal.pages.bound_tables import Bounds, bound_tables
 from fedcredal.pages.rounding import down, from_either_end, up
 from fedcredal.server.rule import Rule
 from fedcredal.study.wording import measure, percent
 from fedcredal.tasks.decisions import Decisions
 from fedcredal.tasks.tags import Tags
-
-_MOST_EXAMPLES = 6
 
 
 @dataclass(frozen=True)
@@ -30,21 +26,12 @@ class WrittenRule:
     header: list[str] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)
     cutoffs: dict[str, str] = field(default_factory=dict)
-    bounds: list[Bounds] = field(default_factory=list)
 
 
 def rule_in_words(rule: Rule) -> WrittenRule:
     study, score = rule.study, rule.study.scoring
     if not score.labelled:
         return _balls(rule)
-    if study.shape:
-        steps = [
-            "Find the model's prediction in the table, and read off the bounds. Between two rows, "
-            "go along a straight line.",
-            *rule.task.steps,
-            *_for_groups(rule, "table", "widest interval"),
-        ]
-        return WrittenRule(steps, bounds=list(bound_tables(rule)))
     names = [stratum.name or "Every case" for stratum in study.strata.listed]
     columns = {
         study.strata.noun.capitalize() or "For": names,
@@ -73,8 +60,7 @@ def rule_in_words(rule: Rule) -> WrittenRule:
             with np.errstate(over="ignore"):
                 columns["exp(t)"] = [up(factor, factor - 1) for factor in np.exp(thresholds)]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
-    examples = list(islice(bound_tables(rule), _MOST_EXAMPLES))
-    return WrittenRule(steps, list(columns), rows, cutoffs, examples)
+    return WrittenRule(steps, list(columns), rows, cutoffs)
 
 
 def _for_groups(rule: Rule, what: str, widest: str) -> list[str]:

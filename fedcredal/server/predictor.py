@@ -166,7 +166,12 @@ class Predictor:
         task = self._decisions("risk")
         for rows, block in checked_blocks(task.score, matrix):
             probabilities[rows] = task.axis(block)
-        return risk_bounds(self._members(site), probabilities, groups)
+        edges, bounds = self.risks_by_band(site)
+        return bounds[0 if groups is None else groups, np.searchsorted(edges, probabilities)]
+
+    def risks_by_band(self, site: str | None) -> tuple[Floats, Floats]:
+        """The table in which `risk` looks a row up: see `risk_bounds`."""
+        return risk_bounds(self._members(site))
 
     def validation(self, member: str | None = None, *, group: Any = None) -> Validation:
         """For the score `precision`: the model's AUC, observed rates by band, and net benefit.

@@ -15,7 +15,7 @@ import scipy
 from fedcredal.schemes.bands import summed
 from fedcredal.server.members import Member
 from fedcredal.server.rates import LAPLACE_POINT, Rate
-from fedcredal.types import Floats, Ints
+from fedcredal.types import Floats
 
 # Normal scores at which the ROC curve is drawn. Beyond them lies no area to speak of.
 _SCORES = np.linspace(-8, 8, 801)
@@ -123,10 +123,10 @@ class Validation:
         return LAPLACE_POINT * float((slopes**2 * variances).sum()) ** 0.5
 
 
-def risk_bounds(members: Collection[Member], probabilities: Floats, groups: Ints | None) -> Floats:
-    """(rows, 2): the hull of the members' bounds on the outcome's rate in each row's band.
+def risk_bounds(members: Collection[Member]) -> tuple[Floats, Floats]:
+    """The bands' edges, and the hull of the members' bounds on the outcome's rate in each band.
 
-    A row in no listed group gets the hull over all groups.
+    The bounds are (groups + 1, bands, 2). The last are over all groups, for a row in none.
     """
     body = next(iter(members)).parts[0][0]
     ends = np.array(
@@ -137,7 +137,7 @@ def risk_bounds(members: Collection[Member], probabilities: Floats, groups: Ints
     )
     low, high = ends[..., 0].min(axis=1), ends[..., 1].max(axis=1)
     hulls = np.dstack([np.vstack([low, low.min(axis=0)]), np.vstack([high, high.max(axis=0)])])
-    return hulls[0 if groups is None else groups, np.searchsorted(body.edges, probabilities)]
+    return np.array(body.edges), hulls
 
 
 def _smooth_area(no: Floats, yes: Floats, default: float) -> float:

@@ -11,7 +11,9 @@ from fedcredal.files import read_text, read_toml
 from fedcredal.inputs.names import cell_name
 
 _MOST_BYTES = 4_000_000
-_KIND = re.compile(rb'(?:"format": *"|name="generator" content=")fedcredal-(\w+)"|^SQLite format 3')
+_KIND = re.compile(
+    rb'(?:"format": *"|name="generator" content="|^-- )fedcredal-(\w+)[":]|^SQLite format 3'
+)
 
 
 def check_not_used(path: Path, used: Sequence[Path]) -> None:

@@ -3,8 +3,7 @@
 import re
 
 import numpy as np
-import pytest
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 import fedcredal as fc
@@ -14,7 +13,6 @@ from fedcredal.server.rule import Rule
 from fedcredal.tasks.task import Cut
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
-LIMITS = [{}, {"label_range": (0, 40)}, {"horizon": 30}, {"side": "upper"}, {"side": "lower"}]
 
 
 def shown(threshold, **keys):
@@ -40,61 +38,6 @@ def test_a_cut_off_as_shown_includes_every_risk_that_the_predictor_does(threshol
     risks = np.array([np.nextafter(cutoff, 0), min(cutoff * 1.002, 1)])
     sets = rule.task.regions(np.column_stack([risks, 1 - risks]), Cut(rule.thresholds))
     assert sets[:, 0].tolist() == [False, True]
-
-
-@pytest.mark.parametrize("limits", LIMITS, ids=str)
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {"score": "absolute"},
-        {"score": "ratio"},
-        {"score": "absolute", "targets": {"a": 1, "b": 7.7}},
-    ],
-    ids=["absolute", "ratio", "targets"],
-)
-@given(threshold=st.floats(1e-3, 5))
-def test_each_row_of_bounds_holds_the_predictors_interval(keys, limits, threshold):
-    limits = {} if "targets" in keys and "horizon" in limits else limits
-    rule, words = shown(threshold, **keys, **limits)
-    assert threshold <= float(words.rows[0][2]) <= 1.001 * threshold
-    assert len(words.bounds) == len(keys.get("targets", "1"))
-    for k, bounds in enumerate(words.bounds):
-        points, lower, upper = bounds.numbers()
-        outputs = np.tile(points[:, None], len(words.bounds))
-        ends = rule.task.regions(outputs, Cut(rule.thresholds)).reshape(len(points), -1, 2)[:, k]
-        assert len(points) >= 4
-        assert (lower <= ends[:, 0]).all()
-        assert (upper >= ends[:, 1]).all()
-        assert np.column_stack([lower, upper]) == pytest.approx(ends, rel=0.01, abs=0.1 * threshold)
-
-
-@pytest.mark.parametrize("limits", LIMITS, ids=str)
-@given(seed=st.integers(0, 2**32), knots=st.integers(1, 12), threshold=st.floats(0.1, 3))
-@example(seed=525657, knots=5, threshold=1.96875)
-def test_reading_between_and_beyond_a_shapes_rows_holds_the_predictors_interval(
-    limits, seed, knots, threshold
-):
-    generator = np.random.default_rng(seed)
-    at = np.cumsum(generator.uniform(0.5, 8, knots)) - 3
-    below, above = generator.uniform(1, 4, (2, knots)).tolist()
-    centre = (at + generator.normal(size=knots)).tolist()
-    shape = {"prediction": at.tolist(), "centre": centre, "below": below, "above": above}
-    rule, words = shown(threshold, score="absolute", shape=shape, **limits)
-    [bounds], new = words.bounds, np.linspace(-30, 120, 6001)
-    points, *columns = bounds.numbers()
-    cut = limits.get("label_range") or ((0, 30) if "horizon" in limits else (-np.inf, np.inf))
-    true = rule.task.regions(new[:, None], Cut(rule.thresholds)).T
-    for k, outward in enumerate([-1, 1]):
-        cells = [row[k + 1] for row in bounds.beyond]
-        if "no limit" in cells:
-            assert np.isinf(true[k]).all()
-            continue
-        first, last = (float(re.sub(r"prediction|\s", "", c).replace("−", "-")) for c in cells)
-        read = np.interp(new, points, columns[k])
-        read = np.select([new < points[0], new > points[-1]], [new + first, new + last], read)
-        spare = outward * (read.clip(*cut) - true[k])
-        assert spare.min() >= -1e-9  # Reading between rows is itself done in floats.
-        assert spare.mean() <= 0.05 * threshold
 
 
 def test_a_ball_as_shown_holds_the_predictors():
