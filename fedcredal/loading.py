@@ -1,14 +1,14 @@
 """Opening any stored file."""
 
-from fedcredal.files import PathLike, read_text
-from fedcredal.keeping.tally import Tally
-from fedcredal.monitoring.recheck import Recheck
+from fedcredal.assess.recheck import Recheck
+from fedcredal.data.files import PathLike, read_text
+from fedcredal.server.members import PredictorFile
 from fedcredal.server.predictor import Predictor
-from fedcredal.server.predictor_file import PredictorFile
-from fedcredal.shaping.surveying import Survey
+from fedcredal.site.surveying import Survey
+from fedcredal.site.tally import Tally
 from fedcredal.stored.envelope import KINDS, MOST_BYTES, unwrapped
 from fedcredal.study.release import Release
-from fedcredal.study.scoring import Scorer
+from fedcredal.study.tasks.own_scores import Scorer
 
 
 def load(

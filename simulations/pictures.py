@@ -11,9 +11,9 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 import fedcredal as fc
-from fedcredal.experiments.simulation import one_draw
 from fedcredal.experiments.summaries import by_cell, by_site
-from fedcredal.pages.style import FAINT, INK, LOOKS
+from fedcredal.experiments.sweeps import one_draw
+from fedcredal.present.rendering import FAINT, INK, LOOKS
 from fedcredal.server.rule import Rule
 
 TITLES = {"fcp": "Pooled calibration, not private", "coverage": "fedcredal, ε = 1"}

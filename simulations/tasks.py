@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from fedcredal.experiments import demo, flights
+from fedcredal.experiments import flights, sweeps
 
 
 def delay() -> dict[str, Any]:
-    return {"study": demo.study_for("delay"), "table": flights.table("delay")}
+    return {"study": sweeps.study_for("delay"), "table": flights.table("delay")}
 
 
 def bands() -> dict[str, Any]:
-    return {"study": demo.study_for("bands"), "table": flights.table("bands")}
+    return {"study": sweeps.study_for("bands"), "table": flights.table("bands")}

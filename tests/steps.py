@@ -1,10 +1,10 @@
 """Short ways into the site's step."""
 
-from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.flower.protocol import QUESTIONS
-from fedcredal.schemes.scheme import Size
 from fedcredal.site.frames import checked_rows
 from fedcredal.site.releasing import ReleaseQuestion
+from fedcredal.study.schemes.scheme import Size
 
 
 def site_step(study, sample, site, noise):

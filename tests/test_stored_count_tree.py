@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.stored.count_tree import contour, deviation, tail_counts
+from fedcredal.experiments.consortium import SeededNoise
+from fedcredal.study.schemes.count_tree import contour, deviation, tail_counts
 from tests.privacy.laws import bags, counts_above
 
 

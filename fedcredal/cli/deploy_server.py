@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedcredal.cli.deploy_site import ready_for_flower
+from fedcredal.cli.deploy_site import ready_for_flower, site
 from fedcredal.cli.monitoring import EpsilonOption, NoLabelsOption, show
 from fedcredal.cli.options import Command, JsonOption, PredictorArgument, StudyArgument
+from fedcredal.cli.overwriting import check_output
 from fedcredal.cli.printing import note, say, say_table, warn
 from fedcredal.errors import InputError
-from fedcredal.tables.overwriting import check_output
 
 if TYPE_CHECKING:
     from fedcredal.flower.deploy.coordinator import Coordinator
@@ -44,7 +44,7 @@ def init(
 ) -> None:
     """Make the server's folder, with its certificates."""
     from fedcredal.flower.deploy.keys import fingerprint
-    from fedcredal.flower.deploy.server_folder import ServerFolder
+    from fedcredal.flower.deploy.superlink import ServerFolder
 
     authority = ServerFolder.create(folder, address, listen, control_port).authority
     say(f"Send {authority} to each site, and compare this by phone:")
@@ -105,7 +105,7 @@ def run(
 
     Nobody spends unless every site can answer and any keepers are ready. A rerun costs nothing.
     """
-    from fedcredal.server.cautions import cautions
+    from fedcredal.server.aggregation import cautions
     from fedcredal.study.study import Study
 
     check_output(out, "predictor", [study])
@@ -137,10 +137,10 @@ def recheck(
     The exit code is 5 if a member is significantly short of its target, and else 6 if one is
     changed or unclear.
     """
-    from fedcredal.inputs.values import digest
-    from fedcredal.keeping.batches import apart
-    from fedcredal.monitoring.verdicts import monitor
+    from fedcredal.assess.monitor import monitor
+    from fedcredal.data.values import digest
     from fedcredal.server.predictor import Predictor
+    from fedcredal.site.batches import apart
     from fedcredal.study.wording import counted
 
     rule, coordinator = Predictor.load(predictor), _coordinator(folder)
@@ -167,9 +167,9 @@ def recheck(
 
 def _rechecks_in(folder: Path, predictor: str) -> list[Any]:
     """A folder's rechecks of one predictor, and their tallies. Other files are passed over."""
-    from fedcredal.keeping.tally import Tally
+    from fedcredal.assess.recheck import Recheck
     from fedcredal.loading import load
-    from fedcredal.monitoring.recheck import Recheck
+    from fedcredal.site.tally import Tally
 
     found = {}
     for path in sorted(folder.glob("*.json")):
@@ -189,6 +189,13 @@ def _rechecks_in(folder: Path, predictor: str) -> list[Any]:
 def _coordinator(folder: Path) -> "Coordinator":
     ready_for_flower("`fedcredal server`")
     from fedcredal.flower.deploy.coordinator import Coordinator
-    from fedcredal.flower.deploy.server_folder import ServerFolder
+    from fedcredal.flower.deploy.superlink import ServerFolder
 
     return Coordinator(ServerFolder.open(folder))
+
+
+# `fedcredal site` and `fedcredal server`: a deployment on Flower.
+
+app = typer.Typer()
+app.add_typer(site, name="site")
+app.add_typer(server, name="server")

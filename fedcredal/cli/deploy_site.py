@@ -16,7 +16,7 @@ from fedcredal.cli.options import (
     reads_a_table,
 )
 from fedcredal.cli.printing import say
-from fedcredal.tables.columns import Columns
+from fedcredal.data.names import Columns
 
 site = typer.Typer(help="Run a site of a Flower deployment.", no_args_is_help=True)
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from fedcredal.cli.options import Command, StudyArgument, TableArgument, expanding, reads_a_table
-from fedcredal.tables.columns import Columns
+from fedcredal.data.names import Columns
 
 app = typer.Typer()
 
@@ -64,7 +64,7 @@ def demo(
 ) -> None:
     """See 11 airlines share one private rule that covers every one of them."""
     from fedcredal.cli.experiments_text import say_demo
-    from fedcredal.experiments.demo import run, study_for
+    from fedcredal.experiments.sweeps import run, study_for
 
     with _resumable(out):
         results = run(task, out, runtime=runtime, repeats=repeats, seed=seed)
@@ -144,7 +144,7 @@ def _listed(name: str, text: str | None) -> list[str] | None:
 
 
 def _split(kind: Any, concentration: float | None, along: str | None) -> Any:
-    from fedcredal.experiments.splits import Split
+    from fedcredal.experiments.population import Split
 
     if concentration is not None and kind != "label-skew":
         raise typer.BadParameter("needs --split label-skew", param_hint="--concentration")

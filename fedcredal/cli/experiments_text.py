@@ -6,11 +6,18 @@ from pathlib import Path
 import polars as pl
 
 from fedcredal.cli.printing import say, say_table
-from fedcredal.experiments.engine.methods import METHODS, TOO_FEW
-from fedcredal.experiments.engine.runner import SETTING
-from fedcredal.experiments.report.findings import Row, amount, findings, rate
-from fedcredal.experiments.report.selection import at, leading, reference, varied
-from fedcredal.experiments.summaries import by_cell, by_site, by_stratum
+from fedcredal.experiments.methods import METHODS, TOO_FEW
+from fedcredal.experiments.page import Row, amount, findings, rate
+from fedcredal.experiments.runner import SETTING
+from fedcredal.experiments.summaries import (
+    at,
+    by_cell,
+    by_site,
+    by_stratum,
+    leading,
+    reference,
+    varied,
+)
 from fedcredal.study.study import Study
 
 _DEMO_COLUMNS = {

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import typer
 
 from fedcredal.cli import options
+from fedcredal.cli.overwriting import check_output
 from fedcredal.cli.printing import say, warn
+from fedcredal.data.files import write_text
+from fedcredal.data.names import Columns
 from fedcredal.errors import InputError
-from fedcredal.files import write_text
-from fedcredal.tables.columns import Columns
-from fedcredal.tables.overwriting import check_output
 
 
 @options.reads_a_table
@@ -95,12 +95,11 @@ def init(
 
     TABLE is a CSV, TSV, Parquet or Excel file.
     """
+    from fedcredal.cli.drafting import guessed_keys, ranges_from, sizes_from
     from fedcredal.site.admission import missing_guess
+    from fedcredal.site.study_table import StudyTable
     from fedcredal.study.study import Study
     from fedcredal.study.wording import promised
-    from fedcredal.tables.drafting import guessed_keys
-    from fedcredal.tables.public_guesses import ranges_from, sizes_from
-    from fedcredal.tables.study_table import StudyTable
 
     check_output(output, "study", list(filter(None, [table, sites_from, range_from])))
     if output.exists() and not force:

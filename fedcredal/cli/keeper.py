@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedcredal.cli import options
+from fedcredal.cli.overwriting import check_output
 from fedcredal.cli.printing import note, say
+from fedcredal.data.files import replacing
 from fedcredal.errors import InputError
-from fedcredal.files import replacing
-from fedcredal.tables.overwriting import check_output
 
 if TYPE_CHECKING:
-    from fedcredal.keeping.keeper import Keeper
+    from fedcredal.site.keeper import Keeper
 
 app = typer.Typer(help="Add a pool's noise once, for all its sites.", no_args_is_help=True)
 
@@ -25,7 +25,7 @@ KeeperArgument = Annotated[
 @app.command(cls=options.Command)
 def create(file: KeeperArgument) -> None:
     """Make a keeper, and print its line for the study's `[keepers]`. No file is overwritten."""
-    from fedcredal.keeping.keeper import Keeper
+    from fedcredal.site.keeper import Keeper
 
     say(_line(Keeper.create(file)))
     note(
@@ -37,7 +37,7 @@ def create(file: KeeperArgument) -> None:
 @app.command(cls=options.Command)
 def show(file: KeeperArgument) -> None:
     """Print a keeper's line for the study's `[keepers]`."""
-    from fedcredal.keeping.keeper import Keeper
+    from fedcredal.site.keeper import Keeper
 
     say(_line(Keeper(file)))
 
@@ -70,9 +70,9 @@ def tally(
     Running it again gives the same tally. Tallies and files that are not sealed are passed over.
     """
     from fedcredal.cli.received import received
-    from fedcredal.keeping.batches import apart
-    from fedcredal.keeping.keeper import Keeper
-    from fedcredal.keeping.tally import Tally, batch_name
+    from fedcredal.site.batches import apart
+    from fedcredal.site.keeper import Keeper
+    from fedcredal.site.tally import Tally, batch_name
     from fedcredal.study.study import Study
 
     keeper, settings = Keeper(file), Study.load(study) if study else None

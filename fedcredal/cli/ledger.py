@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedcredal.cli import options
+from fedcredal.cli.overwriting import check_output
 from fedcredal.cli.printing import say, say_json, say_table
+from fedcredal.data.files import write_text
+from fedcredal.data.names import NO_COLUMN
 from fedcredal.errors import InputError
-from fedcredal.files import write_text
-from fedcredal.tables.columns import NO_COLUMN
-from fedcredal.tables.overwriting import check_output
 
 if TYPE_CHECKING:
-    from fedcredal.site.budget import Budget
-    from fedcredal.site.ledger_entry import LedgerEntry
+    from fedcredal.site.ledger_file import Budget, LedgerEntry
     from fedcredal.site.spending import Totals
 
 

@@ -8,18 +8,15 @@ from typing import Annotated, Any
 import typer
 
 import fedcredal
-from fedcredal.cli import deploy, exits, experiments, keeper
-from fedcredal.cli.aggregate import aggregate
-from fedcredal.cli.audit import audit
+from fedcredal.cli import deploy_server, experiments, keeper, printing
+from fedcredal.cli.answering import refine, release, survey
 from fedcredal.cli.init import init
 from fedcredal.cli.ledger import ledger
 from fedcredal.cli.monitoring import monitor, recheck, report
 from fedcredal.cli.options import Command
 from fedcredal.cli.plan import plan
-from fedcredal.cli.predict import export, predict
 from fedcredal.cli.printing import harmless, warn
-from fedcredal.cli.release import release
-from fedcredal.cli.shaping import refine, survey
+from fedcredal.cli.rule import aggregate, audit, export, predict
 from fedcredal.errors import BudgetError, FedcredalWarning, InputError, TooFewRowsError
 from fedcredal.signals import exit_on_signals
 
@@ -40,7 +37,7 @@ for command in (
     app.command(cls=Command)(command)
 app.add_typer(keeper.app, name="keeper")
 app.add_typer(experiments.app)
-app.add_typer(deploy.app)
+app.add_typer(deploy_server.app)
 
 
 def _version(wanted: bool) -> None:
@@ -80,7 +77,9 @@ def main(arguments: list[str] | None = None) -> None:
     except (InputError, OSError) as error:
         print(harmless(f"Error: {error}"), file=sys.stderr)
         codes: dict[type, int] = {
-            TooFewRowsError: exits.TOO_FEW_ROWS,
-            BudgetError: exits.LEDGER_REFUSED,
+            TooFewRowsError: printing.TOO_FEW_ROWS,
+            BudgetError: printing.LEDGER_REFUSED,
         }
-        sys.exit(next((c for kind, c in codes.items() if isinstance(error, kind)), exits.BAD_INPUT))
+        sys.exit(
+            next((c for kind, c in codes.items() if isinstance(error, kind)), printing.BAD_INPUT)
+        )

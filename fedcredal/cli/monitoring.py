@@ -7,14 +7,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedcredal.cli import options
-from fedcredal.cli.exits import LOW_COVERAGE, UNCLEAR
-from fedcredal.cli.printing import note, say, say_json, say_passages, warn_if_simulated
-from fedcredal.cli.spending import Spending, spends
-from fedcredal.tables.columns import NO_COLUMN, Columns
-from fedcredal.tables.overwriting import check_output
+from fedcredal.cli.answering import Spending, spends
+from fedcredal.cli.overwriting import check_output
+from fedcredal.cli.printing import (
+    LOW_COVERAGE,
+    UNCLEAR,
+    note,
+    say,
+    say_json,
+    say_passages,
+    warn_if_simulated,
+)
+from fedcredal.data.names import NO_COLUMN, Columns
 
 if TYPE_CHECKING:
-    from fedcredal.monitoring.verdicts import Monitoring
+    from fedcredal.assess.monitor import Monitoring
     from fedcredal.study.study import Study
 
 EpsilonOption = Annotated[float, typer.Option(help="What the rechecked rows pay.")]
@@ -40,7 +47,7 @@ def recheck(
     TABLE holds a new cohort, which --cohort names, or the rows that `release` held back. An
     alert's table needs no labels. --dry-run says what fall could be seen, and how soon.
     """
-    from fedcredal.monitoring.rechecking import RecheckQuestion
+    from fedcredal.assess.rechecking import RecheckQuestion
     from fedcredal.server.predictor import Predictor
 
     rule = Predictor.load(predictor)
@@ -83,8 +90,8 @@ def monitor(
     The exit code is 5 if a member is significantly short of its target, and else 6 if one is
     changed or unclear: its share flagged has moved, or twice its miss rate cannot be ruled out.
     """
+    from fedcredal.assess import monitor as verdicts
     from fedcredal.cli.received import received
-    from fedcredal.monitoring import verdicts
     from fedcredal.server.predictor import Predictor
 
     rule = Predictor.load(predictor)
@@ -99,7 +106,7 @@ def report(
 ) -> None:
     """Write one page that explains a predictor. It is made from public files only."""
     from fedcredal.cli.received import received
-    from fedcredal.pages import predictor_page
+    from fedcredal.present import report as predictor_page
     from fedcredal.server.predictor import Predictor
 
     check_output(output, "report", [predictor, *(rechecks or ())])
@@ -111,7 +118,7 @@ def report(
 
 def show(result: "Monitoring", study: "Study", *, as_json: bool) -> None:
     """Print the verdicts, and exit with their code."""
-    from fedcredal.monitoring import standing
+    from fedcredal.assess import monitor as standing
 
     if as_json:
         facts = asdict(replace(result, study=None))

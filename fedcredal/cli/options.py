@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer.core import TyperCommand
 
-from fedcredal.tables.columns import ROLES, Columns
+from fedcredal.data.names import ROLES, Columns
 
 _READING = "Reading the table"
 

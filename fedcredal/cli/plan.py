@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedcredal.cli import options
-from fedcredal.cli.exits import TOO_FEW_ROWS
-from fedcredal.cli.printing import say, say_json, say_table
-from fedcredal.files import write_text
-from fedcredal.tables.overwriting import check_output, check_own_study, signed
+from fedcredal.cli.overwriting import check_output, check_own_study, signed
+from fedcredal.cli.printing import TOO_FEW_ROWS, say, say_json, say_table
+from fedcredal.data.files import write_text
 
 if TYPE_CHECKING:
-    from fedcredal.planning.plan import Plan
+    from fedcredal.assess.plan import Plan
     from fedcredal.study.study import Study
 
 _MOST_LISTED = 12
@@ -47,7 +46,7 @@ def plan(
     STUDY is the study file. The exit code is 3 if a member of a known size cannot answer it, or
     with -o, cannot answer the advised study.
     """
-    from fedcredal.planning.plan import plan as planned
+    from fedcredal.assess.plan import plan as planned
     from fedcredal.study.study import Study
 
     if output:

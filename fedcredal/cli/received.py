@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from fedcredal.cli.printing import note, progress
+from fedcredal.data.files import read_text
+from fedcredal.data.names import listed
 from fedcredal.errors import InputError
-from fedcredal.files import read_text
-from fedcredal.inputs.names import listed
-from fedcredal.keeping.batches import apart
-from fedcredal.keeping.refusals import DocumentError
 from fedcredal.loading import DOCUMENTS
+from fedcredal.site.batches import apart
+from fedcredal.site.tally import DocumentError
 from fedcredal.stored.envelope import MOST_BYTES, unwrapped
 
 

@@ -2,15 +2,18 @@
 
 from abc import abstractmethod
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fedcredal.conformal import rows
 from fedcredal.conformal.grid import Domain
 from fedcredal.conformal.score import Score
+from fedcredal.errors import InputError, RowError
 from fedcredal.types import Bools, Floats, Ints
 
 _MANY = 256
@@ -178,3 +181,106 @@ class Raps(Aps):
         scores, ranks = super().by_rank(falling), np.arange(1, falling.shape[1] + 1)
         scores += self.penalty * np.maximum(ranks - self.free_ranks, 0)
         return scores
+
+
+# The score `nll`: the loss that most classifiers are trained on.
+
+
+class LogLoss(ClassScore):
+    """Minus the logarithm of the class's probability. A probability of 0 scores about 708."""
+
+    domain: ClassVar[Domain] = "positive"
+    by_own_probability = True
+    in_words = "A class's score is minus the natural logarithm of its probability."
+
+    def every(self, outputs: Floats) -> Floats:
+        return 0.0 - np.log(np.clip(outputs, np.finfo(float).tiny, 1.0))
+
+    def of(self, outputs: Floats, labels: Ints) -> Floats:
+        return self.every(outputs[np.arange(len(labels)), labels])
+
+
+# Sorted adaptive prediction sets (Huang et al. 2024), with no randomisation.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saps(Aps):
+    """Trusts the largest probability and the order of the classes, and no other probability.
+
+    >>> Saps(classes=("a", "b", "c"), penalty=0.25).every(np.array([[0.2, 0.5, 0.3]])).tolist()
+    [[0.75, 0.0, 0.5]]
+    """
+
+    penalty: float = 0.2
+    domain: ClassVar[Domain] = "positive"
+
+    @property
+    def in_words(self) -> str:
+        return (
+            "The likeliest class scores 0. Any other scores the largest probability, plus "
+            f"{self.penalty:g} for each likelier class after the first."
+        )
+
+    def by_rank(self, falling: Floats) -> Floats:
+        scores = falling[:, :1] + self.penalty * np.arange(-1, falling.shape[1] - 1)
+        scores[:, 0] = 0
+        return scores
+
+
+# A user's own score function.
+
+ScoreFunction: TypeAlias = Callable[[Floats, Any], ArrayLike]
+"""(outputs, labels) -> one score a row. Labels are class positions, or numbers."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomScore(Score):
+    """A score function whose results are checked."""
+
+    scorer: ScoreFunction | None = None
+    domain: ClassVar[Domain] = "signed"
+    in_words = "A label's score is given by the consortium's own function, which no file holds."
+
+    @property
+    def needs_scorer(self) -> bool:
+        return True
+
+    def of(self, outputs: Floats, labels: Floats | Ints) -> Floats:
+        assert self.scorer
+        scores = np.array(self.scorer(outputs, labels), dtype=float)
+        if scores.shape != labels.shape:
+            raise InputError(
+                f"the score function must return one number a row, shape {labels.shape}, "
+                f"but returned shape {scores.shape}"
+            )
+        if np.isnan(scores).any():
+            raise RowError(int(np.isnan(scores).argmax()), "the score function returned NaN")
+        return scores
+
+    def calibration(self, outputs: Floats, labels: Floats | Ints) -> Floats:
+        """The scores, after a check that they do not depend on the other rows."""
+        scores = self.of(outputs, labels)
+        for part in (slice(1), slice(len(labels) // 2, None)):
+            scale = np.abs(scores[np.isfinite(scores)]).mean() if np.isfinite(scores).any() else 0
+            again = self.of(outputs[part], labels[part])
+            if not np.allclose(again, scores[part], rtol=1e-5, atol=1e-6 * scale):
+                raise InputError(
+                    "the score function gave a row another score when called on fewer rows. "
+                    "Privacy and coverage need each score to depend on its own row alone"
+                )
+        return scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomClassScore(CustomScore, ClassScore):
+    """A user's score, asked about each class in turn."""
+
+    probabilities = False
+
+    def __post_init__(self) -> None:
+        if self.outputs:
+            raise InputError("a custom score gets the outputs as they are, and takes no `outputs`")
+
+    def every(self, outputs: Floats) -> Floats:
+        labels = (np.full(len(outputs), label) for label in range(len(self.classes)))
+        return np.column_stack([self.of(outputs, label) for label in labels])

@@ -2,14 +2,90 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from fedcredal.conformal.grid import Domain
+from fedcredal.conformal.rows import in_blocks
 from fedcredal.conformal.score import Score
-from fedcredal.conformal.shape import Shape
 from fedcredal.types import Bools, Floats
+
+# An interval's centre and its two half-widths, as broken lines in the prediction.
+
+MOST_POINTS = 64
+# Rows at a time: few enough for the cache, and enough for threads to pay.
+_SHAPE_BLOCK_ROWS = 2**16
+
+
+@dataclass(frozen=True)
+class Shape:
+    """At a threshold t, the interval runs from centre - t * below to centre + t * above.
+
+    Values are given at a few predictions, and joined by straight lines. Beyond the first and the
+    last, the half-widths stay as they are and the centre moves with the prediction.
+
+    >>> Shape((0, 10), centre=(1, 9), below=(1, 2), above=(2, 6)).ends(np.array([5.0]), 1).round(9)
+    array([[3.5, 9. ]])
+    """
+
+    prediction: tuple[float, ...]
+    centre: tuple[float, ...]
+    below: tuple[float, ...]
+    above: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        for name, values in vars(self).items():
+            object.__setattr__(self, name, tuple(values))
+        lists = (self.prediction, self.centre, self.below, self.above)
+        if len({len(values) for values in lists}) > 1 or not 0 < len(lists[0]) <= MOST_POINTS:
+            raise ValueError(f"its four lists must be equally long, with 1 to {MOST_POINTS} values")
+        if np.abs(lists).max() > 1e50 or min(self.below + self.above) < 1e-50:
+            raise ValueError("`below` and `above` must be positive, and no value beyond 1e50")
+        if (np.diff(self.prediction) <= 1e-9 * np.abs(self.prediction).max()).any():
+            raise ValueError("`prediction` must rise")
+
+    @cached_property
+    def _lines(self) -> Floats:
+        """(3, points): the centre less the prediction, `below` and `above`."""
+        return np.array([np.subtract(self.centre, self.prediction), self.below, self.above])
+
+    def at(self, predictions: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each row's centre, `below` and `above`."""
+        shift, below, above = (np.interp(predictions, self.prediction, v) for v in self._lines)
+        return predictions + shift, below, above
+
+    def pieces(self, threshold: float) -> Floats:
+        """(points + 1, 4): the slopes of the two ends between the points, and their values at 0.
+
+        They are moved out by far more than their rounding.
+        """
+        shift, below, above = self._lines
+        lines = np.array([shift - threshold * below, shift + threshold * above])
+        points = np.array(self.prediction, dtype=float)
+        slopes = np.pad(np.diff(lines) / np.diff(points), [(0, 0), (1, 1)])
+        reach = (1 + np.abs(slopes).max()) * np.abs(points).max()
+        padding = 1e-13 * (np.abs(lines).max() + reach)
+        first = np.arange(-1, len(points)).clip(0)
+        starts = lines[:, first] - slopes * points[first] + [[-padding], [padding]]
+        return np.vstack([1 + slopes, starts]).T.copy()
+
+    def ends(self, predictions: Floats, threshold: float) -> Floats:
+        """(rows, 2), for one finite threshold. This is `at`, several times as fast."""
+        points, pieces = np.array(self.prediction, dtype=float), self.pieces(threshold)
+        ends = np.empty((2, len(predictions)))
+
+        def fill(rows: slice) -> None:
+            block = predictions[rows]
+            passed = (block > points[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
+            own = pieces.take(passed, axis=0, mode="clip").T
+            np.multiply(own[:2], block, out=ends[:, rows])
+            ends[:, rows] += own[2:]
+
+        in_blocks(fill, len(predictions), _SHAPE_BLOCK_ROWS)
+        return ends.T
+
 
 # Work on this many rows at a time stays in the processor's cache.
 _BLOCK_ROWS = 2**14
@@ -167,3 +243,53 @@ class Cqr(IntervalScore):
 
     def centre(self, outputs: Floats) -> Floats:
         return outputs[:, 0] / 2 + outputs[:, 1] / 2
+
+
+# The score `ratio`: for positive outcomes whose errors grow with the prediction.
+
+# Below this the factor would round towards 0, and a one-sided interval would be too narrow.
+_LEAST_THRESHOLD = -700.0
+
+
+class Ratio(IntervalScore):
+    """|log(label / prediction)|, so that an interval is the prediction times or over a factor.
+
+    >>> Ratio().region(np.array([[10.0]]), np.log(2)).round(9)
+    array([[ 5., 20.]])
+    """
+
+    columns = ("prediction",)
+    positive = True
+    requirement = "the score 'ratio' needs a positive prediction"
+    in_words = "The interval runs from prediction ÷ exp(t) to prediction × exp(t)."
+
+    def accepts(self, outputs: Floats) -> Bools:
+        return outputs[:, 0] > 0
+
+    def band(self, outputs: Floats) -> Band:
+        logarithm = np.log(outputs[:, 0])
+        return Band(logarithm, logarithm)
+
+    def centre(self, outputs: Floats) -> Floats:
+        return outputs[:, 0]
+
+    def of(self, outputs: Floats, labels: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            return super().of(outputs, np.log(np.maximum(labels, 0)))
+
+    def region(self, outputs: Floats, threshold: float | Floats) -> Floats:
+        ends = super().region(outputs, threshold)
+        return np.maximum(ends, 0, out=ends) if self.side == "upper" else ends
+
+    def calibration(self, outputs: Floats, labels: Floats) -> Floats:
+        """The scores, raised by more than the logarithms and the exponential can round."""
+        sizes = 1 + np.abs(np.log(outputs[:, 0])) + np.abs(np.log(labels))
+        return self.of(outputs, labels) + 1e-15 * sizes
+
+    def _ends(self, outputs: Floats, threshold: float | Floats) -> Floats:
+        ends = np.empty((2, len(outputs)))
+        with np.errstate(over="ignore"):
+            factor = np.exp(np.maximum(threshold, _LEAST_THRESHOLD))
+            np.divide(outputs[:, 0], factor, out=ends[0])
+            np.multiply(outputs[:, 0], factor, out=ends[1])
+        return ends.T

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import polars as pl
 
+from fedcredal.data.files import replacing, write_text
+from fedcredal.data.values import digest
+from fedcredal.data.writing import write_table
 from fedcredal.errors import InputError
-from fedcredal.files import replacing, write_text
-from fedcredal.inputs.values import digest
 from fedcredal.server.predictor import Predictor
-from fedcredal.tables.writing import write_table
 
 NOTICE = "NOT-PRIVATE.txt"
 _NOTICE_TEXT = """\

@@ -1,4 +1,4 @@
-"""A study's methods and the baselines, over a grid of settings."""
+"""Simulations: a study beside the baselines, alone or over a grid of settings."""
 
 import sys
 from pathlib import Path
@@ -6,19 +6,23 @@ from typing import Any
 
 import polars as pl
 
+from fedcredal.data.files import PathLike
+from fedcredal.data.names import Columns
+from fedcredal.data.values import explained
 from fedcredal.errors import InputError
-from fedcredal.experiments import folder
-from fedcredal.experiments.engine.options import Options
-from fedcredal.experiments.engine.population import Population
-from fedcredal.experiments.engine.runner import run_cells
-from fedcredal.experiments.engine.runtimes import check_deployable
-from fedcredal.experiments.splits import Kind, Split
-from fedcredal.files import PathLike
-from fedcredal.inputs.values import explained
-from fedcredal.shaping.surveying import check_surveyable
-from fedcredal.study.scoring import Scorer
+from fedcredal.experiments import flights, folder
+from fedcredal.experiments.calibrators import roster_keys
+from fedcredal.experiments.draws import Draw
+from fedcredal.experiments.options import Options
+from fedcredal.experiments.population import Kind, Population, Split
+from fedcredal.experiments.runner import run_cells
+from fedcredal.experiments.runtimes import check_deployable
+from fedcredal.server.predictor import Predictor
+from fedcredal.site.surveying import check_surveyable
 from fedcredal.study.study import Study
-from fedcredal.tables.columns import Columns
+from fedcredal.study.tasks.own_scores import Scorer
+
+# A study's methods and the baselines, over a grid of settings.
 
 MOST_SETTINGS = 10_000
 
@@ -48,7 +52,7 @@ def sweep(
         How many sites, and how many calibration rows each has. By default those of the table and
         the study, or else 75% of each site's rows.
     split : Split or str, optional
-    columns : fedcredal.tables.columns.Columns, optional
+    columns : fedcredal.data.names.Columns, optional
         Other names for the table's columns.
     scorer : callable, optional
         The function behind a custom score.
@@ -104,10 +108,96 @@ def sweep(
     scored = population.scored
     results = run_cells(scored, sites, asked.repeats, asked.seed, asked.jobs, kept, shown)
     if out is not None:
-        from fedcredal.experiments.report.page import publish
+        from fedcredal.experiments.page import publish
 
         if shown and asked.runtime != "embedded":
             print("Running one draw through Flower. This can take a minute.", file=sys.stderr)
         with folder.writing(Path(out)):
             publish(Path(out), results, scored, sites, asked)
+    return results
+
+
+# One study, simulated beside the baselines.
+
+
+def simulate(
+    study: Study, table: Any, *, sites: int | None = None, rows: int | None = None, **options: Any
+) -> pl.DataFrame:
+    """Try a study on a table that you may see whole, beside the baselines. Nothing is private.
+
+    Parameters
+    ----------
+    study : Study
+    table : path, frame or dict of columns
+        With `site`, `label` and the model's outputs.
+    sites, rows : int, optional
+        How many sites, and how many calibration rows each has.
+    **options
+        Those of `sweep`, but for `epsilon`, `delta` and `alpha`, which are the study's.
+
+    Returns
+    -------
+    polars.DataFrame
+        One row for each method, repeat and site, with its `coverage` and `size`.
+
+    Examples
+    --------
+    >>> from fedcredal.experiments import flights
+    >>> results = simulate(Study(score="absolute", epsilon=1), flights.table(), repeats=2)
+    >>> len(results.filter(method="superset"))
+    22
+    """
+    if swept := options.keys() & {"epsilon", "delta", "alpha"}:
+        raise InputError(f"simulate takes `{min(swept)}` from the study. To vary it, use sweep")
+    return sweep(study, table, sites=sites, rows=rows, **options)
+
+
+def one_draw(
+    study: Study,
+    table: Any,
+    *,
+    sites: int | None = None,
+    rows: int | None = None,
+    seed: int = 0,
+    split: Split | Kind | None = None,
+    columns: Columns | None = None,
+    scorer: Scorer | None = None,
+    survey: bool = False,
+) -> Draw:
+    """The first repeat of `simulate`, with its releases, for the plots of contours and hulls."""
+    with explained("invalid simulation"):
+        Options.model_validate({"sites": sites, "rows": rows, "seed": seed})
+    split = Split(split) if isinstance(split, str) else split
+    population = Population.of(study, table, split, columns, scorer)
+    consortium = population.sites(sites, rows, seed)
+    study = study.replace(**roster_keys(study, consortium))
+    return Draw.of(study, population.scored, consortium, seed, survey=study if survey else None)
+
+
+# The demo: eleven airlines, one model of arrival delay, and one rule that covers them all.
+
+ROWS = 2_000
+BUDGETS = (1.0, 4.0)
+_EXAMPLES = ("study.toml", "flights.csv")
+
+
+def study_for(task: flights.Task) -> Study:
+    sites = dict.fromkeys(flights.sites(task), ROWS)
+    if task == "delay":
+        keys: dict[str, Any] = {"sites": sites, "prediction_range": (-20, 60)}
+        return Study(name="Flight delays in minutes", score="absolute", epsilon=1, **keys)
+    return Study(
+        name="Flight delay bands", score="lac", classes=flights.BANDS, epsilon=1, sites=sites
+    )
+
+
+def run(task: flights.Task, out: Path, **options: Any) -> pl.DataFrame:
+    """Sweep two budgets. The table and one draw's study are saved, to try other commands on."""
+    study, table = study_for(task), flights.table(task)
+    folder.claim(out, [*folder.RESULTS, *_EXAMPLES])
+    options |= {"guarantee": ["superset", "coverage"], "baselines": ["local", "centralized", "fcp"]}
+    results = sweep(study, table, epsilon=BUDGETS, survey=task == "delay", out=out, **options)
+    with folder.writing(out, _EXAMPLES):
+        Predictor.load(out / "predictor.json").study.save(out / "study.toml")
+        folder.write_csv(out / "flights.csv", table)
     return results

@@ -12,30 +12,30 @@ from typing import Any
 from flwr.app import ArrayRecord
 from flwr.serverapp import Grid
 
-from fedcredal.conformal.shape import Shape
+from fedcredal.assess.foresight import Foresight
+from fedcredal.assess.recheck import Recheck
+from fedcredal.assess.rechecking import RecheckQuestion
+from fedcredal.conformal.interval_scores import Shape
+from fedcredal.data.files import PathLike
+from fedcredal.data.values import numeral
 from fedcredal.errors import FedcredalWarning, InputError, TooFewRowsError
-from fedcredal.files import PathLike
 from fedcredal.flower.protocol import Request, model_name
 from fedcredal.flower.retrying import keeping_weights, minding_earlier_weights
 from fedcredal.flower.rounds import Found, Rounds, refused
 from fedcredal.flower.tallying import collect
-from fedcredal.inputs.values import numeral
-from fedcredal.keeping.batches import apart
-from fedcredal.keeping.tally import Tally
-from fedcredal.monitoring.foresight import Foresight
-from fedcredal.monitoring.recheck import Recheck
-from fedcredal.monitoring.rechecking import RecheckQuestion
-from fedcredal.running import run
-from fedcredal.server.cautions import cautions
+from fedcredal.server.aggregation import cautions
 from fedcredal.server.predictor import Predictor
-from fedcredal.shaping.refining import from_surveys
-from fedcredal.shaping.surveying import SurveyQuestion, as_refined
+from fedcredal.server.refining import from_surveys
+from fedcredal.server.running import run
 from fedcredal.site.admission import check_guesses, check_roster
+from fedcredal.site.batches import apart
 from fedcredal.site.policy import Code
 from fedcredal.site.question import Question
 from fedcredal.site.releasing import ReleaseQuestion
-from fedcredal.study.scoring import Scorer
+from fedcredal.site.surveying import SurveyQuestion, as_refined
+from fedcredal.site.tally import Tally
 from fedcredal.study.study import Study, check_study
+from fedcredal.study.tasks.own_scores import Scorer
 
 # As a child of Flower's logger, it is shown wherever a strategy's progress is.
 log = logging.getLogger("flwr.fedcredal")

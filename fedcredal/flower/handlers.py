@@ -1,32 +1,203 @@
 """The site's half, on a Flower ClientApp."""
 
+import pickle
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
 
-from flwr.app import Context, Message
+from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp import ClientApp
 
+from fedcredal.data.files import PathLike
+from fedcredal.data.values import digest, numeral
 from fedcredal.errors import InputError
-from fedcredal.files import PathLike
-from fedcredal.flower import simulated_nodes
-from fedcredal.flower.mounting import Answering, CalibrationMod, answer_with
-from fedcredal.flower.node_memory import NodeMemory
+from fedcredal.flower import protocol
 from fedcredal.flower.protocol import KeeperRequest, Offer, Proof, Reply, Request
 from fedcredal.flower.responder import Responder, as_keeper, log, show_log
-from fedcredal.inputs.values import numeral
-from fedcredal.keeping.keeper import Keeper
-from fedcredal.shaping.surveying import Survey
 from fedcredal.site.admission import site_name
 from fedcredal.site.frames import checked_rows
+from fedcredal.site.keeper import Keeper
 from fedcredal.site.ledger import Ledger
-from fedcredal.site.person_column import PersonColumn
-from fedcredal.site.policy import Code, Policy, Refusal
-from fedcredal.site.rows import SiteRows
-from fedcredal.study.scoring import Scorer
+from fedcredal.site.policy import Code, Policy, Refusal, reading
+from fedcredal.site.rows import PersonColumn, SiteRows
+from fedcredal.site.surveying import Survey
 from fedcredal.study.study import Study
+from fedcredal.study.tasks.own_scores import Scorer
+
+# Nodes of Flower's simulation, which must not spend from a real ledger.
+
+_SIMULATED_RECORD = "fedcredal-simulated-ledger"
+
+
+def is_simulated() -> bool:
+    """Whether Flower's simulation runtime made this call.
+
+    Only the call stack is read. A server chooses the message and the run's config, and a real node
+    may have a `partition-id` too. If Flower moves that code, the real ledger is used.
+    """
+    callers = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    return "flwr.simulation.ray_transport.ray_actor" in callers
+
+
+@contextmanager
+def ledger_for_run(real: Ledger, context: Context) -> Iterator[Ledger]:
+    """A simulated node's ledger. It has the budget of the real one, and lasts for this run alone.
+
+    It is kept in the node's state, which follows it from worker to worker.
+    """
+    kept = context.state.config_records.get(_SIMULATED_RECORD)
+    with tempfile.TemporaryDirectory() as folder:
+        ledger = Ledger(Path(folder, "ledger"))
+        ledger.budget = real.budget
+        if kept is None:
+            log.warning("This is a simulation, so nothing is recorded in %s", real.path)
+            ledger.start()
+        else:
+            ledger.path.write_bytes(cast(bytes, kept["file"]))
+        yield ledger
+        context.state[_SIMULATED_RECORD] = ConfigRecord({"file": ledger.path.read_bytes()})
+
+
+# What a node keeps between the messages of one `calibrate`, so that `rows` runs once.
+#
+# A stock node starts a process for each message, and only `context.state` outlives it. Flower holds
+# that in the SuperNode's memory, and none of its calls to the SuperLink has a field for it.
+
+_RECORD = "fedcredal-rows"
+# Flower kills the task that saves the state after 5 s, and saves about 100 MB in 1.5 s.
+MOST_NUMBERS = 500_000
+
+
+@dataclass
+class NodeMemory:
+    """The site's name and its checked rows, for the requests that have one `key`.
+
+    A site answers `from_table` if it has a table of its own, and does not run a model.
+    """
+
+    key: str | None
+    site: str | None = None
+    from_table: bool = False
+    rows: SiteRows | None = None
+
+    @classmethod
+    def taken(
+        cls, request: Request, message: Message, context: Context, cohort: str | None
+    ) -> "NodeMemory":
+        """Take it out of the node's state, so that nothing stays there if the request fails.
+
+        The key holds all that decides the rows, so a server cannot pass them off as others.
+        """
+        visit, study = message.metadata.group_id.partition(" ")[0], request.study
+        # A node's state outlives the run, and `side` and `per_class` say what a lone column is.
+        read_as = [reading(study), study.score, study.side, repr(study.per_class)]
+        parts = [
+            context.run_id,
+            visit,
+            request.weighted,
+            request.question.reads_labels,
+            repr(cohort),
+        ]
+        key = digest([*parts, *read_as]) if visit else None
+        kept = cast(ConfigRecord, context.state.pop(_RECORD, {}))
+        # Only `put` writes these bytes.
+        return (
+            pickle.loads(cast(bytes, kept["all"])) if key and kept.get("key") == key else cls(key)
+        )
+
+    def put(self, context: Context, study: Study, *, with_rows: bool) -> None:
+        """Keep the site's name, and its rows if they are few.
+
+        A node with no rows asks for the weights again, so only public sizes decide. Where people
+        are the unit, the number of rows is not public.
+        """
+        few = study.unit == "row" and self.rows and self.rows.outputs.size <= MOST_NUMBERS
+        kept = self if with_rows and few else replace(self, rows=None)
+        if self.key:
+            context.state[_RECORD] = ConfigRecord({"key": self.key, "all": pickle.dumps(kept)})
+
+
+# How the site's handler is put on a Flower ClientApp: as one of its handlers, or as a mod.
+
+Answering: TypeAlias = Callable[[Request | KeeperRequest, Message, Context], Reply]
+Handler: TypeAlias = Callable[[Message, Context], Message]
+
+
+class CalibrationMod:
+    """A Flower mod that answers `calibrate` itself, and passes every other message on.
+
+    An app needs it if it has a `client_fn`, or mods that expect only training messages, as
+    Flower's clipping and noise mods do. Put it before them, and give it to `register` too.
+    Mods that come before it still see every message.
+
+    Examples
+    --------
+    >>> import fedcredal as fc
+    >>> from flwr.clientapp.mod import fixedclipping_mod
+    >>> from fedcredal.flower import register
+    >>> def rows(message, context):
+    ...     return context.node_config["site"], [0.0] * 1000, range(1000)
+    >>> mod = CalibrationMod()
+    >>> app = ClientApp(mods=[mod, fixedclipping_mod])
+    >>> register(app, rows, studies=[fc.Study(score="absolute", epsilon=1)], mod=mod)
+    """
+
+    def __init__(self) -> None:
+        self._handler: Handler | None = None
+
+    def __call__(self, message: Message, context: Context, call_next: Handler) -> Message:
+        if self._handler and message.metadata.message_type == protocol.QUERY:
+            return self._handler(message, context)
+        return call_next(message, context)
+
+
+def answer_with(app: ClientApp, answer: Answering, mod: CalibrationMod | None = None) -> None:
+    """Let the app reply to our requests with `answer`, through its `mod` if it has one."""
+    handler = _handler(answer)
+    if mod is not None:
+        if not isinstance(mod, CalibrationMod) or mod._handler:
+            raise InputError("`mod` must be a CalibrationMod() that is not yet registered")
+        mod._handler = handler
+    try:
+        add = app.query(protocol.ACTION)
+    except ValueError:
+        if mod is None:
+            raise InputError(
+                f"an app with a `client_fn` takes no other handler. {protocol.MOD_ADVICE}"
+            ) from None
+    else:
+        add(handler)  # Without a handler, Flower would not run the mods.
+
+
+def _handler(answer: Answering) -> Handler:
+    """It lets no exception out, as Flower would send its text."""
+
+    def fedcredal(message: Message, context: Context) -> Message:
+        try:
+            content = protocol.reply(
+                answer(protocol.read_request(message.content), message, context)
+            )
+        except Refusal as refusal:
+            log.warning("Refused a request (%s): %.500r", refusal.code, refusal.reason)
+            content = protocol.reply(refusal.code)
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException:  # A panic in a Rust library, such as polars, is no Exception.
+            log.exception("Could not answer. The server is told %r and no more", Code.FAILED.value)
+            content = protocol.reply(Code.FAILED)
+        return Message(content, reply_to=message)
+
+    return fedcredal
+
 
 T = TypeVar("T")
 Setting: TypeAlias = T | Callable[[Context], T]
@@ -142,8 +313,8 @@ def register(
                 )
             return memory.rows
 
-        real, simulated = _at(context, ledger) or Ledger(), simulated_nodes.is_simulated()
-        in_use = simulated_nodes.ledger_for_run(real, context) if simulated else nullcontext(real)
+        real, simulated = _at(context, ledger) or Ledger(), is_simulated()
+        in_use = ledger_for_run(real, context) if simulated else nullcontext(real)
         with in_use as book:
             reply = Responder(
                 site,
@@ -191,7 +362,7 @@ def _model_rows(
         site=site,
         **(more or {}),
         remembered=remembered,
-        tolerant=True,
+        bears_invalid=True,
         labelled=not study.is_alert,
     )
     if rows.invalid is not None:

@@ -8,20 +8,19 @@ from typing import Any, TypeAlias
 
 from flwr.app import ArrayRecord, ConfigRecord, Error, RecordDict
 
+from fedcredal.assess.recheck import Recheck
+from fedcredal.assess.rechecking import RecheckQuestion
+from fedcredal.data.values import Fingerprint, Name, RowCount, Value, explained
 from fedcredal.errors import InputError
-from fedcredal.inputs.values import Fingerprint, Name, RowCount, Value, explained
-from fedcredal.keeping.tally import Tally
 from fedcredal.loading import DOCUMENTS
-from fedcredal.monitoring.recheck import Recheck
-from fedcredal.monitoring.rechecking import RecheckQuestion
-from fedcredal.shaping.surveying import Survey, SurveyQuestion
 from fedcredal.site.policy import MEANINGS, Code, Refusal
 from fedcredal.site.question import Question
 from fedcredal.site.releasing import ReleaseQuestion
-from fedcredal.study.documents import Document
-from fedcredal.study.key_types import MOST_KEEPERS
-from fedcredal.study.release import Release
-from fedcredal.study.site_document import SiteDocument
+from fedcredal.site.surveying import Survey, SurveyQuestion
+from fedcredal.site.tally import Tally
+from fedcredal.stored.envelope import Document
+from fedcredal.study.keys import MOST_KEEPERS
+from fedcredal.study.release import Release, SiteDocument
 from fedcredal.study.study import MOST_BYTES, Study
 
 APP = "fedcredal/fedcredal"

@@ -4,20 +4,20 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from fedcredal.assess.rechecking import RecheckQuestion
+from fedcredal.data.files import PathLike
 from fedcredal.errors import BudgetError, InputError, TableConflictError, TooFewRowsError
-from fedcredal.files import PathLike
 from fedcredal.flower.protocol import KeeperRequest, Lacking, Offer, Proof, Reply, Request
-from fedcredal.keeping.keeper import Keeper, PartialBatchError
-from fedcredal.monitoring.rechecking import RecheckQuestion
-from fedcredal.privacy.sealing import hpke
+from fedcredal.privacy.sharing import hpke
 from fedcredal.site.answering import answer, check_unchanged
+from fedcredal.site.keeper import Keeper, PartialBatchError
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.policy import Code, Policy, Refusal
 from fedcredal.site.preview import log_preview, preview
 from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.rows import SiteRows
-from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study
+from fedcredal.study.tasks.own_scores import Scorer
 
 log = logging.getLogger("fedcredal.site")
 
@@ -70,7 +70,7 @@ class Responder:
                 self.site,
                 self.cohort,
                 scorer=scorer,
-                attended=False,
+                from_operator=False,
                 own_noise=own_noise,
                 simulated=self.simulated,
             )

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from flwr.app import Array, ArrayRecord
 
+from fedcredal.data.files import PathLike, replacing
 from fedcredal.errors import FedcredalWarning, InputError
-from fedcredal.files import PathLike, replacing
 from fedcredal.flower.protocol import model_name
 
 _UNFINISHED, _FINISHED = "unfinished-weights.zip", "calibrated-weights.zip"

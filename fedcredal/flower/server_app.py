@@ -4,17 +4,40 @@ import json
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import Annotated, Self
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
+from pydantic import Field
 
+from fedcredal.data.files import write_text
+from fedcredal.data.values import Value, explained
 from fedcredal.errors import FedcredalWarning, InputError, TooFewRowsError
-from fedcredal.files import write_text
 from fedcredal.flower.calibration import calibrate_in, recheck_in
-from fedcredal.flower.job import Job
 from fedcredal.flower.rounds import Rounds
 from fedcredal.server.predictor import Predictor
 from fedcredal.study.study import Study
+
+# What one run of fedcredal's own ServerApp is to do.
+
+
+class Job(Value):
+    """The options of a run, which server/pyproject.toml describes. It travels as JSON."""
+
+    timeout: Annotated[float, Field(gt=0, lt=10**7)] = 600
+    without: tuple[str, ...] = ()
+    sites: tuple[str, ...] = ()
+    survey: bool = False
+    recheck: float | None = None
+    labels: bool = True
+    sealed: Path | None = None
+    progress: Path | None = None
+
+    @classmethod
+    def of(cls, options: object) -> Self:
+        with explained("invalid options for the run"):
+            return cls.model_validate(options)
+
 
 app = ServerApp()
 

@@ -11,15 +11,15 @@ from flwr.clientapp import ClientApp
 from fedcredal.errors import BudgetError, InputError, TableConflictError, TooFewRowsError
 from fedcredal.flower.deploy.site_file import SiteFile
 from fedcredal.flower.handlers import register
-from fedcredal.keeping.keeper import Keeper
 from fedcredal.site.answering import answer
+from fedcredal.site.keeper import Keeper
 from fedcredal.site.ledger import Ledger
 from fedcredal.site.policy import Policy, Refusal, reading
 from fedcredal.site.preview import preview, read_as
 from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.rows import SiteRows
+from fedcredal.site.study_table import TableRows, read_rows
 from fedcredal.study.study import Study
-from fedcredal.tables.reading import TableRows, read_rows
 
 
 class DeployedSite:

@@ -5,15 +5,14 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fedcredal.data.names import listed
 from fedcredal.errors import InputError
 from fedcredal.flower.exchange import malformed
 from fedcredal.flower.protocol import KeeperRequest, Lacking, Request
-from fedcredal.flower.roll_call import problem_with
-from fedcredal.flower.rounds import AGAIN, Found, Rounds
-from fedcredal.inputs.names import listed
-from fedcredal.keeping.tally import Tally
+from fedcredal.flower.rounds import AGAIN, Found, Rounds, problem_with
 from fedcredal.site.policy import Code
-from fedcredal.study.site_document import SiteDocument
+from fedcredal.site.tally import Tally
+from fedcredal.study.release import SiteDocument
 
 _AFRESH = (
     "Or start afresh, which every site pays for: with a new `cohort` at each, or a study with "

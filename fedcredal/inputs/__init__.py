@@ -1,1 +1,1 @@
-"""Arrays, frames, models and settings, checked where they enter."""
+"""Preparing a model's inputs."""

@@ -7,8 +7,7 @@ import numpy as np
 from fedcredal.conformal.contour import StepContour
 from fedcredal.privacy.confidence import chance_short
 from fedcredal.privacy.noise import Noise
-from fedcredal.privacy.offsets import Offsets
-from fedcredal.privacy.scan import SLACK, Scan
+from fedcredal.privacy.scan import SLACK, Offsets, Scan
 from fedcredal.types import Floats
 
 # Targets are multiples of 1 / FRACTIONS, which floats hold exactly.

@@ -8,10 +8,9 @@ import numpy as np
 from fedcredal.conformal.contour import StepContour
 from fedcredal.conformal.prototype import ROUNDING, distances, projected, widened
 from fedcredal.privacy.bounded import BoundedGaussian, BoundedLaplace
-from fedcredal.privacy.choice import MOST_EPSILON, Overshoots, Tuning
 from fedcredal.privacy.ladder import Ladder
 from fedcredal.privacy.noise import Noise
-from fedcredal.privacy.tuning import tuned_ladder
+from fedcredal.privacy.tuning import MOST_EPSILON, Overshoots, Tuning, tuned_ladder
 from fedcredal.types import Floats, Ints
 
 UNITS_IN_A_RADIUS = 2**14

@@ -12,8 +12,7 @@ from fedcredal.conformal.contour import StepContour
 from fedcredal.privacy.confidence import chance_short
 from fedcredal.privacy.ladder import Rung
 from fedcredal.privacy.noise import Noise
-from fedcredal.privacy.offsets import Offsets
-from fedcredal.privacy.scan import SLACK
+from fedcredal.privacy.scan import SLACK, Offsets
 from fedcredal.types import Floats
 
 Costs = tuple[float, float, float]

@@ -10,8 +10,16 @@ from typing import NamedTuple
 import scipy
 
 from fedcredal.conformal.contour import decimal
-from fedcredal.privacy.allotment import LEAST_PER_UNIT, Allotment, stratum_allotments
-from fedcredal.privacy.choice import (
+from fedcredal.privacy.allotment import (
+    LEAST_PER_UNIT,
+    Allotment,
+    confident_target,
+    stratum_allotments,
+    stratum_target,
+)
+from fedcredal.privacy.ladder import Rung
+from fedcredal.privacy.strata_ladders import StrataLadders, StratumLadder, StratumRung
+from fedcredal.privacy.tuning import (
     MOST_EPSILON,
     Aim,
     Choice,
@@ -21,9 +29,6 @@ from fedcredal.privacy.choice import (
     first_scan,
     hopeless,
 )
-from fedcredal.privacy.ladder import Rung
-from fedcredal.privacy.strata_ladders import StrataLadders, StratumLadder, StratumRung
-from fedcredal.privacy.targets import confident_target, stratum_target
 
 _FINEST = 200
 # The gaps between a level and its slope that are tried, as multiples of the best without noise.

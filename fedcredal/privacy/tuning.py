@@ -4,30 +4,138 @@ Nothing here can affect privacy or coverage: any allotment costs what `Ladder.ep
 the targets are computed for the one chosen. The choices affect how tight a release is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import ceil, expm1, floor, log
+from math import ceil, exp, expm1, floor, log, sinh
 
 import numpy as np
 
-from fedcredal.conformal.contour import rank
-from fedcredal.privacy.allotment import Allotment, ladder_allotments
-from fedcredal.privacy.choice import (
-    DEPTH,
-    MOST_EPSILON,
-    Aim,
-    Choice,
-    Overshoots,
-    Tuning,
-    choose,
-    expected_lag,
-    first_scan,
-    hopeless,
-    ideal_spacing,
-)
+from fedcredal.conformal.contour import StepContour, meant, rank
+from fedcredal.conformal.grid import Domain, Grid
+from fedcredal.privacy.allotment import Allotment, first_target, ladder_allotments, later_target
 from fedcredal.privacy.ladder import FRACTIONS, Ladder, Rung
+from fedcredal.privacy.noise import Noise
 from fedcredal.privacy.scan import LEAST_RATE, Scan
-from fedcredal.privacy.targets import first_target, later_target
+from fedcredal.types import Floats
+
+# The allotment and the grid for a first level, chosen by their predicted overshoot.
+
+# Beyond this, more epsilon cannot tighten a release, so it is not spent.
+MOST_EPSILON = 32.0
+# In a hull the largest of many thresholds counts, so spread costs rows too.
+_COST_OF_SPREAD = 0.1
+# A floor this many factors of e below the target is as good as none.
+DEPTH = 30.0
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The public values from which a mechanism is tuned.
+
+    With a `delta` the guarantee is `superset`, and without one it is `coverage`.
+    """
+
+    rows: int
+    domain: Domain
+    alpha: float
+    epsilon: float
+    delta: float | None
+    risk: float
+    levels: tuple[float, ...] | None = None
+    confidence: float | None = None
+
+
+@dataclass(frozen=True)
+class Overshoots:
+    """What privacy is expected to cost a ladder.
+
+    `rows` is each level's mean overshoot, and `spread` the first level's standard deviation, both
+    in rows. `risk` is the chance of stopping above every score.
+    """
+
+    levels: tuple[float, ...]
+    rows: tuple[float, ...]
+    risk: float
+    spread: float
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An allotment and a grid for a first level, with its mean overshoot in rows and its risk."""
+
+    allotment: Allotment
+    grid: Grid
+    overshoot: float
+    risk: float
+
+
+@dataclass(frozen=True)
+class Aim:
+    """The first level to be tuned, at a site or stratum of `rows` rows.
+
+    A row is `unit` steps of height. The grid may be made coarser by any of the `coarsenings`.
+    """
+
+    tuning: Tuning
+    level: float
+    rows: int
+    unit: int
+    coarsenings: tuple[int, ...]
+
+
+def hopeless(level: float, rows: int, epsilon: float) -> bool:
+    """Whether no allotment can work, because even a small grid's empty knots outweigh the bar."""
+    return level * (rows + 1) * min(epsilon, MOST_EPSILON) < 2
+
+
+def choose(
+    candidates: Sequence[Allotment], headroom: Callable[[Allotment], float], aim: Aim
+) -> Choice | None:
+    """The tightest candidate within the risk. `headroom` is its target above an empty knot."""
+    choices = []
+    exact = rank(aim.level, aim.rows)
+    for allotment in (allotment for allotment in candidates if allotment.rate >= LEAST_RATE):
+        rate, room = allotment.rate * aim.unit, headroom(allotment)
+        for coarsening in aim.coarsenings:
+            share = coarsening * ideal_spacing(rate) / aim.rows if aim.rows else 1.0
+            grid = Grid.spaced(aim.tuning.domain, aim.level, share)
+            # An empty knot weighs as much as the scan's floor, however far below it lies.
+            risk = allotment.early_stop(min(floor(room), _depth(allotment, grid)), grid.size)
+            if risk <= aim.tuning.risk:
+                aimed = (room + allotment.offsets.mean - 0.5) / aim.unit + 0.5
+                lag = expected_lag(rate, grid.share(aim.level) * aim.rows)
+                choices.append(Choice(allotment, grid, exact - aimed + lag, risk))
+                break
+    return min(
+        choices,
+        key=lambda c: c.overshoot + _COST_OF_SPREAD * c.allotment.spread / aim.unit,
+        default=None,
+    )
+
+
+def first_scan(allotment: Allotment, target: float, grid: Grid, unit: int) -> Scan:
+    lowest, highest = (
+        floor(target) - _depth(allotment, grid),
+        ceil(target) + allotment.offsets.highest[0],
+    )
+    return Scan(allotment.rate, lowest, highest, unit=unit)
+
+
+def _depth(allotment: Allotment, grid: Grid) -> int:
+    return ceil((log(grid.size) + 5) / allotment.rate + DEPTH / allotment.offsets.fall)
+
+
+def ideal_spacing(rate: float) -> float:
+    """Rows between knots. The lag is least near 1.1 / rate, and grows more slowly below it."""
+    return 0.4 / sinh(rate / 2)
+
+
+def expected_lag(rate: float, spacing: float) -> float:
+    """About how many rows short of its bar a scan stops, for evenly spaced scores."""
+    crowding = spacing * 2 * sinh(rate / 2)
+    return -log(-expm1(-crowding)) / (2 * sinh(rate / 2)) + spacing / 2 - exp(-rate / 2) / 2
+
 
 # Default later levels, finest first, with the part of the gap between levels that the expected
 # overshoot may take. At a half, more levels would lose as much to noise as they gain in detail.
@@ -112,3 +220,77 @@ def _ladder(
     released = tuple(rung.level for rung in rungs)
     forecast = Overshoots(released, tuple(overshoots), choice.risk, allotment.spread)
     return Ladder(grid.knots, offsets, tuple(rungs)), forecast
+
+
+# Levels below alpha, for sites so large that a second ladder costs the first next to nothing.
+
+# The parts of epsilon that the lower levels may take, and their part of delta.
+_PARTS = (1 / 48, 1 / 24, 1 / 12, 1 / 6, 1 / 3)
+_PART_OF_DELTA = 1 / 8
+# They may add this much to the coverage at alpha, with its spread.
+_MOST_COST = 0.001
+# They take no more once privacy uses only this part of the lowest level.
+_TIGHT = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class TwoLadders:
+    """One contour from two ladders, whose budgets add up. Proof: docs/proofs/ladder.md."""
+
+    main: Ladder
+    lower: Ladder
+
+    @property
+    def epsilon(self) -> float:
+        return self.main.epsilon + self.lower.epsilon
+
+    @property
+    def delta(self) -> float:
+        return self.main.delta + self.lower.delta
+
+    def __call__(self, scores: Floats, noise: Noise) -> StepContour:
+        scores = np.sort(scores)
+        main, lower = self.main.walk(scores, noise), self.lower.walk(scores, noise)
+        # Raising a threshold keeps either guarantee.
+        raised = np.maximum(lower.thresholds, main.thresholds[0])
+        return StepContour(np.append(lower.levels, main.levels), np.append(raised, main.thresholds))
+
+
+@lru_cache(maxsize=512)
+def divided(tuning: Tuning) -> tuple[Tuning, Tuning | None]:
+    """The tunings for alpha and above, and for alpha / 2 and alpha / 10 if they are affordable."""
+    if tuning.levels or not (whole := tuned_ladder(tuning, finest=False)):
+        return tuning, None
+    tenth, half = meant([tuning.alpha / 10, tuning.alpha / 2]).tolist()
+    for levels in ((tenth, half), (half,)):
+        found = None
+        for part in (part for part in _PARTS if _may_do(tuning, part, levels[0], whole[1])):
+            lower = replace(_part(tuning, part, _PART_OF_DELTA), alpha=levels[0], levels=levels)
+            lower = replace(lower, confidence=None)
+            if not (low := tuned_ladder(lower)) or low[1].levels != levels:
+                continue
+            main = _part(tuning, 1 - part, 1 - _PART_OF_DELTA)
+            rest = tuned_ladder(main, finest=False)
+            if not rest or _cost(rest[1]) - _cost(whole[1]) >= _MOST_COST * tuning.rows:
+                break
+            found = main, lower
+            if low[1].rows[0] <= _TIGHT * levels[0] * tuning.rows:
+                break
+        if found:
+            return found
+    return tuning, None
+
+
+def _may_do(tuning: Tuning, part: float, level: float, whole: Overshoots) -> bool:
+    """Whether a lower ladder is worth tuning: it is not clearly too risky, or too dear."""
+    safe = level * tuning.rows * part * tuning.epsilon > -log(tuning.risk)
+    return safe and part * _cost(whole) < 2 * _MOST_COST * tuning.rows
+
+
+def _part(tuning: Tuning, of_epsilon: float, of_delta: float) -> Tuning:
+    delta = tuning.delta and tuning.delta * of_delta
+    return replace(tuning, epsilon=tuning.epsilon * of_epsilon, delta=delta)
+
+
+def _cost(overshoots: Overshoots) -> float:
+    return overshoots.rows[0] + overshoots.spread

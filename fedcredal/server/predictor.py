@@ -12,39 +12,41 @@ from fedcredal.conformal.class_scores import ClassScore
 from fedcredal.conformal.contour import Contour
 from fedcredal.credal.hull import Hull
 from fedcredal.credal.measures import RowUncertainty, uncertainty
-from fedcredal.credal.probability_interval import ProbabilityInterval
+from fedcredal.credal.polytope import ProbabilityInterval
+from fedcredal.data import arrays
+from fedcredal.data.batches import is_array, untracked
+from fedcredal.data.files import PathLike, write_text
+from fedcredal.data.names import NO_COLUMN, listed, name_of
+from fedcredal.data.values import composed
 from fedcredal.errors import FedcredalWarning, InputError
-from fedcredal.files import PathLike, write_text
-from fedcredal.inputs import arrays
-from fedcredal.inputs.batches import untracked
-from fedcredal.inputs.cases import is_array
-from fedcredal.inputs.names import NO_COLUMN, listed, name_of
-from fedcredal.inputs.values import composed
-from fedcredal.keeping.batches import Batch
 from fedcredal.privacy.learn_then_test import Tested
-from fedcredal.schemes.steps import Steps
-from fedcredal.server.bounds import Bound
-from fedcredal.server.members import Member, highest, members
-from fedcredal.server.performance import released
-from fedcredal.server.predictor_file import PredictorFile, Summed
-from fedcredal.server.rates import Performance
-from fedcredal.server.release_checks import check_sites
+from fedcredal.server.members import (
+    Bound,
+    Member,
+    PredictorFile,
+    Summed,
+    check_sites,
+    highest,
+    members,
+)
 from fedcredal.server.rule import Rule
+from fedcredal.server.scorecard import Performance, released
 from fedcredal.server.summary import level_caution, summary
 from fedcredal.server.validation import Validation, risk_bounds
+from fedcredal.site.batches import Batch
 from fedcredal.site.frames import Frame
-from fedcredal.site.marks import check_model, groups_in
 from fedcredal.site.releasing import ReleaseQuestion
-from fedcredal.study import scoring
-from fedcredal.study.key_types import checked_alpha
+from fedcredal.site.roles import check_model, groups_in
+from fedcredal.study.keys import checked_alpha
 from fedcredal.study.release import Release
+from fedcredal.study.schemes.ladder import Steps
 from fedcredal.study.study import Study
-from fedcredal.tasks.blocks import checked_blocks
-from fedcredal.tasks.class_sets import ClassSets
-from fedcredal.tasks.decisions import Decisions
-from fedcredal.tasks.points import Points
-from fedcredal.tasks.tags import Tags
-from fedcredal.tasks.task import Cut
+from fedcredal.study.tasks import own_scores
+from fedcredal.study.tasks.class_sets import ClassSets
+from fedcredal.study.tasks.decisions import Decisions
+from fedcredal.study.tasks.points import Points
+from fedcredal.study.tasks.tags import Tags
+from fedcredal.study.tasks.task import Cut, checked_blocks
 from fedcredal.types import Bools, Floats, Ints
 
 
@@ -92,7 +94,7 @@ class Predictor:
     members: dict[str, Member] = field(compare=False)
     bounds: tuple[Bound, ...]
     missing: tuple[str, ...] = ()
-    scorer: scoring.Scorer | None = None
+    scorer: own_scores.Scorer | None = None
     keeps_likeliest: bool = False
     batches: tuple[Batch[Release], ...] = field(default=(), compare=False)
 
@@ -265,7 +267,7 @@ class Predictor:
             why = "a case may have several tags" if self.study.classes else "this study has none"
             raise InputError(f"uncertainty is measured over classes, of which one is true: {why}")
 
-    def using(self, scorer: scoring.Scorer) -> "Predictor":
+    def using(self, scorer: own_scores.Scorer) -> "Predictor":
         """This predictor with its custom score or embedding, a function which files cannot hold."""
         self.study.task_with(scorer)
         return replace(self, scorer=scorer)

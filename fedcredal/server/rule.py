@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from fedcredal.inputs.values import digest
+from fedcredal.data.values import digest
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.release import Release
-from fedcredal.study.scoring import Scorer
 from fedcredal.study.study import Study
-from fedcredal.tasks.class_sets import LikeliestSets, PerClassSets
-from fedcredal.tasks.task import Cut, Outcomes, Task
+from fedcredal.study.tasks.class_sets import LikeliestSets, PerClassSets
+from fedcredal.study.tasks.own_scores import Scorer
+from fedcredal.study.tasks.task import Cut, Outcomes, Task
 from fedcredal.types import Floats
 
 

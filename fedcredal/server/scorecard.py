@@ -4,15 +4,142 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from math import ceil
+from math import ceil, log
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
+from scipy.special import betaln
 
-from fedcredal.privacy.tails import LaplaceSum
-from fedcredal.server.miss_law import MissLaw
-from fedcredal.server.rates import Performance, Rate
+from fedcredal.privacy.confidence import LaplaceSum
+from fedcredal.privacy.noise import noise_variance, rate_of
+from fedcredal.server.members import Member
+from fedcredal.site.admission import forecast_for
+from fedcredal.study.schemes.pool import CellCounts
+from fedcredal.study.schemes.scheme import Size
+from fedcredal.study.study import Study
 from fedcredal.types import Floats
+
+# How often a valid predictor misses. Reasons: docs/proofs/monitoring.md.
+
+# The chance of an alarm about a valid predictor: in one audit, or in its whole life of rechecks.
+FALSE_ALARM = 0.01
+_LEAST_SPREAD = 1e-9  # That of a rate that is known.
+_NO_NOISE = LaplaceSum({})
+# A sum over counts goes so many deviations from their mean, in at most so many steps.
+_REACH, _MOST_STEPS = 30, 6000
+
+
+@dataclass(frozen=True)
+class MissLaw:
+    """How the miss rate of a valid predictor varies from one calibration to the next.
+
+    With n `rows`, the exact rule's is at most a Beta variable of mean alpha and weight n + 1.
+    `noise`, a deviation of the threshold's rank in rows, lowers the weight to match its variance.
+    """
+
+    alpha: float
+    rows: float
+    noise: float = 0.0
+
+    def beta(self) -> tuple[float, float]:
+        alpha = float(np.clip(self.alpha, 1e-9, 1 - 1e-9))
+        spread = max(1 / (self.rows + 2), _LEAST_SPREAD) + (self.noise / (self.rows + 1)) ** 2 / (
+            alpha * (1 - alpha)
+        )
+        weight = max(1 / spread - 1, 1.0)
+        return alpha * weight, (1 - alpha) * weight
+
+    def magnified(self, alpha: float) -> "MissLaw":
+        """Where misses count for more, so that the mean is `alpha`. The deviation grows as much."""
+        factor, alpha = alpha / self.alpha, min(alpha, 1 - 1e-9)
+        rows = self.rows * min((1 - alpha) / (1 - self.alpha) / factor, 1.0)
+        return MissLaw(alpha, rows, self.noise * factor * (rows + 1) / (self.rows + 1))
+
+    def p_value(self, missed: float, trials: int, noise: LaplaceSum = _NO_NOISE) -> float:
+        """The chance that a valid predictor's misses among new rows, plus noise, reach `missed`."""
+        a, b = self.beta()
+        mean = trials * a / (a + b)
+        reach = _REACH * ((mean * b / (a + b) * (a + b + trials) / (a + b + 1)) ** 0.5 + 1)
+        low, high = ceil(max(mean - reach, 0)), int(min(mean + reach, trials))
+        step = (high - low) // _MOST_STEPS + 1
+        counts = np.arange(low + (ceil(missed) - low) % step, high + 1, step, dtype=float)
+        rest = trials - counts
+        logs = betaln(counts + a, rest + b) - betaln(counts + 1, rest + 1)
+        chances = step * np.exp(logs - betaln(a, b) - log(trials + 1))
+        reaches = noise.above(missed - 0.5 - counts)  # Counts are whole numbers.
+        return float(min(chances @ reaches, 1.0))
+
+
+def miss_law(study: Study, member: Member, alpha: float, share: float = 1.0) -> MissLaw:
+    return miss_law_at(study, member.sites[0], member.size, alpha, share)
+
+
+def miss_law_at(study: Study, site: str, size: Size, alpha: float, share: float) -> MissLaw:
+    """For the member that a site belongs to, from its size alone."""
+    scheme = study.scheme_at(site)
+    certain = scheme.guarantee == "superset" or not study.private
+    forecast = None if certain else forecast_for(scheme, size)
+    rows = forecast.rows if forecast and not study.strata.divided else share * size.rows
+    if certain:
+        return MissLaw(alpha, rows)
+    if not forecast:  # It was too small for a forecast.
+        return MissLaw(alpha, rows, 12 / (size.epsilon or 1.0))
+    if study.roster.pool_of(site):  # Its noise is nearly normal, and it keeps a margin against it.
+        return MissLaw(alpha, rows, forecast.spread)
+    return MissLaw(alpha, rows, 1.5 * forecast.spread + 1 if forecast.spread else 0.0)
+
+
+# An alert's rates from noisy counts, with intervals that allow for the noise.
+
+CONFIDENCE = 0.95
+# The 97.5% point of a Laplace variable, in deviations. A sum of several has a lower one.
+LAPLACE_POINT = 2.12
+
+
+class Rate(NamedTuple):
+    """An estimate of a share, and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, hits: float, others: float, variances: tuple[float, float] = (0, 0)) -> "Rate":
+        """hits / (hits + others), where each count holds noise of its variance.
+
+        Each end is as far out as sampling and noise together put it: Clopper and Pearson's end and
+        Fieller's, added as independent errors are.
+        """
+        yes, no = max(hits, 0.0), max(others, 0.0)
+        value, tail = yes / (yes + no) if yes + no else np.nan, (1 - CONFIDENCE) / 2
+        first, second = (LAPLACE_POINT**2 * variance for variance in variances)
+        # The rates r for which (1 - r) yes - r no is within its noise of 0 solve a quadratic.
+        total = yes + no
+        a, b, c = total**2 - first - second, total * yes - first, yes**2 - first
+        if a <= 0:
+            return cls(float(value), 0.0, 1.0)
+        noisy = (b + np.array([-1, 1]) * np.sqrt(max(b**2 - a * c, 0.0))) / a
+        low = scipy.special.betaincinv(yes, no + 1, tail) if yes > 1e-9 else 0.0
+        high = scipy.special.betaincinv(yes + 1, no, 1 - tail) if no > 1e-9 else 1.0
+        reach = np.hypot(np.array([low, high]) - value, noisy - value)
+        return cls(float(value), float(max(value - reach[0], 0)), float(min(value + reach[1], 1)))
+
+    def __str__(self) -> str:
+        if np.isnan(self.value):
+            return "unknown"
+        return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
+
+
+@dataclass(frozen=True)
+class Performance:
+    """How an alert does. `precision` is the positive predictive value."""
+
+    sensitivity: Rate
+    specificity: Rate
+    precision: Rate
+    flagged: Rate
+
 
 # The first three cells hold the rows that the promise is about, and the rest an alert's other rows.
 CELLS = 6
@@ -178,3 +305,27 @@ def _sides(name: str, covered: float) -> Floats:
     sides[:, UNDETERMINED] = covered * sides[:, COVERED] + (1 - covered) * sides[:, MISSED]
     sides[:, MAYBE_FLAGGED] = covered * sides[:, FLAGGED] + (1 - covered) * sides[:, NOT_FLAGGED]
     return sides
+
+
+# How an alert does on a pool's calibration rows, from the counts that the pool released.
+
+
+def released(member: Member, stratum: int, threshold: float) -> Scorecard | None:
+    """None unless every one of its releases counted the rows of the other classes.
+
+    A threshold that another member set may lie within a cell, whose rows are then undetermined.
+    """
+    cards = []
+    for body, size in member.parts:
+        if not (isinstance(body, CellCounts) and body.others):
+            return None
+        cases = body.strata[stratum]
+        edges = np.concatenate([[np.inf], cases.span.knots(len(cases.counts)), [-np.inf]])
+        surely, maybe = edges[:-1] <= threshold, edges[1:] < threshold
+        sides = np.column_stack([~maybe, surely, maybe & ~surely])
+        counts = np.array([cases.counts, body.others[stratum]], dtype=float) @ sides
+        epsilons = size.epsilons or [size.epsilon]
+        variances = sum(map(noise_variance, epsilons)) * np.tile(sides.sum(axis=0), 2)
+        scale = max((1 / rate_of(epsilon) for epsilon in epsilons if epsilon), default=0.0)
+        cards.append(Scorecard(counts.ravel(), variances, scale))
+    return Scorecard.added(cards)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from fedcredal.schemes.bands import summed
 from fedcredal.server.members import Member
-from fedcredal.server.rates import LAPLACE_POINT, Rate
+from fedcredal.server.scorecard import LAPLACE_POINT, Rate
+from fedcredal.study.schemes.bands import summed
 from fedcredal.types import Floats
 
 # Normal scores at which the ROC curve is drawn. Beyond them lies no area to speak of.

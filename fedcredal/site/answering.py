@@ -9,18 +9,14 @@ from typing import Any, Generic
 
 from fedcredal.errors import BudgetError, TableConflictError, TooFewRowsError
 from fedcredal.privacy.noise import OpenDPNoise
-from fedcredal.privacy.sealing import hpke
+from fedcredal.privacy.sharing import hpke
 from fedcredal.site import spending
-from fedcredal.site.account import Account
-from fedcredal.site.copies import copied
-from fedcredal.site.ledger import Ledger
-from fedcredal.site.ledger_entry import LedgerEntry
-from fedcredal.site.ledger_file import LedgerFile
+from fedcredal.site.ledger import Account, Ledger
+from fedcredal.site.ledger_file import LedgerEntry, LedgerFile
 from fedcredal.site.parts import Selection
 from fedcredal.site.question import Cost, D, Question
-from fedcredal.site.rows import SiteRows
-from fedcredal.site.sample import Sample
-from fedcredal.site.table_keys import TableKeys, smallest
+from fedcredal.site.rows import Sample, SiteRows
+from fedcredal.site.table_keys import TableKeys, copied, smallest
 from fedcredal.study.study import Study
 from fedcredal.types import Bools, Keys
 
@@ -138,7 +134,7 @@ def _again(
     table: TableKeys,
     keep: Callable[[Bools], None] | None,
 ) -> Answer[D]:
-    if question.to.attended and question.is_changed(entry, account, table):
+    if question.to.from_operator and question.is_changed(entry, account, table):
         raise BudgetError(
             f"site {question.site!r} has already made this {question.kind}, from other rows: "
             "the table has changed. Nothing was spent. Send the stored one "
@@ -146,14 +142,14 @@ def _again(
             "(--cohort). Asking the same rows again takes a study with another `name`"
         )
     document: Any = question.read(entry)
-    if question.to.attended and question.to.own_noise and document.sealed:
+    if question.to.from_operator and question.to.own_noise and document.sealed:
         raise BudgetError(
             f"site {question.site!r} has already made this {question.kind}, sealed for the "
             "keepers, and cannot add its own noise to it now. Nothing was spent. Leave out "
             "--own-noise to get the sealed one, or do not send it. Asking the same rows again "
             "takes a study with another `name`"
         )
-    held = question.held_again(entry, account, table) if question.to.attended else None
+    held = question.held_again(entry, account, table) if question.to.from_operator else None
     if keep and held is not None:
         keep(held)
     cost = document.epsilon, None if entry.delta is None else float(entry.delta)

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from fedcredal.data import arrays, batches
+from fedcredal.data.names import NO_COLUMN, ROLES, find_columns, listed, name_of
 from fedcredal.errors import InputError, RowError
-from fedcredal.inputs import arrays, batches
-from fedcredal.inputs.names import NO_COLUMN, ROLES, find_columns, listed, name_of
-from fedcredal.site.person_column import PersonColumn
 from fedcredal.site.reading import Purpose, Reader, Reading
-from fedcredal.site.rows import SiteRows
+from fedcredal.site.rows import PersonColumn, SiteRows
 from fedcredal.study.layout import Layout, completed, enough_alone, places_without
 from fedcredal.study.study import Study, check_study
-from fedcredal.tasks.masks import Masks
+from fedcredal.study.tasks.masks import Masks
 from fedcredal.types import Bools, Floats
 
 log = logging.getLogger("fedcredal.site")
@@ -107,14 +106,14 @@ def checked_rows(
     *,
     site: str | None = None,
     private: bool = True,
-    tolerant: bool = False,
+    bears_invalid: bool = False,
     labelled: bool = True,
     remembered: PersonColumn | None = None,
     **columns: Any,
 ) -> SiteRows:
     """A site's rows. The keywords are as in a Purpose, and the `columns` as `read_frame` takes."""
     check_study(study)
-    purpose = Purpose(site, (), private, labelled, tolerant, remembered)
+    purpose = Purpose(site, (), private, labelled, bears_invalid, remembered)
     reading = read_frame(study, outputs, labels, purpose, columns)
     for note in reading.notes:
         log.warning("%s", note)

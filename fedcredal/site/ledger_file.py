@@ -4,23 +4,134 @@ import hashlib
 import json
 import secrets
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass, fields
-from decimal import Decimal
+from dataclasses import dataclass, field, fields
+from decimal import Context, Decimal, InvalidOperation
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fedcredal import databases
+from fedcredal.data import files
+from fedcredal.data.values import composed
 from fedcredal.errors import InputError
-from fedcredal.inputs.values import composed
-from fedcredal.site.ledger_entry import LedgerEntry
-from fedcredal.site.person_column import PersonColumn
-from fedcredal.stored.ledgers import VERSION, migrated
+from fedcredal.site.parts import Part
+from fedcredal.site.rows import PersonColumn
+from fedcredal.stored.migrations import VERSION, migrated
+from fedcredal.study.release import Release
 from fedcredal.types import Keys
+
+# Amounts of privacy loss, in exact decimals.
+
+# Enough digits to add any floats exactly.
+_EXACT = Context(prec=1000)
+
+
+class Budget(NamedTuple):
+    epsilon: Decimal
+    delta: Decimal
+
+    @classmethod
+    def of(cls, given: Any) -> "Budget":
+        """Read epsilon, (epsilon, delta) or "epsilon,delta". Delta defaults to 1e-5."""
+        parts = given.split(",") if isinstance(given, str) else given
+        parts = list(parts) if isinstance(parts, Iterable) else [parts]
+        try:
+            # To 15 digits, 0.7 + 0.1 is the 0.8 that was meant.
+            typed = [f"{part:.15g}" if isinstance(part, float) else str(part) for part in parts]
+            epsilon, delta = [*map(Decimal, typed), FIRST_RELEASE.delta][:2]
+            if len(parts) <= 2 and 0 < epsilon < 10**9 and 0 <= delta < 1:
+                return cls(epsilon, delta)
+        except (InvalidOperation, ValueError):
+            pass
+        raise InputError(
+            "a budget is a positive epsilon, and optionally a delta below 1, such as 2 or "
+            f"0.5,1e-5; not {given!r:.60}"
+        )
+
+    @classmethod
+    def total(cls, costs: "Iterable[Budget | None]") -> "Budget":
+        """The sum of the costs. A release that is not private has none."""
+        total = cls(Decimal(0), Decimal(0))
+        for cost in filter(None, costs):
+            total = cls(*map(_EXACT.add, total, cost))
+        return total
+
+    def within(self, limit: "Budget") -> bool:
+        return self.epsilon <= limit.epsilon and self.delta <= limit.delta
+
+    def spelled(self) -> tuple[str, str]:
+        """Epsilon and delta with every digit, and no trailing zeros."""
+        delta = self.delta.normalize(_EXACT)
+        return f"{self.epsilon.normalize(_EXACT):f}", f"{delta:e}" if delta else "0"
+
+    def __str__(self) -> str:
+        return "epsilon = {}, delta = {}".format(*self.spelled())
+
+
+FIRST_RELEASE = Budget(Decimal(4), Decimal("1e-5"))
+
+
+# One line of a ledger.
+
+Kind = Literal["release", "survey", "recheck"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LedgerEntry:
+    """A release, survey or recheck that was made, and its cost (None if it was not private).
+
+    `study` is a fingerprint: for a recheck, the predictor's. `identified` says that every unit of
+    the table had an identifier. `digest` and `marks` are the table's.
+
+    The rest describe entries from older ledgers. `held_digest` is of the rows that were held back.
+    `is_guessed` says that nobody may have named the column of identifiers, `keeps_zeros` that they
+    were hashed with their leading zeros, and `knows_share` that `start` counts the held-back units.
+    """
+
+    time: str
+    site: str
+    study: str
+    study_name: str | None
+    epsilon: Decimal | None
+    delta: Decimal | None
+    budget: str | None
+    release_json: str = field(repr=False)
+    kind: Kind = "release"
+    cohort: str | None = None
+    model: str | None = None
+    split: str | None = field(default=None, repr=False)
+    start: int = field(default=0, repr=False)
+    stop: int = field(default=1, repr=False)
+    identified: bool = False
+    digest: str | None = field(default=None, repr=False)
+    marks: str = field(default="", repr=False)
+    held_digest: str | None = field(default=None, repr=False)
+    is_guessed: bool = field(default=False, repr=False)
+    keeps_zeros: bool = field(default=False, repr=False)
+    knows_share: bool = field(default=True, repr=False)
+    number: int = field(default=0, repr=False)
+
+    @cached_property
+    def release(self) -> Release:
+        return Release.from_json(self.release_json, "the release stored in the ledger")
+
+    @property
+    def cost(self) -> Budget | None:
+        return None if self.epsilon is None else Budget(self.epsilon, self.delta or Decimal(0))
+
+    @property
+    def part(self) -> Part:
+        return Part(self.split, self.start, self.stop)
+
+    def is_of(self, kind: Kind, site: str, cohort: str | None) -> bool:
+        return (self.kind, self.site) == (kind, site) and self.is_in(cohort)
+
+    def is_in(self, cohort: str | None) -> bool:
+        return (self.cohort or "").casefold() == (cohort or "").casefold()
+
 
 _APPLICATION = int.from_bytes(b"fcrl")
 _MISSING = "it is missing, and a new one would forget what was spent. Put it back"
@@ -98,7 +209,7 @@ def create(path: Path) -> None:
 
     with _reporting(path):
         if not path.exists():
-            databases.create(path, fill)
+            files.create(path, fill)
 
 
 @contextmanager
@@ -107,7 +218,7 @@ def opened(path: Path, *, write: bool) -> Iterator[LedgerFile]:
     with _reporting(path):
         if not path.is_file():
             raise OSError("it is not a regular file" if path.exists() else _MISSING)
-        with databases.transaction(path, write=write) as database:
+        with files.transaction(path, write=write) as database:
             version = _version(database, path)
             if write or version == VERSION:
                 yield LedgerFile(migrated(database, version))
@@ -118,7 +229,7 @@ def opened(path: Path, *, write: bool) -> Iterator[LedgerFile]:
 
 
 def _reporting(path: Path) -> AbstractContextManager[None]:
-    return databases.reporting(f"the ledger {path}", ". Nothing was released")
+    return files.reporting(f"the ledger {path}", ". Nothing was released")
 
 
 def _entry(values: dict[str, Any]) -> LedgerEntry:

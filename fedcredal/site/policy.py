@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from fedcredal.data.names import name_of
+from fedcredal.data.values import digest
 from fedcredal.errors import InputError
-from fedcredal.inputs.names import name_of
-from fedcredal.inputs.values import digest
+from fedcredal.study.keys import variable_keys
 from fedcredal.study.roster import Roster
 from fedcredal.study.study import Study
-from fedcredal.study.variable_keys import variable_keys
 
 # `refine` writes these keys, so a site that agreed to a survey has agreed to any value of them.
 _LEARNED_KEYS = {"shape", "threshold_range"}

@@ -12,21 +12,17 @@ from scipy.special import bdtr, ndtri
 
 from fedcredal.errors import InputError
 from fedcredal.privacy.noise import OpenDPNoise
-from fedcredal.schemes.scheme import Size
-from fedcredal.site.feasibility import least_rows
-from fedcredal.site.person_weights import even_weights, pick_chances, picked
-from fedcredal.site.rows import SiteRows
-from fedcredal.site.sample import scored, scores_in
-from fedcredal.study.scoring import Scorer
+from fedcredal.site.admission import least_rows
+from fedcredal.site.rows import SiteRows, even_weights, pick_chances, picked, scored, scores_in
+from fedcredal.study.schemes.scheme import Size
 from fedcredal.study.study import Study
-from fedcredal.tasks.censored_times import CensoredTimes
-from fedcredal.tasks.class_sets import ClassSets
-from fedcredal.tasks.decisions import Decisions
-from fedcredal.tasks.intervals import Intervals
-from fedcredal.tasks.masks import Masks
-from fedcredal.tasks.tags import Tags
-from fedcredal.tasks.targets import Targets
-from fedcredal.tasks.task import Cut, Task
+from fedcredal.study.tasks.class_sets import ClassSets
+from fedcredal.study.tasks.decisions import Decisions
+from fedcredal.study.tasks.intervals import CensoredTimes, Intervals, Targets
+from fedcredal.study.tasks.masks import Masks
+from fedcredal.study.tasks.own_scores import Scorer
+from fedcredal.study.tasks.tags import Tags
+from fedcredal.study.tasks.task import Cut, Task
 from fedcredal.types import Floats, Ints
 
 # The chance that one confidence bound is wrong.

@@ -8,20 +8,19 @@ from typing import Annotated, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 from pydantic import BeforeValidator, PlainSerializer, PrivateAttr
 
+from fedcredal.data.values import Value
 from fedcredal.errors import InputError
-from fedcredal.inputs.values import Value
 from fedcredal.privacy.noise import Noise
 from fedcredal.privacy.sharing import LeftToKeepers
-from fedcredal.site.account import Account
 from fedcredal.site.admission import site_name
-from fedcredal.site.ledger_entry import Kind, LedgerEntry
+from fedcredal.site.ledger import Account
+from fedcredal.site.ledger_file import Kind, LedgerEntry
 from fedcredal.site.parts import Selection
-from fedcredal.site.rows import SiteRows
-from fedcredal.site.sample import Sample
+from fedcredal.site.rows import Sample, SiteRows
 from fedcredal.site.table_keys import TableKeys
-from fedcredal.study.scoring import Scorer
-from fedcredal.study.site_document import SiteDocument
+from fedcredal.study.release import SiteDocument
 from fedcredal.study.study import Study
+from fedcredal.study.tasks.own_scores import Scorer
 from fedcredal.types import Bools
 
 D = TypeVar("D", bound=SiteDocument)
@@ -33,7 +32,7 @@ Cost: TypeAlias = tuple[float | None, float | None]
 class Respondent:
     """The site that a question is put to, and its own settings, which no message can hold.
 
-    An `attended` question comes from the site's operator, who may be told that the table has
+    A `from_operator` question comes from the site's operator, who may be told that the table has
     changed. A `simulated` one is paid for in no lasting ledger, and its document says so.
     `hold_back` is the share of units that a release keeps for an audit or a recheck.
     """
@@ -41,7 +40,7 @@ class Respondent:
     site: str
     cohort: str | None = None
     scorer: Scorer | None = None
-    attended: bool = True
+    from_operator: bool = True
     own_noise: bool = False
     simulated: bool = False
     hold_back: float | None = None

@@ -7,17 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from fedcredal.data import arrays
+from fedcredal.data.names import NO_COLUMN, listed, name_of
 from fedcredal.errors import InputError, RowError
-from fedcredal.inputs import arrays
-from fedcredal.inputs.names import NO_COLUMN, listed, name_of
-from fedcredal.site.censoring import Censoring
-from fedcredal.site.marks import check_model, groups_in, sites_in
-from fedcredal.site.people import People, PersonFinder
-from fedcredal.site.person_column import PersonColumn
-from fedcredal.site.rows import SiteRows
+from fedcredal.site.roles import Censoring, People, PersonFinder, check_model, groups_in, sites_in
+from fedcredal.site.rows import PersonColumn, SiteRows
 from fedcredal.study.layout import Layout
-from fedcredal.tasks.blocks import checked, mended
-from fedcredal.tasks.censored_times import CensoredTimes
+from fedcredal.study.tasks.intervals import CensoredTimes
+from fedcredal.study.tasks.task import checked, mended
 from fedcredal.types import Bools, Coded, Floats
 
 
@@ -27,7 +24,7 @@ class Purpose:
 
     With a `site`, only the rows that are marked with it are read. `by` names more columns to keep.
     If nothing `private` is to be made, people with several rows need no protection. Unless it
-    `needs_labels`, an alert's may be absent. If it is `tolerant`, a few rows of outputs may be
+    `needs_labels`, an alert's may be absent. If it `bears_invalid`, a few rows of outputs may be
     invalid, and get the worst score. The site's `remembered` answer says which column names
     people, unless the table does.
     """
@@ -36,7 +33,7 @@ class Purpose:
     by: Sequence[str] = ()
     private: bool = True
     needs_labels: bool = True
-    tolerant: bool = False
+    bears_invalid: bool = False
     remembered: PersonColumn | None = None
 
 
@@ -88,8 +85,8 @@ class Reader:
         score, parts = self.study.scoring, self._parts
         check_size(sum(map(len, parts["outputs"])) + len(outputs))
         # A prototype's rows are points, among which there is no worst.
-        tolerant = self.purpose.tolerant and score.labelled
-        outputs, invalid = mended(score, outputs) if tolerant else (outputs, None)
+        bears_invalid = self.purpose.bears_invalid and score.labelled
+        outputs, invalid = mended(score, outputs) if bears_invalid else (outputs, None)
         parts["outputs"].append(checked(score, outputs))
         parts["invalid"].append(invalid)
         parts["labels"].append(self._labels(labels, len(outputs), column_at))

@@ -14,26 +14,64 @@ from fedcredal.errors import (
     TableConflictError,
 )
 from fedcredal.privacy.noise import Noise
-from fedcredal.schemes.counted import SealedBody
-from fedcredal.site.account import Account
-from fedcredal.site.admission import admitted, missing_guess
+from fedcredal.site.admission import admitted, forecast_for, least_rows, missing_guess
 from fedcredal.site.answering import answer
-from fedcredal.site.feasibility import forecast_for, least_rows
 from fedcredal.site.frames import checked_rows
-from fedcredal.site.ledger import Ledger
-from fedcredal.site.ledger_entry import LedgerEntry
-from fedcredal.site.marks import check_model
+from fedcredal.site.ledger import Account, Ledger
+from fedcredal.site.ledger_file import LedgerEntry
 from fedcredal.site.parts import MOST_LOST, Part, Selection, Split, held_count
 from fedcredal.site.preview import log_preview, preview
 from fedcredal.site.question import Cost, Question
-from fedcredal.site.rows import SiteRows
-from fedcredal.site.sample import Sample
-from fedcredal.site.surveyed import part_of, survey_of
+from fedcredal.site.roles import check_model
+from fedcredal.site.rows import Sample, SiteRows
 from fedcredal.site.table_keys import TableKeys
 from fedcredal.study.release import Release
-from fedcredal.study.scoring import Scorer
+from fedcredal.study.schemes.scheme import SealedBody
 from fedcredal.study.study import Study
+from fedcredal.study.tasks.own_scores import Scorer
 from fedcredal.types import Bools
+
+# Finding the parts of a surveyed table again.
+
+
+def survey_of(question: Question[Any], account: Account) -> LedgerEntry | None:
+    """The site's survey of this cohort, for the question's model."""
+    surveys = question.earlier(account.entries, "survey")
+    return next((entry for entry in reversed(surveys) if entry.model == question.study.model), None)
+
+
+def part_of(
+    survey: LedgerEntry,
+    question: Question[Any],
+    account: Account,
+    table: TableKeys,
+    held: int | None,
+) -> Selection:
+    """The units that were surveyed; or given how many are `held` back, those that calibrate."""
+    name, size, drawn = survey.split, survey.stop - survey.start, None
+    if not (split := account.split(name)):
+        # Format 2 recorded the surveyed units alone. The others get their places now.
+        rows = account.array(survey.number, "rows")
+        split = drawn = Split.around(table, account.people(survey), rows, size)
+        if any(e.split == name and e.kind == "release" for e in account.entries):
+            name = Split.new_name()
+    if split:
+        first = len(split.places) - size
+        part = Part(name, first, len(split.places)) if held is None else Part(name, held, first)
+        selection = split.select(table, part)
+        # Each lost unit takes the worst score. A server must not move the limit, through alpha.
+        limit = min(MOST_LOST, question.study.alpha / 5) if question.to.from_operator else MOST_LOST
+        if selection and selection.blanks <= limit * selection.size:
+            ends = (survey.start, survey.stop) if held is None else (held, survey.start)
+            back = selection.held if held else None
+            return replace(selection, part=Part(name, *ends), held=back, drawn=drawn)
+    raise TableConflictError(
+        f"the table has changed since site {question.site!r} was surveyed, so the surveyed rows "
+        "cannot be told from the rest. Nothing was spent. Use the table as it was, in any order: "
+        "a row is found by its identifier, its label and its outputs, to the last digit. "
+        "Or release for a study whose shape, if any, was refined without this site's survey: all "
+        "the rows then calibrate, and pay for both (--budget)"
+    )
 
 
 def release(
@@ -156,12 +194,14 @@ class ReleaseQuestion(Question[Release]):
         return (np.inf, -1) if self.study.strata.divided else np.inf
 
     def sample(self, rows: SiteRows) -> Sample:
-        if self.to.attended:
+        if self.to.from_operator:
             self.study.task_with(self.to.scorer).check_function(rows.outputs, rows.labels)
         return rows.sample(self.study, self.to.scorer)
 
     def preview(self, rows: SiteRows) -> str | None:
-        return preview(self.study, self.site, rows, self.to.scorer) if self.to.attended else None
+        return (
+            preview(self.study, self.site, rows, self.to.scorer) if self.to.from_operator else None
+        )
 
     def select(self, account: Account, table: TableKeys) -> Selection:
         """The units that calibrate. Rows surveyed for a model never do, under any study."""
@@ -228,7 +268,7 @@ class ReleaseQuestion(Question[Release]):
     def _check_pool_is_new(self, account: Account) -> None:
         """Keepers never take one site out of a sum, so its second release could not be used."""
         pools = {*self.study.roster.pools, self.study.roster.open_pool}
-        for entry in account.entries if self.to.attended and self.study.keepers else ():
+        for entry in account.entries if self.to.from_operator and self.study.keepers else ():
             ours = (entry.kind, entry.site) == ("release", self.site)
             sealed = ours and entry.study in self.subjects and entry.release.sealed
             if sealed and sealed.pool in pools:

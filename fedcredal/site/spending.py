@@ -8,8 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fedcredal.site.budget import Budget
-from fedcredal.site.ledger_entry import LedgerEntry
+from fedcredal.site.ledger_file import Budget, LedgerEntry
 from fedcredal.site.table_keys import NO_KEYS, among
 from fedcredal.types import Keys
 

@@ -1,20 +1,122 @@
 """A study's task and schemes, built from its keys. Every key that is set must belong to one."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import MISSING, dataclass, fields
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
-from fedcredal.conformal.class_scores import ClassScore
+from pydantic import Field
+
+from fedcredal.conformal.class_scores import (
+    Aps,
+    ClassScore,
+    CustomClassScore,
+    CustomScore,
+    Lac,
+    LogLoss,
+    Raps,
+    Saps,
+)
+from fedcredal.conformal.interval_scores import Absolute, Cqr, Normalized, Ratio
+from fedcredal.conformal.prototype import PrototypeScore
 from fedcredal.conformal.score import Score
 from fedcredal.errors import InputError
-from fedcredal.schemes.catalogue import SCHEMES, scheme_type
-from fedcredal.schemes.pool import PoolScheme
-from fedcredal.schemes.scheme import Scheme
-from fedcredal.tasks.catalogue import SCORES, score_type, task_for
-from fedcredal.tasks.masks import PixelRecall
-from fedcredal.tasks.strata import Strata
-from fedcredal.tasks.targets import WorstTarget
-from fedcredal.tasks.task import Task
+from fedcredal.study.schemes.bands import BandCounts, BandScheme, SealedBands
+from fedcredal.study.schemes.count_tree import TreeCounts
+from fedcredal.study.schemes.evalue import EValueScheme, LossTotal
+from fedcredal.study.schemes.ladder import LadderScheme, Steps
+from fedcredal.study.schemes.pool import CellCounts, PoolScheme, SealedCells
+from fedcredal.study.schemes.prototype import Ball, PrototypeScheme
+from fedcredal.study.schemes.scheme import Scheme
+from fedcredal.study.schemes.strata import StrataScheme, StrataSteps
+from fedcredal.study.tasks.class_sets import ClassSets, PerClassSets
+from fedcredal.study.tasks.decisions import Decisions, Precision
+from fedcredal.study.tasks.intervals import CensoredTimes, Intervals, Targets, WorstTarget
+from fedcredal.study.tasks.masks import Masks, PixelRecall
+from fedcredal.study.tasks.own_scores import Loss, Losses, OwnScores
+from fedcredal.study.tasks.points import Points
+from fedcredal.study.tasks.strata import Strata
+from fedcredal.study.tasks.tags import Recall, Tags
+from fedcredal.study.tasks.task import Task
+
+# The table of schemes, and the one function that picks among them.
+
+Body: TypeAlias = Annotated[
+    Steps
+    | StrataSteps
+    | CellCounts
+    | SealedCells
+    | TreeCounts
+    | LossTotal
+    | Ball
+    | BandCounts
+    | SealedBands,
+    Field(discriminator="kind"),
+]
+"""The part of a release that depends on the site's data."""
+
+# A study gets the first scheme whose key it sets.
+SCHEMES: dict[str, type[Scheme]] = {
+    "tails": BandScheme,
+    "radius": PrototypeScheme,
+    "contour": EValueScheme,
+    "pooled": PoolScheme,
+    "strata": StrataScheme,
+    "alpha": LadderScheme,
+}
+
+
+def scheme_type(keys: Mapping[str, Any]) -> type[Scheme]:
+    return next(scheme for key, scheme in SCHEMES.items() if keys.get(key))
+
+
+# The tables of scores and tasks. A score's fields are the study keys that it takes.
+
+SCORES: dict[str, type[Score]] = {
+    "lac": Lac,
+    "aps": Aps,
+    "raps": Raps,
+    "saps": Saps,
+    "nll": LogLoss,
+    "recall": Recall,
+    "precision": Precision,
+    "absolute": Absolute,
+    "normalized": Normalized,
+    "cqr": Cqr,
+    "ratio": Ratio,
+    "prototype": PrototypeScore,
+}
+CUSTOM, LOSS = "custom:", "loss:"
+
+# A study gets the first task that suits it.
+TASKS: tuple[type[Task], ...] = (
+    *(Masks, Tags, Decisions, PerClassSets, ClassSets),
+    *(CensoredTimes, Intervals, Targets),
+    *(Points, OwnScores, Losses),
+)
+
+
+def score_type(name: str, keys: Container[str] = ()) -> type[Score]:
+    """`keys` are those that the study sets."""
+    if name == "recall" and "classes" not in keys:
+        return PixelRecall
+    if name == "absolute" and "targets" in keys:
+        return WorstTarget
+    if name in SCORES:
+        return SCORES[name]
+    if name.removeprefix(CUSTOM) not in ("", name):
+        return CustomClassScore if "classes" in keys else CustomScore
+    if name.removeprefix(LOSS) not in ("", name):
+        return Loss
+    raise InputError(
+        f"must be one of {', '.join(SCORES)}; or for a function of your own, '{CUSTOM}NAME' or "
+        f"'{LOSS}NAME'"
+    )
+
+
+def task_for(score: Score, strata: Strata) -> Task:
+    task = next(task for task in TASKS if task.suits(score, strata))
+    return task(score=score, strata=strata)
+
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fedcredal.data.arrays import check_are_logits, from_logits
+from fedcredal.data.names import NO_COLUMN, ROLES, find_columns, listed, name_of
 from fedcredal.errors import InputError
-from fedcredal.inputs.logits import check_are_logits, from_logits
-from fedcredal.inputs.names import NO_COLUMN, ROLES, find_columns, listed, name_of
 from fedcredal.study.study import Study
 from fedcredal.types import Floats
 

@@ -1,20 +1,120 @@
-"""What a site sends for a study: its contour."""
+"""What a site sends: the form that all its documents share, and its release."""
 
+import hashlib
+import json
+import secrets
+from abc import abstractmethod
+from base64 import b64encode
+from collections.abc import Sequence
+from datetime import date
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedcredal.conformal.contour import Contour
+from fedcredal.data import arrays
+from fedcredal.data.arrays import MOST_ROWS
+from fedcredal.data.values import Fingerprint, Name, RowCount, Value
 from fedcredal.errors import InputError
-from fedcredal.inputs import arrays
-from fedcredal.inputs.values import Fingerprint, Name, RowCount
-from fedcredal.schemes.catalogue import Body
-from fedcredal.schemes.counted import CountedBody, SealedBody
-from fedcredal.schemes.scheme import Guarantee, Size
-from fedcredal.study.site_document import SiteDocument
+from fedcredal.privacy.sharing import Sharing, seal
+from fedcredal.stored.envelope import Document
+from fedcredal.study.assembly import Body
+from fedcredal.study.keys import MOST_KEEPERS, PublicKey
+from fedcredal.study.schemes.scheme import CountedBody, Guarantee, SealedBody, Size
 from fedcredal.types import Floats, Ints
+
+# What a site sends, and how its counts are sealed for the keepers.
+
+Shape = tuple[Annotated[int, Field(ge=1, le=2048)], Annotated[int, Field(ge=1, le=1024)]]
+"""Of a table of counts: its blocks, and the cells in each."""
+
+
+class Sealed(Value):
+    """A pooled site's table of counts, as a share for each of the `keepers`.
+
+    A predictor leaves the `shares` out.
+    """
+
+    identifier: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+    pool: Name
+    shape: Shape
+    keepers: Annotated[tuple[str, ...], Field(min_length=2, max_length=MOST_KEEPERS)]
+    shares: Annotated[tuple[str, ...], Field(max_length=MOST_KEEPERS)] = ()
+
+
+class SiteDocument(Document):
+    """A release, a survey or a recheck. If it is `sealed`, it has no counts that can be read."""
+
+    site: Name
+    rows: Annotated[int, Field(ge=0, le=MOST_ROWS)]
+    epsilon: float | None = None
+    simulated: bool = False
+    made: date | None = None
+    cohort: Name | None = None
+    sealed: Sealed | None = None
+
+    @property
+    @abstractmethod
+    def subject(self) -> str:
+        """The fingerprint of the study or the predictor that it is for."""
+
+    @property
+    @abstractmethod
+    def layout(self) -> str:
+        """What its cells mean. Sealed counts are added only to those of the same layout."""
+
+    @property
+    @abstractmethod
+    def count_table(self) -> Ints | None:
+        """(blocks, cells); None if it is sealed, or is not made of counts."""
+
+    @abstractmethod
+    def without_counts(self) -> Self: ...
+
+    @property
+    def sealed_weight(self) -> int:
+        """The public number that its counts are multiplied by before they are sealed."""
+        return 1
+
+    @property
+    def mark(self) -> bytes:
+        """Identifies a sealed document. Its shares open for this mark alone."""
+        sealed, made = self.sealed, self.made and self.made.isoformat()
+        assert sealed
+        said = [self.kind, self.subject, self.layout, self.site, self.rows, self.epsilon]
+        said += [self.simulated, made, self.cohort]
+        said += [sealed.identifier, sealed.pool, sealed.shape, sealed.keepers]
+        said += [self.sealed_weight] if self.sealed_weight != 1 else []
+        return hashlib.sha256(json.dumps(["fedcredal share 1", *said]).encode()).digest()
+
+    def sealed_for(self, keepers: Sequence[PublicKey], pool: str) -> Self:
+        """This document of exact counts, as it may leave the site."""
+        counts = self.count_table
+        if counts is None:
+            raise AssertionError("only counts can be sealed")
+        sealed = Sealed(
+            identifier=secrets.token_hex(16), pool=pool, shape=counts.shape, keepers=keepers
+        )
+        heading = self.without_counts().model_copy(update={"sealed": sealed})
+        split = Sharing().split(counts * self.sealed_weight, len(keepers))
+        each, mark = zip(split, keepers, strict=True), heading.mark
+        shares = (seal(share.astype("<u8").tobytes(), key, mark) for share, key in each)
+        return heading.with_shares(tuple(b64encode(share).decode() for share in shares))
+
+    def with_shares(self, shares: tuple[str, ...]) -> Self:
+        sealed = self.sealed and self.sealed.model_copy(update={"shares": shares})
+        return self.model_copy(update={"sealed": sealed}) if sealed else self
+
+    @model_validator(mode="after")
+    def _has_counts_once(self) -> Self:
+        if self.sealed and (self.count_table is not None or (self.epsilon or 0) < 1e-4):
+            raise ValueError("is sealed, so it needs an epsilon, and may have no other counts")
+        return self
+
+
+# What a site sends for a study: its contour.
 
 
 class Release(SiteDocument):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+from fedcredal.data.names import listed
 from fedcredal.errors import InputError
-from fedcredal.inputs.names import listed
-from fedcredal.schemes.scheme import Size
+from fedcredal.study.schemes.scheme import Size
 
 EVERYONE = "all sites"
 """The name of the one pool under `guarantee = "pooled"`."""

@@ -1,28 +1,69 @@
 """Everything public about a study, agreed before anyone looks at data."""
 
+import json
+import re
 import textwrap
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from fedcredal.conformal.interval_scores import Shape
 from fedcredal.conformal.score import Score
-from fedcredal.conformal.shape import Shape
+from fedcredal.data.files import PathLike, read_toml, write_text
+from fedcredal.data.names import name_of
+from fedcredal.data.values import Name, Value, digest, explained
 from fedcredal.errors import InputError
-from fedcredal.files import PathLike, read_toml, write_text
-from fedcredal.inputs.names import name_of
-from fedcredal.inputs.values import Name, Value, digest, explained
-from fedcredal.schemes.scheme import Guarantee, Scheme
-from fedcredal.stored.studies import SPELLED_KEYS, as_first_spelled
-from fedcredal.study import key_types as kinds
-from fedcredal.study.assembly import Assembly, assembled, score_defaults
+from fedcredal.stored.migrations import SPELLED_KEYS, as_first_spelled
+from fedcredal.study import keys as kinds
+from fedcredal.study.assembly import SCORES, Assembly, assembled, score_defaults
+from fedcredal.study.keys import Variable
 from fedcredal.study.roster import EVERYONE, Roster
-from fedcredal.study.study_file import study_text
-from fedcredal.study.variable_keys import Variable
-from fedcredal.tasks.catalogue import SCORES
-from fedcredal.tasks.strata import Strata
-from fedcredal.tasks.task import Task
+from fedcredal.study.schemes.scheme import Guarantee, Scheme
+from fedcredal.study.tasks.strata import Strata
+from fedcredal.study.tasks.task import Task
+
+# The text of a study file, with a comment above each key.
+
+_HEADING = "# Everything here is public. Every site must use the same settings.\n"
+_TABLES = ("shape", "site_epsilon", "sites", "pools", "keepers")
+_EXAMPLES = {
+    "name": 'name = "round 1"',
+    "model": 'model = "risk model 2.1"',
+    "sites": '[sites]\nnorth = 1200\nsouth = "unknown"',
+}
+
+
+def study_text(
+    keys: Mapping[str, Any], descriptions: Mapping[str, str], *, has_cutoffs: bool = False
+) -> str:
+    """Keys that most studies should set are shown as examples if they are not."""
+    parts, examples = [_HEADING], dict(_EXAMPLES)
+    if has_cutoffs and "threshold_range" not in keys:
+        examples["cutoff_range"] = "cutoff_range = [0.01, 0.1]"
+    for key in sorted(descriptions, key=lambda key: key in _TABLES):
+        if key not in keys and key not in examples:
+            continue
+        notes = textwrap.wrap(descriptions[key], 96)
+        if key not in keys:
+            notes, lines = [*notes, *examples[key].splitlines()], []
+        elif key in _TABLES:
+            lines = [f"[{key}]", *(setting(*pair) for pair in keys[key].items())]
+        else:
+            lines = [setting(key, keys[key])]
+        parts.append("".join(f"{line}\n" for line in (*(f"# {note}" for note in notes), *lines)))
+    return "\n".join(parts)
+
+
+def setting(key: str, value: Any) -> str:
+    """A study holds printable text, finite numbers and lists, which TOML spells as JSON does."""
+    name = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else json.dumps(key, ensure_ascii=False)
+    if isinstance(value, dict):
+        return f"{name} = {{ {', '.join(setting(*pair) for pair in value.items())} }}"
+    return f"{name} = {json.dumps('unknown' if value is None else value, ensure_ascii=False)}"
+
 
 MOST_BYTES = 4_000_000
 _USUAL = {"contour": "pvalue", "outputs": "probabilities"}

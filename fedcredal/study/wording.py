@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import isinf
 from typing import NamedTuple
 
-from fedcredal.schemes.scheme import PROMISES
+from fedcredal.study.schemes.scheme import PROMISES
 from fedcredal.study.study import Study
 
 MOST_NAMED = 12

@@ -1,1 +1,1 @@
-"""Users' files, in and out."""
+"""The documented import path of `Columns`."""

@@ -4,8 +4,8 @@ import tasks
 from printing import table
 
 import fedcredal as fc
-from fedcredal.experiments.engine.methods import METHODS
-from fedcredal.experiments.report.findings import amount
+from fedcredal.experiments.methods import METHODS
+from fedcredal.experiments.page import amount
 from fedcredal.experiments.summaries import by_cell
 
 

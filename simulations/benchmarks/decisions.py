@@ -9,9 +9,9 @@ from sklearn.neural_network import MLPClassifier
 
 import fedcredal as fc
 from fedcredal.experiments import flights
-from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.schemes.scheme import Size
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.server.members import highest
+from fedcredal.study.schemes.scheme import Size
 
 REPEATS = 200
 DIGITS = {"classes": list("0123456789")}

@@ -7,8 +7,8 @@ from scipy.special import expit, logit, ndtri
 
 import fedcredal as fc
 from fedcredal.conformal.contour import rank
-from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.schemes.scheme import Size
+from fedcredal.experiments.consortium import SeededNoise
+from fedcredal.study.schemes.scheme import Size
 
 ALERT = {
     "score": "lac",

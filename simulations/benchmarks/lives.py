@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 import fedcredal as fc
-from fedcredal.experiments.engine.in_process import answered
-from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.keeping.batches import apart, batches_of
-from fedcredal.monitoring.rechecking import RecheckQuestion
-from fedcredal.monitoring.verdicts import monitoring_of
+from fedcredal.assess.monitor import monitoring_of
+from fedcredal.assess.rechecking import RecheckQuestion
+from fedcredal.experiments.calibrators import answered
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.server.aggregation import hull_of
+from fedcredal.site.batches import apart, batches_of
 from fedcredal.site.frames import checked_rows
 from fedcredal.site.releasing import ReleaseQuestion
-from fedcredal.site.sample import Sample
+from fedcredal.site.rows import Sample
 
 
 def calibrated(study, tables, generator):

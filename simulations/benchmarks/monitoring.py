@@ -22,8 +22,8 @@ from scipy.special import expit
 from sklearn.linear_model import LinearRegression
 
 import fedcredal as fc
-from fedcredal.monitoring.verdicts import monitoring_of
-from fedcredal.site.sample import Sample
+from fedcredal.assess.monitor import monitoring_of
+from fedcredal.site.rows import Sample
 
 STUDY = fc.Study(score="absolute", epsilon=1, guarantee="coverage")
 POOL = STUDY.replace(guarantee="pooled", threshold_range=(0.6, 1))

@@ -9,7 +9,7 @@ import numpy as np
 from printing import table
 
 import fedcredal as fc
-from fedcredal.experiments.engine.runtimes import deployed, run_flower
+from fedcredal.experiments.runtimes import deployed, run_flower
 from fedcredal.flower.deploy.simulation import federation, simulating
 from fedcredal.site.frames import checked_rows
 

@@ -12,7 +12,7 @@ from printing import table
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import fedcredal as fc
-from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.site.frames import checked_rows
 
 GENRES = ["Action", "Animation", "Comedy", "Drama", "Documentary", "Romance", "Short"]

@@ -9,9 +9,9 @@ import numpy as np
 from printing import table
 
 import fedcredal as fc
-from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.site.releasing import ReleaseQuestion
-from fedcredal.site.sample import Sample
+from fedcredal.site.rows import Sample
 
 STUDY = fc.Study(score="absolute", epsilon=1, threshold_range=(1, 5))
 GENERATOR = np.random.default_rng(0)

@@ -10,8 +10,8 @@ from sklearn.model_selection import cross_val_predict
 
 import fedcredal as fc
 from fedcredal.experiments import flights
-from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.schemes.scheme import Size
+from fedcredal.experiments.consortium import SeededNoise
+from fedcredal.study.schemes.scheme import Size
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from printing import by_method, table
 
 import fedcredal as fc
 from fedcredal.experiments import flights
-from fedcredal.experiments.simulation import one_draw
+from fedcredal.experiments.sweeps import one_draw
 from fedcredal.study.threshold_guess import prediction_range_of
 
 TUNED_ON = ("flights", "earnings", "diamonds", "visits", "spending", "ratings")

@@ -4,8 +4,8 @@ from printing import table
 
 import fedcredal as fc
 from fedcredal.privacy.tuning import tuned_ladder
-from fedcredal.schemes.scheme import Size
-from fedcredal.site.feasibility import least_rows
+from fedcredal.site.admission import least_rows
+from fedcredal.study.schemes.scheme import Size
 
 EPSILONS = (0.5, 1, 2, 4, 8)
 

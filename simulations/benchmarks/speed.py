@@ -15,7 +15,7 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 import fedcredal as fc
-from fedcredal.conformal.shape import Shape
+from fedcredal.conformal.interval_scores import Shape
 
 GENERATOR = np.random.default_rng(0)
 

@@ -8,8 +8,8 @@ from printing import by_method, table
 from scipy.special import erf
 
 import fedcredal as fc
-from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.schemes.scheme import Size
+from fedcredal.experiments.consortium import SeededNoise
+from fedcredal.study.schemes.scheme import Size
 
 
 def sensitivity(unit, epsilon):

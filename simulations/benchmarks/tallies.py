@@ -9,7 +9,7 @@ from pathlib import Path
 from printing import table
 
 import fedcredal as fc
-from fedcredal.keeping.keeper import _key
+from fedcredal.site.keeper import _key
 
 
 def timed(work):

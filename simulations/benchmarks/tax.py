@@ -9,7 +9,7 @@ from joblib import Parallel, delayed
 from printing import span, table
 from score_sets import score_sets
 
-from fedcredal.experiments.engine.baselines import BIN_CHOICES, PCoqs, PrivatePredictionSets, local
+from fedcredal.experiments.methods import BIN_CHOICES, PCoqs, PrivatePredictionSets, local
 
 ROWS = (1_000, 5_000, 20_000, 100_000)
 EPSILONS = (0.5, 1.0, 2.0, 4.0, 8.0)

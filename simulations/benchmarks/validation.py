@@ -11,7 +11,7 @@ from uncertainty import noisy_digits
 
 import fedcredal as fc
 from fedcredal.experiments import flights
-from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.site.frames import checked_rows
 from fedcredal.site.releasing import ReleaseQuestion
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import fedcredal as fc
-from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.site.frames import checked_rows
 from fedcredal.site.releasing import ReleaseQuestion
 

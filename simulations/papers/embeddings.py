@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from networks import arguments, cached, digits, scaled, trained
 
 import fedcredal as fc
-from fedcredal.conformal.full_prototype import prototype_conformal, prototype_sets
+from fedcredal.conformal.full import prototype_conformal, prototype_sets
 
 KNOWN, LAYERS, FALSE_ALARMS, DRAWS, EPISODES = 7, (128, 16), 0.05, 50, 200
 

@@ -9,8 +9,7 @@ from common import save, table
 from matplotlib.figure import Figure
 
 import fedcredal as fc
-from fedcredal.conformal.full import full_conformal, product_grid
-from fedcredal.conformal.full_prototype import prototype_conformal
+from fedcredal.conformal.full import full_conformal, product_grid, prototype_conformal
 
 ALPHA = 0.1
 

@@ -8,8 +8,7 @@ from common import federate, save, table
 from matplotlib.figure import Figure
 
 import fedcredal as fc
-from fedcredal.conformal.full import product_grid
-from fedcredal.conformal.full_prototype import prototype_conformal
+from fedcredal.conformal.full import product_grid, prototype_conformal
 from fedcredal.conformal.prototype import projected
 from fedcredal.experiments import flights
 

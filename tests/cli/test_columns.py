@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 import fedcredal as fc
-from fedcredal.experiments.engine.population import Population
+from fedcredal.experiments.population import Population
 from fedcredal.site.frames import checked_rows
-from fedcredal.tables.reading import read_rows
+from fedcredal.site.study_table import read_rows
 
 RISKS = np.random.default_rng(0).random(400)
 ILL = np.random.default_rng(1).random(400) < RISKS
@@ -69,7 +69,7 @@ def test_one_number_a_row_must_be_named_if_only_the_first_class_is_listed(desk):
         lambda: fc.audit(predictor, RISKS, labels),
         lambda: fc.recheck(predictor, RISKS, labels, site="a", epsilon=1, ledger=fc.Ledger()),
         lambda: predictor.predict_set(RISKS),
-        lambda: checked_rows(study, RISKS, labels, tolerant=True),
+        lambda: checked_rows(study, RISKS, labels, bears_invalid=True),
     ):
         with pytest.raises(fc.InputError, match=r"\{'cancer': risks\}"):
             call()

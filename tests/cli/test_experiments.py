@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import fedcredal as fc
-from fedcredal.experiments.engine import runner
+from fedcredal.experiments import runner
 
 
 @pytest.mark.slow

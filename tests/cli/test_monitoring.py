@@ -11,7 +11,7 @@ import pytest
 import fedcredal as fc
 from fedcredal.cli.deploy_server import _rechecks_in
 from fedcredal.cli.main import main
-from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.privacy.noise import OpenDPNoise
 from tests.steps import seeded_release
 

@@ -9,10 +9,10 @@ import polars as pl
 import pytest
 
 import fedcredal as fc
+from fedcredal.data.names import Columns
 from fedcredal.site.frames import checked_rows
-from fedcredal.site.person_column import PersonColumn
-from fedcredal.tables.columns import Columns
-from fedcredal.tables.reading import read_rows
+from fedcredal.site.rows import PersonColumn
+from fedcredal.site.study_table import read_rows
 
 RELEASE = "release study.toml t.csv --site north -o r.json"
 ROWS = np.arange(100)
@@ -127,7 +127,7 @@ def test_only_the_site_s_own_rows_count(desk):
 
 
 def test_values_are_counted_across_batches(desk, monkeypatch):
-    monkeypatch.setattr("fedcredal.tables.table._BATCH_CELLS", 30)
+    monkeypatch.setattr("fedcredal.data.table._BATCH_CELLS", 30)
     pl.DataFrame({"prediction": 0.5, "label": ROWS % 7, "URN": FIVES}).write_parquet("t.pq")
     with pytest.raises(fc.InputError, match="'URN'"):
         read_rows(BY_ROW, "t.pq")

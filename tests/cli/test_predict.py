@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import fedcredal as fc
-from fedcredal.tables import delimited
+from fedcredal.data import delimited
 
 
 @pytest.fixture

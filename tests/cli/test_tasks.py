@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import fedcredal as fc
-from fedcredal.tables.reading import read_rows
+from fedcredal.site.study_table import read_rows
 from tests.combinations.tasks import CLASSES, TASKS
 
 PLAIN = fc.Study(score="absolute", epsilon=1)

@@ -8,11 +8,11 @@ from flwr.app import ArrayRecord
 from flwr.clientapp import ClientApp
 
 import fedcredal as fc
-from fedcredal.experiments.engine.runtimes import _write_table, check_deployable
+from fedcredal.data.names import Columns
+from fedcredal.experiments.runtimes import _write_table, check_deployable
 from fedcredal.flower import calibrate, register
 from fedcredal.site.frames import checked_rows
-from fedcredal.tables.columns import Columns
-from fedcredal.tables.reading import read_rows
+from fedcredal.site.study_table import read_rows
 from tests.combinations.tasks import SITES, TASKS
 from tests.combinations.test_pairs import SAMPLED, check_coverage, study_of
 from tests.flower.conftest import in_process  # noqa: F401

@@ -15,7 +15,7 @@ import pytest
 
 import fedcredal as fc
 from tests.combinations.tasks import CLASSES, GROUPS, SITES, TASKS
-from tests.keeping.stored import KEEPERS, STUDY, restored
+from tests.site.stored import KEEPERS, STUDY, restored
 
 pytestmark = pytest.mark.filterwarnings("ignore::fedcredal.FedcredalWarning")
 

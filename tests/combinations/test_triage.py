@@ -7,8 +7,8 @@ from scipy.special import expit
 from typer.testing import CliRunner
 
 import fedcredal as fc
+from fedcredal.assess import monitor
 from fedcredal.cli.main import app
-from fedcredal.monitoring import standing
 from fedcredal.site.policy import Policy, Refusal
 
 CLASSES = ["well", "sepsis"]
@@ -61,7 +61,7 @@ def test_monitoring_blames_the_answer_that_has_gone_wrong(predictor, tmp_path):
     keys = {"site": "north", "epsilon": 4, "ledger": fc.Ledger(tmp_path / "ledger"), "cohort": "Q2"}
     found = fc.monitor(predictor, [fc.recheck(predictor, patients(2, missing=0.15), **keys)])
     assert {v.stratum: v.short for v in found.verdicts} == {"well": True, "sepsis": False}
-    assert all(row.cells != ["-"] for row in standing.table(STUDY, found.verdicts).rows)
+    assert all(row.cells != ["-"] for row in monitor.table(STUDY, found.verdicts).rows)
 
 
 def test_predict_leaves_the_answer_empty_where_the_rule_abstains(predictor, tmp_path):

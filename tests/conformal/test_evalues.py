@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedcredal.conformal.evalues import EValueContour, clipped_losses
-from fedcredal.conformal.log_loss import LogLoss
+from fedcredal.conformal.class_scores import LogLoss
+from fedcredal.conformal.contour import EValueContour, clipped_losses
 
 levels = st.sampled_from([0.05, 0.1, 0.25, 0.4, 0.9])
 caps = st.sampled_from([None, 3.0])

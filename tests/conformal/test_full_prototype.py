@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedcredal import InputError
-from fedcredal.conformal.full import full_conformal
-from fedcredal.conformal.full_prototype import prototype_conformal, prototype_sets
+from fedcredal.conformal.full import full_conformal, prototype_conformal, prototype_sets
 
 typed = np.vectorize(lambda value: Fraction(repr(float(value))), otypes=[object])
 

@@ -4,9 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedcredal.conformal.class_scores import ClassScore, Raps
-from fedcredal.conformal.interval_scores import Absolute, Cqr, Normalized
-from fedcredal.conformal.shape import Shape
-from fedcredal.tasks.catalogue import SCORES
+from fedcredal.conformal.interval_scores import Absolute, Cqr, Normalized, Shape
+from fedcredal.study.assembly import SCORES
 
 
 def raps(penalty, free_ranks):

@@ -6,7 +6,7 @@ import pytest
 from scipy.optimize import linprog
 from scipy.special import entr
 
-from fedcredal.credal.probability_interval import ProbabilityInterval
+from fedcredal.credal.polytope import ProbabilityInterval
 
 
 @pytest.mark.parametrize("outcomes", [2, 3, 4])

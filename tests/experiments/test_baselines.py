@@ -5,20 +5,20 @@ from hypothesis import strategies as st
 from scipy.integrate import quad
 from scipy.special import betainc
 
-from fedcredal.experiments.engine import baselines
-from fedcredal.experiments.engine.baselines import PCoqs, PrivatePredictionSets
+from fedcredal.experiments import methods
+from fedcredal.experiments.methods import PCoqs, PrivatePredictionSets
 
 
 @pytest.mark.parametrize(
     ("rows", "alpha", "threshold"), [(8, 0.1, np.inf), (9, 0.1, 9), (19, 0.1, 18), (149, 0.18, 123)]
 )
 def test_local_takes_the_exact_rank(rows, alpha, threshold):
-    assert baselines.local(np.arange(rows, 0.0, -1), alpha) == threshold
+    assert methods.local(np.arange(rows, 0.0, -1), alpha) == threshold
 
 
 def test_pooled_counts_one_new_row_for_each_site():
     sites = np.split(np.arange(1.0, 101), 5)
-    assert baselines.pooled(sites, 0.1) == 95  # ceil(0.9 * 105)
+    assert methods.pooled(sites, 0.1) == 95  # ceil(0.9 * 105)
 
 
 def coverage_by_quadrature(rows, sites, within, between):
@@ -33,20 +33,20 @@ def test_quantile_ranks_are_the_tightest_valid_pair(rows, sites):
     pairs = [(i, k) for i in range(1, rows + 1) for k in range(1, sites + 1)]
     coverages = {pair: coverage_by_quadrature(rows, sites, *pair) for pair in pairs}
     best = min((pair for pair in pairs if coverages[pair] >= 0.9 - 1e-10), key=coverages.get)
-    assert baselines.quantile_ranks(rows, sites, 0.1) == best
+    assert methods.quantile_ranks(rows, sites, 0.1) == best
 
 
 def test_quantile_of_quantiles_has_the_coverage_it_computes():
     """A uniform threshold is its own coverage. Four standard errors: false alarms under 1e-4."""
     draws = np.random.default_rng(0).random((3000, 6, 15))
-    thresholds = np.array([baselines.quantile_of_quantiles(list(sites), 0.2) for sites in draws])
-    expected = coverage_by_quadrature(15, 6, *baselines.quantile_ranks(15, 6, 0.2))
+    thresholds = np.array([methods.quantile_of_quantiles(list(sites), 0.2) for sites in draws])
+    expected = coverage_by_quadrature(15, 6, *methods.quantile_ranks(15, 6, 0.2))
     assert 0.8 <= expected < 0.82
     assert abs(thresholds.mean() - expected) < 4 * thresholds.std() / len(draws) ** 0.5
 
 
 def test_quantile_of_quantiles_is_unbounded_for_too_few_rows():
-    assert baselines.quantile_of_quantiles([np.arange(2.0), np.arange(2.0)], 0.1) == np.inf
+    assert methods.quantile_of_quantiles([np.arange(2.0), np.arange(2.0)], 0.1) == np.inf
 
 
 @pytest.mark.parametrize(("rows", "epsilon"), [(1000, 1), (5000, 0.25), (300, 8)])

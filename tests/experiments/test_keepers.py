@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fedcredal as fc
-from fedcredal.experiments.simulation import one_draw
+from fedcredal.experiments.sweeps import one_draw
 
 GENERATOR = np.random.default_rng(0)
 X = GENERATOR.uniform(1, 10, 24_000)

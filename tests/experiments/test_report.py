@@ -8,9 +8,9 @@ import pytest
 
 import fedcredal as fc
 from fedcredal.experiments import flights, plots
-from fedcredal.experiments.report.findings import findings
-from fedcredal.experiments.simulation import one_draw
+from fedcredal.experiments.page import findings
 from fedcredal.experiments.summaries import by_cell
+from fedcredal.experiments.sweeps import one_draw
 
 DELAY = fc.Study(score="absolute", epsilon=1)
 BANDS = fc.Study(score="lac", classes=flights.BANDS, epsilon=1)

@@ -10,13 +10,13 @@ import psutil
 import pytest
 
 import fedcredal as fc
-from fedcredal.experiments.engine.runtimes import run_deployment, run_flower
-from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.experiments.consortium import SeededNoise
+from fedcredal.experiments.runtimes import run_deployment, run_flower
 from fedcredal.flower.deploy import requirements
 from fedcredal.flower.deploy.simulation import simulating
 from fedcredal.site.frames import checked_rows
 from tests.flower.consortium import PATIENCE, ROOT, alive, contacts, until, watched
-from tests.keeping.stored import STUDY as STORED
+from tests.site.stored import STUDY as STORED
 from tests.steps import site_step
 
 STUDY = fc.Study(score="absolute", epsilon=1)

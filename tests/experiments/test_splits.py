@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedcredal import InputError
-from fedcredal.experiments.engine.consortium import SimulatedSite
-from fedcredal.experiments.splits import Split
+from fedcredal.experiments.consortium import SimulatedSite
+from fedcredal.experiments.population import Split
 
 LABELS = np.arange(5000) % 10
 ORDER = np.random.default_rng(0).normal(size=5000)

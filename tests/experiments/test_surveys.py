@@ -5,12 +5,12 @@ import polars as pl
 import pytest
 
 import fedcredal as fc
-from fedcredal.experiments.engine.consortium import drawn_rows
-from fedcredal.experiments.engine.methods import BASELINES
-from fedcredal.experiments.engine.population import Population
-from fedcredal.experiments.report.findings import findings
-from fedcredal.experiments.simulation import one_draw
+from fedcredal.experiments.consortium import drawn_rows
+from fedcredal.experiments.methods import BASELINES
+from fedcredal.experiments.page import findings
+from fedcredal.experiments.population import Population
 from fedcredal.experiments.summaries import by_cell
+from fedcredal.experiments.sweeps import one_draw
 
 STUDY = fc.Study(score="absolute", epsilon=1, prediction_range=(1, 10))
 OPTIONS = {"repeats": 2, "jobs": 1, "survey": True}

@@ -4,17 +4,15 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import fedcredal as fc
-from fedcredal.experiments import flights
-from fedcredal.experiments.engine import runner
-from fedcredal.experiments.engine.consortium import drawn_rows
-from fedcredal.experiments.engine.methods import METHODS
-from fedcredal.experiments.engine.population import Population
-from fedcredal.experiments.report.findings import amount, findings, percent
-from fedcredal.experiments.simulation import one_draw
-from fedcredal.experiments.splits import Split
+from fedcredal.data.names import Columns
+from fedcredal.experiments import flights, runner
+from fedcredal.experiments.consortium import drawn_rows
+from fedcredal.experiments.methods import METHODS
+from fedcredal.experiments.page import amount, findings, percent
+from fedcredal.experiments.population import Population, Split
 from fedcredal.experiments.summaries import by_cell, by_site
-from fedcredal.site.feasibility import least_rows
-from fedcredal.tables.columns import Columns
+from fedcredal.experiments.sweeps import one_draw
+from fedcredal.site.admission import least_rows
 
 DELAY = fc.Study(score="absolute", epsilon=1)
 BANDS = fc.Study(score="lac", classes=flights.BANDS, epsilon=1)
@@ -225,7 +223,7 @@ def test_an_interrupted_sweep_keeps_its_cells_and_reuses_only_those_that_fit(tmp
         return run_cell(cell, *rest)
 
     monkeypatch.setattr(runner, "run_cell", counted)
-    monkeypatch.setattr("fedcredal.experiments.report.page.publish", lambda *_: None)
+    monkeypatch.setattr("fedcredal.experiments.page.publish", lambda *_: None)
     table, stop = three_sites(), 3
     with pytest.raises(KeyboardInterrupt):
         fc.simulate(DELAY, table, repeats=2, out=tmp_path)

@@ -2,7 +2,7 @@ from contextlib import suppress
 
 import pytest
 
-from fedcredal.flower import exchange, handlers, roll_call
+from fedcredal.flower import exchange, handlers, rounds
 
 
 @pytest.fixture
@@ -26,4 +26,4 @@ def in_process(monkeypatch):
             monkeypatch.setattr(TaskIdentity, name, 1)
     monkeypatch.setattr(handlers, "TICK_SECONDS", 0.001)
     monkeypatch.setattr(exchange, "POLL_SECONDS", 0.001)
-    monkeypatch.setattr(roll_call, "LATE_SECONDS", 0.05)
+    monkeypatch.setattr(rounds, "LATE_SECONDS", 0.05)

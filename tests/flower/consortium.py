@@ -17,8 +17,8 @@ import fedcredal as fc
 from fedcredal.cli.main import main
 from fedcredal.flower.deploy.coordinator import Coordinator
 from fedcredal.flower.deploy.processes import free_ports
-from fedcredal.flower.deploy.server_folder import ServerFolder
-from fedcredal.flower.internal.control import NotRunningError
+from fedcredal.flower.deploy.superlink import ServerFolder
+from fedcredal.flower.internal.clients import NotRunningError
 from fedcredal.site.ledger import Ledger
 
 ROOT = Path(__file__).parents[2]

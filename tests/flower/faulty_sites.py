@@ -9,12 +9,12 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.supercore.inflatable.inflatable_object import add_header_to_object_body
 
 import fedcredal as fc
-from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.flower import protocol
 from fedcredal.flower.deploy.site_file import SiteFile
 from fedcredal.flower.internal import node
 from fedcredal.site.releasing import ReleaseQuestion
-from fedcredal.site.sample import Sample
+from fedcredal.site.rows import Sample
 
 FAULTS = ["garbled", "impostor", "stale", "seeded", "unreadable", "halfway"]
 

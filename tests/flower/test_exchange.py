@@ -11,7 +11,7 @@ from flwr.app import Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 import fedcredal as fc
-from fedcredal.flower import calibrate, exchange, node_memory, protocol, register, roll_call
+from fedcredal.flower import calibrate, exchange, handlers, protocol, register, rounds
 from fedcredal.site.policy import Code
 from fedcredal.site.releasing import ReleaseQuestion
 from tests.flower.grid import LocalGrid, delivered
@@ -186,7 +186,7 @@ def test_a_keeper_that_restarts_with_a_new_id_still_tallies(tmp_path):
 
 
 def test_an_unrelated_node_that_fails_does_not_end_the_wait_for_a_late_site(sites, monkeypatch):
-    monkeypatch.setattr(roll_call, "LATE_SECONDS", 5)
+    monkeypatch.setattr(rounds, "LATE_SECONDS", 5)
     grid = sites.grid((ClientApp(), {}), a=1500, b=1500)
     late = grid.nodes.pop(101)
     threading.Timer(0.4, lambda: grid.nodes.update({101: late})).start()
@@ -237,7 +237,7 @@ def test_a_study_that_succeeds_logs_what_was_spent_and_no_refusal(sites, caplog)
 
 
 def test_large_outputs_are_not_kept_and_rows_runs_again(sites, monkeypatch):
-    monkeypatch.setattr(node_memory, "MOST_NUMBERS", 2000)
+    monkeypatch.setattr(handlers, "MOST_NUMBERS", 2000)
     grid, kept = sites.grid(a=1500, b=3000), []
     grid.after[2] = lambda: kept.append(kept_bytes(grid))
     calibrate(grid, BOTH, arrays=weights(1))
@@ -253,7 +253,7 @@ def test_a_refusal_leaves_no_rows_in_the_nodes_state(sites):
 
 
 def test_a_run_ends_at_once_if_rows_fails_at_every_node(monkeypatch):
-    monkeypatch.setattr(roll_call, "LATE_SECONDS", 30)
+    monkeypatch.setattr(rounds, "LATE_SECONDS", 30)
     register(app := ClientApp(), lambda *_: 1 / 0, studies=[STUDY])
     started = time.monotonic()
     with pytest.raises(fc.InputError, match=r"every node.*failed"):

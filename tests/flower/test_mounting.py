@@ -9,7 +9,7 @@ from flwr.clientapp.mod import LocalDpMod, adaptiveclipping_mod, fixedclipping_m
 from scipy.special import expit
 
 import fedcredal as fc
-from fedcredal.flower import CalibrationMod, calibrate, protocol, recheck, register, simulated_nodes
+from fedcredal.flower import CalibrationMod, calibrate, handlers, protocol, recheck, register
 from fedcredal.site.releasing import ReleaseQuestion
 from tests.flower.grid import LocalGrid, delivered
 
@@ -119,7 +119,7 @@ def test_a_few_rows_that_are_no_probabilities_are_logged_and_answered_for(caplog
 
 
 def test_a_simulated_node_keeps_to_its_budget_for_one_run_and_leaves_the_ledger(monkeypatch):
-    monkeypatch.setattr(simulated_nodes, "is_simulated", lambda: True)
+    monkeypatch.setattr(handlers, "is_simulated", lambda: True)
     register(app := ClientApp(), rows, studies=[STUDY], ledger=fc.Ledger(budget=2))
 
     def run():
@@ -142,7 +142,7 @@ def test_a_simulated_node_keeps_to_its_budget_for_one_run_and_leaves_the_ledger(
 
 @pytest.mark.parametrize("sealed", [False, True])
 def test_all_that_simulated_nodes_send_is_marked_and_can_be_used(sealed, monkeypatch, tmp_path):
-    monkeypatch.setattr(simulated_nodes, "is_simulated", lambda: True)
+    monkeypatch.setattr(handlers, "is_simulated", lambda: True)
     keepers = {site: fc.Keeper.create(tmp_path / site) for site in "ab" if sealed}
     study = STUDY.replace(
         guarantee="pooled",
@@ -171,7 +171,7 @@ def test_all_that_simulated_nodes_send_is_marked_and_can_be_used(sealed, monkeyp
 def test_a_simulated_recheck_of_a_real_predictor_is_refused(monkeypatch):
     register(app := ClientApp(), rows, studies=[STUDY])
     predictor = calibrated(app)
-    monkeypatch.setattr(simulated_nodes, "is_simulated", lambda: True)
+    monkeypatch.setattr(handlers, "is_simulated", lambda: True)
     register(app := ClientApp(), rows, studies=[STUDY], cohort="Q2")
     with pytest.raises(fc.InputError, match="simulated"):
         recheck(LocalGrid([(app, {})]), predictor, 1, arrays=WEIGHTS)
@@ -182,7 +182,7 @@ def test_a_node_that_is_set_up_like_a_simulated_one_still_pays():
 
     def node(message, context):
         context.run_config = {"simulation": True, "simulated": True}
-        context.state[simulated_nodes._RECORD] = ConfigRecord({"file": b""})
+        context.state[handlers._RECORD] = ConfigRecord({"file": b""})
         return app(message, context)
 
     assert not calibrated(node, config={"partition-id": 0, "num-partitions": 1}).simulated

@@ -8,14 +8,14 @@ import pytest
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 import fedcredal as fc
+from fedcredal.assess.rechecking import RecheckQuestion
+from fedcredal.data.names import Columns
 from fedcredal.flower import handlers, protocol, site
 from fedcredal.flower.deploy.site_file import SiteFile
 from fedcredal.flower.protocol import Request
 from fedcredal.flower.site import DeployedSite, client_app
-from fedcredal.monitoring.rechecking import RecheckQuestion
 from fedcredal.site.policy import Code
 from fedcredal.site.releasing import ReleaseQuestion
-from fedcredal.tables.columns import Columns
 from tests.flower.consortium import CLASSES, STUDY, command, write_table
 from tests.flower.grid import delivered
 

@@ -9,7 +9,7 @@ from flwr.clientapp import ClientApp
 
 import fedcredal as fc
 from fedcredal.flower import calibrate, protocol, recheck, register, responder, tallying
-from fedcredal.flower.mounting import answer_with
+from fedcredal.flower.handlers import answer_with
 from fedcredal.flower.protocol import KeeperRequest, Proof
 from fedcredal.site.policy import Code
 from fedcredal.site.releasing import ReleaseQuestion

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.privacy.bounded import BoundedGaussian, BoundedLaplace
 from fedcredal.privacy.noise import OpenDPNoise
 

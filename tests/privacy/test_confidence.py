@@ -5,11 +5,10 @@ import pytest
 from scipy.stats import beta, binom
 
 import fedcredal as fc
+from fedcredal.privacy.allotment import first_target
 from fedcredal.privacy.confidence import chance_short, confident_rank
 from fedcredal.privacy.ladder import Ladder, Rung
-from fedcredal.privacy.offsets import Offsets
-from fedcredal.privacy.scan import Scan
-from fedcredal.privacy.targets import first_target
+from fedcredal.privacy.scan import Offsets, Scan
 from tests.privacy.laws import ladder_law
 from tests.steps import seeded_release
 

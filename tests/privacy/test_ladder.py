@@ -10,15 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedcredal.conformal.contour import exact_contour, rank
-from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.privacy.choice import Tuning
+from fedcredal.experiments.consortium import SeededNoise
+from fedcredal.privacy.allotment import first_target, later_target
 from fedcredal.privacy.ladder import Ladder, Rung
 from fedcredal.privacy.measurement import as_measurement
 from fedcredal.privacy.noise import OpenDPNoise
-from fedcredal.privacy.offsets import Offsets
-from fedcredal.privacy.scan import Scan
-from fedcredal.privacy.targets import first_target, later_target
-from fedcredal.privacy.tuning import tuned_ladder
+from fedcredal.privacy.scan import Offsets, Scan
+from fedcredal.privacy.tuning import Tuning, tuned_ladder
 from tests.privacy.laws import assert_follows, bags, ladder_law, worst_delta
 
 KNOTS = np.arange(4.0)

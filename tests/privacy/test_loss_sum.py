@@ -7,8 +7,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedcredal.privacy.bounded import BoundedLaplace
-from fedcredal.privacy.loss_sum import LossSum
+from fedcredal.privacy.bounded import BoundedLaplace, LossSum
 from fedcredal.privacy.measurement import as_measurement
 
 

@@ -9,10 +9,8 @@ from hypothesis import strategies as st
 
 import fedcredal as fc
 from fedcredal.conformal.contour import StepContour, exact_contour
-from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.privacy.choice import Tuning
-from fedcredal.privacy.lower_levels import TwoLadders, divided
-from fedcredal.privacy.tuning import tuned_ladder
+from fedcredal.experiments.consortium import SeededNoise
+from fedcredal.privacy.tuning import Tuning, TwoLadders, divided, tuned_ladder
 from tests.steps import method_for
 
 

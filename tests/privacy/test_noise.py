@@ -3,9 +3,9 @@ from math import exp
 import numpy as np
 import pytest
 
-from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.privacy.noise import OpenDPNoise, geometric
-from fedcredal.privacy.offsets import Offsets
+from fedcredal.privacy.scan import Offsets
 from tests.privacy.laws import assert_follows, offset_law
 
 sources = pytest.mark.parametrize("noise", [OpenDPNoise(), SeededNoise(0)], ids=["real", "seeded"])

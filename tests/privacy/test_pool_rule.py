@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from scipy.stats import multinomial
 
-from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.privacy.histogram import Histogram, rate_of
+from fedcredal.experiments.consortium import SeededNoise
+from fedcredal.privacy.noise import Histogram, rate_of
 from fedcredal.privacy.pool_noise import PoolNoise
 from fedcredal.privacy.pool_rule import PoolRule
 from tests.privacy.laws import assert_follows, bags, worst_delta

@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedcredal.conformal.contour import exact_contour
-from fedcredal.conformal.full_prototype import prototype_conformal
+from fedcredal.conformal.full import prototype_conformal
 from fedcredal.conformal.prototype import distances, projected
-from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.privacy.choice import Tuning
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.privacy.measurement import as_measurement
 from fedcredal.privacy.prototype import Lattice, PrototypeSuperset, tuned_split, tuned_superset
+from fedcredal.privacy.tuning import Tuning
 
 TUNING = Tuning(2000, "positive", 0.1, 1.0, 1e-6, 1e-5)
 coordinates = st.floats(-3, 3) | st.sampled_from([1e300, -1e300, 1.0, -1.0])

@@ -12,13 +12,13 @@ from scipy.stats import binom
 
 import fedcredal as fc
 from fedcredal.privacy import pool_rule
+from fedcredal.privacy.allotment import confident_target, stratum_target
 from fedcredal.privacy.confidence import chance_below_line, slope_at, tilt_of
-from fedcredal.privacy.offsets import Offsets
 from fedcredal.privacy.pool_noise import PoolNoise
+from fedcredal.privacy.scan import Offsets
 from fedcredal.privacy.strata_ladders import StrataLadders, StratumLadder
-from fedcredal.privacy.targets import confident_target, stratum_target
-from fedcredal.schemes import strata
-from fedcredal.schemes.scheme import Size
+from fedcredal.study.schemes import strata
+from fedcredal.study.schemes.scheme import Size
 from tests.privacy.laws import class_law, offset_law, worst_delta
 from tests.privacy.test_pool_rule import laplace
 from tests.privacy.test_strata_ladders import ROWS, class_rung

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 from fedcredal.conformal.contour import exact_contour
-from fedcredal.experiments.engine.seeded import SeededNoise
+from fedcredal.experiments.consortium import SeededNoise
+from fedcredal.privacy.allotment import stratum_target
 from fedcredal.privacy.ladder import Rung
-from fedcredal.privacy.offsets import Offsets
-from fedcredal.privacy.scan import Scan
+from fedcredal.privacy.scan import Offsets, Scan
 from fedcredal.privacy.strata_ladders import StrataLadders, StratumLadder, StratumRung
-from fedcredal.privacy.targets import stratum_target
 from tests.privacy.laws import assert_follows, bags, class_law, worst_delta
 
 KNOTS = (0.0, 1.0, 2.0)

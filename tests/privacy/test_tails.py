@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedcredal.privacy.tails import LaplaceSum
+from fedcredal.privacy.confidence import LaplaceSum
 
 
 def exact_tail(scales):

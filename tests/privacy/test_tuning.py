@@ -7,10 +7,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fedcredal.conformal.contour import rank
-from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.privacy.choice import Tuning
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.privacy.strata_tuning import tuned_strata
-from fedcredal.privacy.tuning import tuned_ladder
+from fedcredal.privacy.tuning import Tuning, tuned_ladder
 from tests.privacy.laws import ladder_law
 
 tunings = st.builds(

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import fedcredal as fc
-from fedcredal.experiments.engine.seeded import SeededNoise
-from fedcredal.schemes.steps import Steps
+from fedcredal.experiments.consortium import SeededNoise
 from fedcredal.stored.envelope import MOST_BYTES, enveloped
+from fedcredal.study.schemes.ladder import Steps
 from tests.steps import prepare, site_step
 
 STUDY = fc.Study(score="lac", classes=["flu", "cold", "covid"], epsilon=1, sites=["a", "b", "c"])

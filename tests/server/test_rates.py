@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from fedcredal.privacy.histogram import noise_variance
-from fedcredal.server.rates import Rate
+from fedcredal.privacy.noise import noise_variance
+from fedcredal.server.scorecard import Rate
 from simulations.benchmarks.lives import calibrated
-from tests.monitoring.alerts import ALERT, alert, risks
+from tests.assess.alerts import ALERT, alert, risks
 
 
 @pytest.mark.parametrize("hits", [0, 1, 17, 40])

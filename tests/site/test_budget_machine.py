@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import fedcredal as fc
-from fedcredal.monitoring.rechecking import RecheckQuestion
+from fedcredal.assess.rechecking import RecheckQuestion
+from fedcredal.data.names import Columns
 from fedcredal.privacy.noise import OpenDPNoise
-from fedcredal.shaping.surveying import SurveyQuestion
+from fedcredal.site.from_files import answer_table
 from fedcredal.site.releasing import ReleaseQuestion
-from fedcredal.tables.columns import Columns
-from fedcredal.tables.reading import read_rows
-from fedcredal.tables.releasing import answer_table
+from fedcredal.site.study_table import read_rows
+from fedcredal.site.surveying import SurveyQuestion
 from tests.site.watching import watched
 
 STUDY = fc.Study(score="absolute", epsilon=1, guarantee="coverage", prediction_range=(0, 10))

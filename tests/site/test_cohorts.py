@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedcredal as fc
-from fedcredal.site.copies import shared_rows
+from fedcredal.site.table_keys import shared_rows
 
 STUDY = fc.Study(score="absolute", epsilon=1)
 

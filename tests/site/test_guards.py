@@ -8,11 +8,11 @@ import polars as pl
 import pytest
 
 import fedcredal as fc
-from fedcredal.inputs.arrays import are_probabilities
+from fedcredal.data.arrays import are_probabilities
 from fedcredal.privacy import noise
 from fedcredal.site import ledger_file
 from fedcredal.site.frames import checked_rows
-from fedcredal.site.sample import Sample
+from fedcredal.site.rows import Sample
 from tests.privacy.laws import assert_follows
 
 STUDY = fc.Study(score="absolute", epsilon=1)
@@ -106,7 +106,7 @@ def test_a_sum_at_the_edge_of_the_tolerance_is_judged_by_one_check(layout):
     study = fc.Study(score="lac", classes=list(range(30)), epsilon=1)
     outputs = np.random.default_rng(0).dirichlet([1] * 30, 30_000)
     outputs[:300] *= 1 + 0.15 + 1e-6
-    rows = checked_rows(study, np.array(outputs, order=layout), [0] * 30_000, tolerant=True)
+    rows = checked_rows(study, np.array(outputs, order=layout), [0] * 30_000, bears_invalid=True)
     assert 0 < rows.invalid.sum() < 300
     assert are_probabilities(rows.outputs).all()
 
@@ -119,7 +119,7 @@ def test_a_frames_column_that_is_given_as_the_labels_is_no_person():
 def test_a_row_that_adds_up_to_too_little_gets_the_worst_score_and_changes_no_other():
     study = fc.Study(score="lac", classes=[0, 1, 2], epsilon=1)
     proba = np.random.default_rng(0).dirichlet(np.ones(3), 100)
-    rows = checked_rows(study, np.vstack([proba, 0.9 * proba[0]]), [0] * 101, tolerant=True)
+    rows = checked_rows(study, np.vstack([proba, 0.9 * proba[0]]), [0] * 101, bears_invalid=True)
     valid = checked_rows(study, proba, [0] * 100).sample(study).values
     assert rows.sample(study).values.tolist() == [*valid, np.inf]
 

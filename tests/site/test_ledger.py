@@ -43,7 +43,7 @@ def test_python_uses_no_ledger_unless_given_one():
 
 def test_a_server_gets_the_same_answer_whatever_the_table_has_become(path):
     first = release(study(), fc.Ledger(path))
-    query = ReleaseQuestion(study=study()).at(" north", attended=False)
+    query = ReleaseQuestion(study=study()).at(" north", from_operator=False)
     for labels in (LABELS[::-1], LABELS + 1, LABELS[:3]):
         again = answer(query, checked_rows(study(), 0 * labels, labels), fc.Ledger(path))
         assert (again.document, again.stored) == (first, True)

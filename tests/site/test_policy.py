@@ -2,7 +2,7 @@ import pytest
 
 import fedcredal as fc
 from fedcredal.site.policy import Policy, Refusal
-from fedcredal.study.variable_keys import Variable, variable_keys
+from fedcredal.study.keys import Variable, variable_keys
 
 
 def test_a_server_may_vary_only_these_keys():

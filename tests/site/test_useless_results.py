@@ -9,12 +9,12 @@ from fedcredal.flower.protocol import Request
 from fedcredal.flower.responder import Responder
 from fedcredal.privacy.pool_noise import PoolNoise
 from fedcredal.privacy.pool_rule import PoolRule
-from fedcredal.schemes.pool import _chance_unbounded
-from fedcredal.schemes.scheme import Size, Stratum
 from fedcredal.site.frames import checked_rows
 from fedcredal.site.policy import Policy
 from fedcredal.site.preview import preview
 from fedcredal.site.releasing import ReleaseQuestion
+from fedcredal.study.schemes.pool import _chance_unbounded
+from fedcredal.study.schemes.scheme import Size, Stratum
 from tests.steps import seeded_release
 
 ALERT = fc.Study(

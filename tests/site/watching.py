@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedcredal.monitoring.rechecking import RecheckQuestion
-from fedcredal.shaping.surveying import SurveyQuestion
+from fedcredal.assess.rechecking import RecheckQuestion
 from fedcredal.site.releasing import ReleaseQuestion
+from fedcredal.site.surveying import SurveyQuestion
 
 
 def watched(monkeypatch):

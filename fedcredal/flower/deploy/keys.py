@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from fedcredal.data.files import read_text
 from fedcredal.errors import InputError
-from fedcredal.files import read_text
 
 _VALID_FOR = timedelta(days=5 * 365)
 _MOST_BYTES = 1_000_000

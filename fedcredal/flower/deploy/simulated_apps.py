@@ -10,7 +10,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
 from fedcredal.flower.calibration import calibrate_in
-from fedcredal.flower.mounting import answer_with
+from fedcredal.flower.handlers import answer_with
 from fedcredal.flower.protocol import KeeperRequest, Offer, Reply, Request
 from fedcredal.flower.rounds import Rounds
 from fedcredal.site.policy import Code

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedcredal.errors import InputError
-from fedcredal.flower.deploy.flower_command import FlowerCommand
+from fedcredal.flower.deploy.coordinator import FlowerCommand
 from fedcredal.flower.deploy.processes import (
     LOOPBACK,
     SUPERLINK,

@@ -1,0 +1,1 @@
+"""Judging a rule or a study: plans before, and audits and monitoring after."""

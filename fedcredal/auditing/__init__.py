@@ -1,1 +1,0 @@
-"""Checking a predictor on new rows, for the site's own eyes."""

@@ -1,0 +1,1 @@
+"""Reading and writing: arrays, names, tables and files."""

@@ -1,1 +1,0 @@
-"""What runs a simulation: sites, methods and repeats."""

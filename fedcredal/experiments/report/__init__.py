@@ -1,1 +1,0 @@
-"""What a simulation shows: findings, figures and its page."""

@@ -1,1 +1,0 @@
-"""After day one: private rechecks at the sites, and their verdict at the server."""

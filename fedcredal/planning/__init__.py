@@ -1,1 +1,0 @@
-"""What a study would give, from public values alone."""

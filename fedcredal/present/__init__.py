@@ -1,0 +1,1 @@
+"""What people read or run: pages, tables of predictions, and exported queries."""

@@ -1,0 +1,1 @@
+"""The kinds of prediction: their labels, their regions, and how they are judged."""
