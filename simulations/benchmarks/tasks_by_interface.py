@@ -28,9 +28,15 @@ def kinds(rows, keepers):
     yield "Alert, groups, confidence", ALERT | GROUPS, {"1": risk}, ill, sexes
     pooled = {"guarantee": "pooled", "keepers": keepers}
     yield "Alert, keepers", ALERT | pooled, {"1": risk}, ill, {}
-    logits = dict(zip(TAGS, np.log(chances).T, strict=True))
+    triage = {"score": "precision", "per_class": {0: 0.2, 1: 0.55}}
+    yield "Triage", ALERT | triage, {"1": risk}, ill, {}
+    sure = random.dirichlet([0.1] * len(TAGS), rows)
+    drawn = np.array(TAGS)[(sure.cumsum(axis=1)[:, :-1] < random.random((rows, 1))).sum(axis=1)]
+    keys = {"score": "precision", "classes": TAGS, "alpha": 0.2}
+    yield "Abstention", keys, dict(zip(TAGS, sure.T, strict=True)), {"label": drawn}, {}
+    logits = dict(zip(TAGS, np.log(sure + 1e-12).T, strict=True))
     keys = {"score": "lac", "classes": TAGS, "outputs": "logits"}
-    yield "Logits", keys, logits, {"label": random.choice(TAGS, rows)}, {}
+    yield "Logits", keys, logits, {"label": drawn}, {}
     tags = {f"label_{t}": 1 * (random.random(rows) < chances[:, k]) for k, t in enumerate(TAGS)}
     outputs = dict(zip(TAGS, chances.T, strict=True))
     yield "Tags", {"score": "recall", "classes": TAGS}, outputs, tags, {}
