@@ -10,6 +10,10 @@ from fedcredal.stored.envelope import KINDS, MOST_BYTES, unwrapped
 from fedcredal.study.release import Release
 from fedcredal.study.tasks.own_scores import Scorer
 
+DOCUMENTS: dict[str, type[Release | Survey | Recheck | Tally]] = {
+    kind.kind: kind for kind in (Release, Survey, Recheck, Tally)
+}
+
 
 def load(
     path: PathLike, *, scorer: Scorer | None = None
@@ -40,8 +44,3 @@ def load(
         return DOCUMENTS[kind].from_content(content, str(path))
     predictor = Predictor.from_file(PredictorFile.from_content(content, str(path)))
     return predictor.using(scorer) if scorer else predictor
-
-
-DOCUMENTS: dict[str, type[Release | Survey | Recheck | Tally]] = {
-    kind.kind: kind for kind in (Release, Survey, Recheck, Tally)
-}

@@ -26,9 +26,16 @@ from fedcredal.study.tasks.task import Cut
 from fedcredal.study.wording import measure
 from fedcredal.types import Coded, Ints
 
-# Noticing that an audit is on the rows that a site calibrated on.
-
 _EFFECT = "Coverage on them says nothing about new rows"
+
+FALSE_PASS = (1 - CONFIDENCE) / 2
+POWER = 0.8
+# No number of rows tells a rate from itself, so plan for misses this far from the target's.
+_LEAST_GAP = 0.1
+
+MOST_GROUPS = 1000
+_WEIGHTED = "Its figures are weighted estimates: each site counts as it did in the calibration"
+_OUTSIDE = "A site that never took part gets a verdict with --outside, or in Python outside=True"
 
 
 def reuse(
@@ -62,14 +69,6 @@ def reuse(
                 f"probably the same rows. {_EFFECT}."
             )
     return None
-
-
-# Verdicts on a site's own rows, whatever it was promised. Proof: docs/proofs/monitoring.md.
-
-FALSE_PASS = (1 - CONFIDENCE) / 2
-POWER = 0.8
-# No number of rows tells a rate from itself, so plan for misses this far from the target's.
-_LEAST_GAP = 0.1
 
 
 def findings(breakdown: Breakdown, significance: float | None) -> Iterator[Finding]:
@@ -131,11 +130,6 @@ def _cases_needed(cases: int, rate: float, alpha: float, false_alarm: float) -> 
         if (enough := chances >= POWER).any() or sizes[0] > 1e12:
             return int(sizes[enough.argmax()])
         sizes = np.ceil(sizes[-1] * 1.02 ** np.arange(1, 51))
-
-
-MOST_GROUPS = 1000
-_WEIGHTED = "Its figures are weighted estimates: each site counts as it did in the calibration"
-_OUTSIDE = "A site that never took part gets a verdict with --outside, or in Python outside=True"
 
 
 def audit(

@@ -27,7 +27,10 @@ from fedcredal.study.study import Study
 from fedcredal.study.tasks.task import Outcomes
 from fedcredal.types import Bools, Floats, Ints
 
-# Rows counted into a scorecard that has no noise.
+# A pool can be judged if the sites that have no rows in the audit hold at most this part of it.
+MOST_ABSENT = 0.2
+
+_ALERT_RATES = ("flagged", "sensitivity", "specificity", "precision")
 
 
 def sums(places: Ints, size: int, values: Any = None) -> Any:
@@ -66,12 +69,6 @@ def trials(places: Ints, size: int, weights: Floats, people: Ints | None) -> tup
     np.maximum.at(heaviest, places, weights)
     with np.errstate(invalid="ignore"):
         return totals**2 / sums(places, size, weights**2), totals / heaviest[:-1]
-
-
-# Which of an audit's rows a predictor's promise is about, and how they must be weighted.
-
-# A pool can be judged if the sites that have no rows in the audit hold at most this part of it.
-MOST_ABSENT = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,9 +163,6 @@ class Promises:
 def share_at(member: Member, sites: Container[str]) -> float:
     """The part of a member's calibration rows that is at these sites."""
     return sum(release.rows for release in member.releases if release.site in sites) / member.rows
-
-
-_ALERT_RATES = ("flagged", "sensitivity", "specificity", "precision")
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,6 @@ from fedcredal.site.batches import Batch
 from fedcredal.study.study import Study
 from fedcredal.types import Floats
 
-# How a predictor's whole life shares one chance of a false alarm.
-
 # Each of the first so many cohorts gets this part of it.
 _EARLY, _FOR_EARLY = 4, 0.15
 # A run gets a part that grows with its length, up to this one.
@@ -37,6 +35,17 @@ _LONG = 4
 _LONGEST = 16
 # An alert sets this part aside for the share flagged, half with labels and half without.
 _FOR_FLAGGED = 0.02
+
+# The rows that were not counted are taken to be in a stratum at most so many times as often.
+_MOST_CROWDED = 2.0
+
+_SO_MANY_AS_TO_BE_EXACT = 1e9
+# An alert whose share flagged has fallen to less than this part of the usual one is dead.
+_DEAD = 1 / 3
+# With no usual share, an alert must flag at least this part of the cases that the study expects.
+_FEWEST_FLAGGED = 0.25
+# An alert that flags more than this finds its cases whether or not its model works.
+_MOST_FLAGGED = 0.98
 
 
 def runs(cohorts: int) -> list[int]:
@@ -63,12 +72,6 @@ def _left(cohorts: int) -> float:
     if cohorts <= _EARLY:
         return 1 - _FOR_EARLY * cohorts
     return _left(_EARLY) * 2 * _EARLY / (cohorts + _EARLY)
-
-
-# One member's rechecks of one cohort, as a scorecard. Reasons: docs/proofs/monitoring.md.
-
-# The rows that were not counted are taken to be in a stratum at most so many times as often.
-_MOST_CROWDED = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,15 +137,6 @@ def _card(study: Study, batch: Batch[Recheck], factor: float) -> Scorecard:
         counts[:, COVERED] = factor * rows - counts.sum()
     scale = factor / rate_of(min(batch.epsilons), batch.counts.size)
     return Scorecard(counts, variances, scale, has_total)
-
-
-_SO_MANY_AS_TO_BE_EXACT = 1e9
-# An alert whose share flagged has fallen to less than this part of the usual one is dead.
-_DEAD = 1 / 3
-# With no usual share, an alert must flag at least this part of the cases that the study expects.
-_FEWEST_FLAGGED = 0.25
-# An alert that flags more than this finds its cases whether or not its model works.
-_MOST_FLAGGED = 0.98
 
 
 @dataclass(frozen=True)

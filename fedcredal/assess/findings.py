@@ -7,8 +7,6 @@ from typing import Literal
 from fedcredal.study.study import Study
 from fedcredal.study.wording import Row, Table, measure, shown
 
-# What an audit finds.
-
 NOTICE = "These figures have no noise and are NOT private. They are for this site's own eyes."
 
 
@@ -102,9 +100,6 @@ class Audit:
         """Whether an outsider's rows show neither that every target is met nor that one is not."""
         met = all(own.verdict == "met" and not self.calibration_rows for own in self.findings)
         return self.outside and not (met or self.failed)
-
-
-# What an audit says, as tables and paragraphs.
 
 
 def passages(result: Audit, study: Study) -> list[Table | str]:

@@ -19,9 +19,6 @@ from fedcredal.site.tally import Tally
 from fedcredal.study.study import Study
 from fedcredal.study.wording import Row, Table, counted, measure, named
 
-# What the rechecks say, as paragraphs and tables for the terminal and for the page.
-
-
 STATES = ("short", "changed", "below", "unclear", "fine")
 """From the worst to the best."""
 # A paragraph quotes so many figures, and leaves the rest to the table.

@@ -26,8 +26,6 @@ from fedcredal.study.roster import Roster
 from fedcredal.study.schemes.scheme import Forecast, Scheme, Size
 from fedcredal.study.study import Study, check_study
 
-# What one guarantee would give at a study's smallest member.
-
 
 @dataclass(frozen=True)
 class Outlook:
@@ -86,9 +84,6 @@ def usual_range(forecast: Forecast) -> tuple[float, float]:
     """The coverage in nine calibrations of ten, taken to be normal."""
     reach = 1.645 * forecast.deviation
     return forecast.coverage - reach, min(forecast.coverage + reach, 1.0)
-
-
-# What rechecks of a study's predictor could show, before there is one.
 
 
 def recheck_foresight(

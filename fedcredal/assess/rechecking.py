@@ -39,7 +39,15 @@ from fedcredal.study.tasks.own_scores import Scorer
 from fedcredal.study.tasks.task import Cut
 from fedcredal.types import Floats
 
-# The cell in which a recheck counts each row.
+_MOST_CLASSES_TRIED = 20
+# The weight of a cohort as large as its site's calibration. Rounding it then hardly matters.
+_UNIT_WEIGHT = 1000
+_CONTENTS = {
+    "censored": "noisy counts of the rows that are missed, covered, or censored too early to tell",
+    "misses": "noisy counts of the rows that the predictor covers and misses",
+    "table": "noisy counts of the cases and of the other rows, flagged and not",
+    "flagged": "noisy counts of the rows that are flagged and not",
+}
 
 
 def recheck_sample(rule: Rule, rows: SiteRows, form: Form, scorer: Scorer | None) -> Sample:
@@ -78,17 +86,6 @@ def _finite(scorer: Scorer) -> Scorer:
         return np.nan_to_num(values, nan=1e300, posinf=1e300, neginf=-1e300)
 
     return finite
-
-
-_MOST_CLASSES_TRIED = 20
-# The weight of a cohort as large as its site's calibration. Rounding it then hardly matters.
-_UNIT_WEIGHT = 1000
-_CONTENTS = {
-    "censored": "noisy counts of the rows that are missed, covered, or censored too early to tell",
-    "misses": "noisy counts of the rows that the predictor covers and misses",
-    "table": "noisy counts of the cases and of the other rows, flagged and not",
-    "flagged": "noisy counts of the rows that are flagged and not",
-}
 
 
 def recheck(

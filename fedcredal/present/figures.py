@@ -1,4 +1,4 @@
-"""Figures of how a model's risks compare with what happened."""
+"""The report's figures of a predictor, its rechecks and its model, from public files alone."""
 
 from collections.abc import Mapping, Sequence
 from math import ceil
@@ -15,8 +15,6 @@ from fedcredal.server.validation import Validation
 from fedcredal.study.study import Study
 from fedcredal.study.wording import measure
 
-# Figures of a predictor and of its rechecks, from public files alone.
-
 _MOST_DRAWN = 40
 _MOST_NAMED = 4
 _MOST_BARS = 12
@@ -27,18 +25,17 @@ _BLUE, _RED = LOOKS["superset"]["color"], LOOKS["fcp"]["color"]
 def contours(predictor: Predictor, stratum: int) -> Figure:
     """Each member's released contour, and the hull's, which is the highest of them."""
     study, alpha = predictor.study, predictor.study.strata.levels[stratum]
-    own = [member.contours[stratum] for member in predictor.members.values()]
-    marks = np.array([c.threshold(level) for c in own[:1000] for level in (alpha, max(alpha, 0.7))])
+    each = [member.contours[stratum] for member in predictor.members.values()]
+    marks = np.array(
+        [c.threshold(level) for c in each[:1000] for level in (alpha, max(alpha, 0.7))]
+    )
     marks = np.append(
         marks[np.isfinite(marks)], np.nan_to_num(predictor.rule().thresholds[stratum], posinf=0)
     )
-    low, high = (
-        (min(marks.min(), 0) if study.scoring.domain != "unit" else marks.min()),
-        marks.max(),
-    )
-    low = min(low, high - 0.1) if study.scoring.domain == "unit" else low
+    high = marks.max()
+    low = min(marks.min(), high - 0.1 if study.scoring.domain == "unit" else 0)
     scores = np.linspace(low - 0.05 * (high - low), high + 0.2 * ((high - low) or 1), 400)
-    values = np.array([contour(scores) for contour in own])
+    values = np.array([contour(scores) for contour in each])
     colour = LOOKS[study.guarantee]["color"]
     with canvas(2.9, _WIDTH) as (figure, axes):
         axes.plot(scores, values[:_MOST_DRAWN].T, color=FAINT, linewidth=0.8)[0].set_label(
@@ -126,21 +123,15 @@ def _middle_clipped(name: str, length: int = 20) -> str:
     return name if len(name) <= length else f"{name[: half - 1]}…{name[-half:]}"
 
 
-_SIZE = 3.1, 4.0
-_VALIDATION_BLUE = LOOKS["superset"]["color"]
-
-
 def calibration(validation: Validation) -> Figure:
     """Each band is a box, as wide as its probabilities and as high as its rate's interval."""
     known = [band for band in validation.bands if band.rate.high - band.rate.low < 1]
     left, right, value, low, high = (
         np.array([(band.low, band.high, *band.rate) for band in known]).reshape(-1, 5).T
     )
-    with canvas(*_SIZE) as (figure, axes):
-        axes.bar(
-            left, high - low, right - left, low, align="edge", color=_VALIDATION_BLUE, alpha=0.2
-        )
-        axes.hlines(value, left, right, color=_VALIDATION_BLUE, linewidth=2, label="Observed")
+    with canvas(3.1, _WIDTH) as (figure, axes):
+        axes.bar(left, high - low, right - left, low, align="edge", color=_BLUE, alpha=0.2)
+        axes.hlines(value, left, right, color=_BLUE, linewidth=2, label="Observed")
         axes.plot([0, 1], [0, 1], color=INK, linewidth=1, linestyle="--", label="As the model says")
         axes.set(xlim=(0, 1), ylim=(0, 1.01))
         axes.set_xlabel("The model's risk" if validation.binary else "The top class's probability")
@@ -156,9 +147,9 @@ def decision_curve(validation: Validation) -> Figure:
     risks = np.linspace(0, min(1.05 * edges[-1], 0.999), 200)
     everyone = 100 * (prevalence - (1 - prevalence) * risks / (1 - risks))
     top = 1.1 * max(100 * prevalence, value.max(), 0.1)
-    with canvas(*_SIZE) as (figure, axes):
-        axes.fill_between(edges, low, high, color=_VALIDATION_BLUE, alpha=0.2, linewidth=0)
-        axes.plot(edges, value, color=_VALIDATION_BLUE, marker=".", label="The model")
+    with canvas(3.1, _WIDTH) as (figure, axes):
+        axes.fill_between(edges, low, high, color=_BLUE, alpha=0.2, linewidth=0)
+        axes.plot(edges, value, color=_BLUE, marker=".", label="The model")
         axes.plot(risks, everyone, color=FAINT, label="Act on all")
         axes.axhline(0, color=INK, linewidth=1, linestyle="--", label="On none")
         axes.set(xlabel="Risk from which to act", xlim=(0, risks[-1]))

@@ -23,7 +23,8 @@ from fedcredal.study.tasks.decisions import Decisions
 from fedcredal.study.tasks.task import Cut
 from fedcredal.types import Bools, Floats, Ints
 
-# How many rows of a table an alert flags.
+FIRST_COLUMNS = tuple({task.added: None for task in TASKS if task.added})
+"""Every table of predictions has one of these pairs."""
 
 
 class FlagCounts:
@@ -45,10 +46,6 @@ class FlagCounts:
             for name, own in zip(self._names, counts, strict=False)
             if (rows := own.sum())
         ]
-
-
-FIRST_COLUMNS = tuple({task.added: None for task in TASKS if task.added})
-"""Every table of predictions has one of these pairs."""
 
 
 def are_added(names: list[str]) -> bool:

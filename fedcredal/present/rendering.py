@@ -13,29 +13,6 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-# Templates, in which users' text is always escaped.
-
-
-def rendered(template: Path, **values: Any) -> str:
-    """Fill in a template. It may extend `base.html`, which holds the look of every page."""
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["embedded"] = _embedded
-    return environment.get_template(template.name, globals=values).render()
-
-
-def _embedded(svg: str) -> str:
-    """An SVG as an image's address, in which no script can run."""
-    return f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
-
-
-# What all figures share: their look, and the way they are saved.
-
 INK, FAINT = "#1f2933", "#9aa5b1"
 # Okabe and Ito's colours, which stay apart for colour-blind readers; each has its own marker too.
 LOOKS: dict[str, dict[str, Any]] = {
@@ -65,6 +42,24 @@ _SETTINGS: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "fedcredal",
 }
+
+
+def rendered(template: Path, **values: Any) -> str:
+    """Fill in a template. It may extend `base.html`, which holds the look of every page."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["embedded"] = _embedded
+    return environment.get_template(template.name, globals=values).render()
+
+
+def _embedded(svg: str) -> str:
+    """An SVG as an image's address, in which no script can run."""
+    return f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
 
 
 @contextmanager

@@ -1,17 +1,18 @@
 """The page that explains a predictor."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import astuple
 from datetime import date
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from fedcredal.assess import monitor as standing
+import numpy as np
+
 from fedcredal.assess.course import Verdict
-from fedcredal.assess.monitor import in_time, monitor
+from fedcredal.assess.monitor import findings, in_time, latest, monitor, rates, table
 from fedcredal.assess.recheck import Recheck
 from fedcredal.data.files import PathLike, write_text
-from fedcredal.present import figures as predictor_figures
-from fedcredal.present.figures import calibration, decision_curve
+from fedcredal.present import figures
 from fedcredal.present.rendering import rendered, svg
 from fedcredal.present.rule_in_words import rule_in_words
 from fedcredal.server.aggregation import cautions
@@ -24,45 +25,9 @@ from fedcredal.study.tasks.decisions import Decisions
 from fedcredal.study.wording import Row, Table
 from fedcredal.version import __version__
 
-# What the page of a `precision` predictor shows of its model.
-
+# The page stays short: it draws the contours of so many strata, and so many members' validation.
+_MOST_STRATA_DRAWN = 4
 _MOST_MEMBERS_DRAWN = 13
-
-
-class Validated(NamedTuple):
-    """`plots` are SVG, by place and then by what they show. `undrawn` members have none."""
-
-    table: Table
-    plots: dict[str, dict[str, str]]
-    undrawn: int
-
-
-def validated(predictor: Predictor) -> Validated:
-    """All members together, and then each one. Groups are shown for all members together."""
-    places = {
-        member.title[0].upper() + member.title[1:]: predictor.validation(name)
-        for name, member in predictor.members.items()
-    }
-    if len(places) > 1:
-        places = {"All sites together": predictor.validation()} | places
-    groups = {
-        f"Group {group!r}, at all sites together": predictor.validation(group=group)
-        for group in predictor.study.groups or ()
-    }
-    rows = [Row(name, [found.auc, found.prevalence]) for name, found in (places | groups).items()]
-    outcome = "cases" if len(predictor.study.classes or ()) == 2 else "right"
-    plots = {name: _plots(places[name]) for name in list(places)[:_MOST_MEMBERS_DRAWN]}
-    return Validated(Table(["where", "AUC", outcome], rows), plots, len(places) - len(plots))
-
-
-def _plots(validation: Validation) -> dict[str, str]:
-    plots = {"The observed rate in each band": svg(calibration(validation))}
-    if validation.net_benefit:
-        plots["The net benefit of acting from each risk"] = svg(decision_curve(validation))
-    return plots
-
-
-_MOST_DRAWN = 4
 
 
 def report(
@@ -96,8 +61,8 @@ def report(
     study, rechecks = predictor.study, list(rechecks)
     monitoring = monitor(predictor, rechecks) if rechecks else None
     verdicts = _oldest_first(monitoring.verdicts) if monitoring else []
-    history = standing.table(study, verdicts[::-1])
-    drawn = dict.fromkeys(rate for verdict in verdicts for rate in standing.rates(study, verdict))
+    history = table(study, verdicts[::-1])
+    drawn = dict.fromkeys(rate for verdict in verdicts for rate in rates(study, verdict))
     rule = rule_in_words(predictor.rule())
     decides = isinstance(study.task, Decisions)
     page = rendered(
@@ -109,23 +74,24 @@ def report(
         summary=summary(predictor),
         cautions=cautions(predictor),
         monitoring=monitoring,
-        findings=standing.findings(monitoring, study) if monitoring else [],
-        latest=standing.table(study, standing.latest(monitoring) if monitoring else []),
+        findings=findings(monitoring, study) if monitoring else [],
+        latest=table(study, latest(monitoring) if monitoring else []),
         calibrated=_calibrated(predictor),
         history=history,
         over_time={
-            rate: svg(predictor_figures.over_time(study, verdicts, rate))
+            rate: svg(figures.over_time(study, verdicts, rate))
             for rate in history.header
             if rate in drawn and len({verdict.cohort for verdict in verdicts}) > 1
         },
         rule=rule,
-        risks=rule.cutoffs and svg(predictor_figures.risks(rule.cutoffs, study.task.words.chosen)),
+        shape=np.transpose(astuple(study.shape)).tolist() if study.shape else None,
+        risks=rule.cutoffs and svg(figures.risks(rule.cutoffs, study.task.words.chosen)),
         rechecks=[recheck for recheck in rechecks if isinstance(recheck, Recheck)],
         contours=[
-            svg(predictor_figures.contours(predictor, k))
-            for k in range(0 if decides else min(len(study.strata), _MOST_DRAWN))
+            svg(figures.contours(predictor, k))
+            for k in range(0 if decides else min(len(study.strata), _MOST_STRATA_DRAWN))
         ],
-        validated=validated(predictor) if decides else None,
+        validated=_validated(predictor) if decides else None,
         version=__version__,
     )
     if path is not None:
@@ -140,16 +106,45 @@ def _oldest_first(verdicts: Sequence[Verdict]) -> list[Verdict]:
     return sorted(verdicts, key=lambda v: in_time(first[v.cohort], v.cohort or ""))
 
 
-def _calibrated(predictor: Predictor) -> wording.Table:
+def _calibrated(predictor: Predictor) -> Table:
     """The figures that pools' releases give."""
     rows = [
-        wording.Row(
+        Row(
             pool.name + (f" ({group})" if group else ""),
-            [figures.sensitivity, figures.flagged, figures.precision, figures.specificity],
+            [found.sensitivity, found.flagged, found.precision, found.specificity],
             note=f"{pool.rows:,} {predictor.study.units} in all",
         )
         for pool in predictor.members.values()
         if pool.pooled
-        for group, figures in predictor.performance(pool.name).items()
+        for group, found in predictor.performance(pool.name).items()
     ]
-    return wording.Table(["where", "sensitivity", "flagged", "precision", "specificity"], rows)
+    return Table(["where", "sensitivity", "flagged", "precision", "specificity"], rows)
+
+
+def _validated(predictor: Predictor) -> dict[str, Any]:
+    """A `precision` model's table and plots: all members together, each one, and each group."""
+    places = {
+        member.title[0].upper() + member.title[1:]: predictor.validation(name)
+        for name, member in predictor.members.items()
+    }
+    if len(places) > 1:
+        places = {"All sites together": predictor.validation()} | places
+    groups = {
+        f"Group {group!r}, at all sites together": predictor.validation(group=group)
+        for group in predictor.study.groups or ()
+    }
+    rows = [Row(name, [found.auc, found.prevalence]) for name, found in (places | groups).items()]
+    outcome = "cases" if len(predictor.study.classes or ()) == 2 else "right"
+    plots = {name: _plots(places[name]) for name in list(places)[:_MOST_MEMBERS_DRAWN]}
+    return {
+        "table": Table(["where", "AUC", outcome], rows),
+        "plots": plots,
+        "undrawn": len(places) - len(plots),
+    }
+
+
+def _plots(validation: Validation) -> dict[str, str]:
+    plots = {"The observed rate in each band": svg(figures.calibration(validation))}
+    if validation.net_benefit:
+        plots["The net benefit of acting from each risk"] = svg(figures.decision_curve(validation))
+    return plots

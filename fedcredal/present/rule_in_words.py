@@ -18,41 +18,36 @@ from fedcredal.study.tasks.decisions import Decisions
 from fedcredal.study.tasks.tags import Tags
 from fedcredal.study.wording import measure, percent
 
-# Short numbers that err on a chosen side, so that a rule stays valid as it is shown.
-
-NO_LIMIT = "no limit"
 _DIGITS = 4
 _MOST_DIGITS = 9
 
 
-def up(number: float, scale: float | None = None, digits: int = _DIGITS) -> str:
-    """At least `number`, to as many places as give `scale` (or itself) those `digits`.
+def up(number: float, scale: float | None = None) -> str:
+    """At least `number`, to as many places as give four digits to `scale`, or to itself.
 
     >>> up(1.3071376912465769), up(1234.5678, scale=20), down(-0.00123456)
     ('1.308', '1234.57', '-0.001235')
     """
-    return _rounded(float(number), scale, digits, ROUND_CEILING)
+    return _rounded(float(number), scale, ROUND_CEILING)
 
 
-def down(number: float, scale: float | None = None, digits: int = _DIGITS) -> str:
+def down(number: float, scale: float | None = None) -> str:
     """At most `number`."""
-    return _rounded(float(number), scale, digits, ROUND_FLOOR)
+    return _rounded(float(number), scale, ROUND_FLOOR)
 
 
-def from_either_end(probability: float) -> float:
+def _from_either_end(probability: float) -> float:
     """The scale of a probability, whose digits matter as much near 1 as near 0."""
     return min(probability, 1 - probability)
 
 
-def _rounded(number: float, scale: float | None, digits: int, way: str) -> str:
+def _rounded(number: float, scale: float | None, way: str) -> str:
     if not isfinite(number):
-        return NO_LIMIT
-    if not number:
-        return "0"
+        return "no limit"
     # The shortest digits that read back as the number, so that 0.1 does not become 0.1001.
     value = Decimal(repr(number))
     size = Decimal(repr(float(scale))) if scale and isfinite(scale) else value
-    place = max(size.adjusted() - digits, value.adjusted() - _MOST_DIGITS) + 1
+    place = max(size.adjusted() - _DIGITS, value.adjusted() - _MOST_DIGITS) + 1
     context = Context(rounding=way)
     short = context.normalize(context.quantize(value, Decimal((0, (1,), place))))
     return format(short, "f" if -7 < short.adjusted() < 12 else "e") if short else "0"
@@ -60,15 +55,16 @@ def _rounded(number: float, scale: float | None, digits: int, way: str) -> str:
 
 @dataclass(frozen=True)
 class WrittenRule:
-    """The `steps`, and a table of the numbers that they need. `cutoffs` are by stratum."""
+    """A rule's `steps`, a table of the numbers that they need, and each stratum's cut-off."""
 
     steps: list[str]
-    header: list[str] = field(default_factory=list)
-    rows: list[list[str]] = field(default_factory=list)
+    header: list[str]
+    rows: list[list[str]]
     cutoffs: dict[str, str] = field(default_factory=dict)
 
 
 def rule_in_words(rule: Rule) -> WrittenRule:
+    """The steps and the numbers with which a reader can apply the rule by hand."""
     study, score = rule.study, rule.study.scoring
     if not score.labelled:
         return _balls(rule)
@@ -78,22 +74,24 @@ def rule_in_words(rule: Rule) -> WrittenRule:
         f"Promised {measure(study)}": [percent(level) for level in study.strata.levels],
     }
     thresholds, cutoffs = rule.thresholds.tolist(), {}
-    if isinstance(study.task, Decisions):
-        return _decisions(rule, columns)
-    if isinstance(score, ClassScore) and score.by_own_probability:
+    decides = isinstance(study.task, Decisions)
+    if isinstance(score, ClassScore) and score.by_own_probability and not decides:
         least = [score.cutoff(threshold) for threshold in thresholds]
-        cutoffs = {n: down(p, from_either_end(p)) for n, p in zip(names, least, strict=True)}
-    if study.has_cutoffs or isinstance(study.task, Tags):
+        cutoffs = {n: down(p, _from_either_end(p)) for n, p in zip(names, least, strict=True)}
+    if decides:  # Errors need not fall as a cut-off rises, so neither way of rounding is safe.
+        steps = [*rule.steps, *_for_groups(rule, "t", "no answer")]
+        columns["Answer above t"] = [repr(t) if t < 1 else "never" for t in thresholds]
+    elif study.has_cutoffs or isinstance(study.task, Tags):
         steps = [
             *(rule.steps[:1] if score.logits else []),
             f"{study.task.words.by_cutoff} A risk is the model's probability, from 0 to 1.",
-            *_for_groups(rule, "cut-off", "lowest"),
+            *_for_groups(rule, "cut-off", "the lowest, and no promise"),
         ]
         columns["Cut-off on risk"] = list(cutoffs.values())
     else:
-        steps = [*rule.steps, *_for_groups(rule, "t", "largest")]
+        steps = [*rule.steps, *_for_groups(rule, "t", "the largest, and no promise")]
         unit = score.domain == "unit"
-        columns["Threshold t"] = [up(t, from_either_end(t) if unit else t) for t in thresholds]
+        columns["Threshold t"] = [up(t, _from_either_end(t) if unit else t) for t in thresholds]
         if cutoffs:
             columns["That is, a probability of at least"] = list(cutoffs.values())
         if isinstance(score, Ratio):
@@ -103,23 +101,9 @@ def rule_in_words(rule: Rule) -> WrittenRule:
     return WrittenRule(steps, list(columns), rows, cutoffs)
 
 
-def _for_groups(rule: Rule, what: str, widest: str) -> list[str]:
-    text = (
-        f"Use the {what} of the row's group. A row in no listed group gets the {widest}, and no "
-        "promise."
-    )
+def _for_groups(rule: Rule, what: str, otherwise: str) -> list[str]:
+    text = f"Use the {what} of the row's group. A row in no listed group gets {otherwise}."
     return [text] if rule.study.groups else []
-
-
-def _decisions(rule: Rule, columns: dict[str, list[str]]) -> WrittenRule:
-    """Errors need not fall as a cut-off rises, so neither way of rounding it is safe."""
-    columns["Answer above t"] = [repr(t) if t < 1 else "never" for t in rule.thresholds.tolist()]
-    steps = rule.steps
-    if rule.study.groups:
-        steps.append("Use the t of the row's group. A row in no listed group gets no answer.")
-    return WrittenRule(
-        steps, list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
-    )
 
 
 def _balls(rule: Rule) -> WrittenRule:

@@ -86,9 +86,6 @@ def coverage_statement(study: Study, site: str) -> str:
     return f"{promised(study)} {at_sites(study)}"
 
 
-# A privacy statement as a page to sign.
-
-
 def statement_page(study: Study, site: str, lines: Mapping[str, str]) -> str:
     keys = {key: value for key, value in study.keys_set().items() if key not in study.roster.KEYS}
     template = Path(__file__).with_name("statement.html")

@@ -19,7 +19,9 @@ from fedcredal.study.release import Release
 from fedcredal.study.study import Study, check_study
 from fedcredal.study.tasks.own_scores import Scorer
 
-# Where the answers to every question are checked, and the keepers' tallies are opened.
+OLD_AFTER = timedelta(days=30)
+# A class is as good as always in the set if this part of its usual probability is enough.
+_NEGLIGIBLE = 1e-3
 
 
 def gather(question: Question[D], documents: Iterable[D | Tally]) -> list[Batch[D]]:
@@ -38,13 +40,6 @@ def gather(question: Question[D], documents: Iterable[D | Tally]) -> list[Batch[
         if tally.subject not in question.subjects:
             raise DocumentError(f"a tally {other}. Give the tallies of these files instead", tally)
     return batches_of(question.study, answers, tallies)
-
-
-# What whoever makes a predictor should know about it.
-
-OLD_AFTER = timedelta(days=30)
-# A class is as good as always in the set if this part of its usual probability is enough.
-_NEGLIGIBLE = 1e-3
 
 
 def cautions(predictor: Predictor) -> list[str]:

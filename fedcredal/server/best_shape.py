@@ -12,10 +12,6 @@ from fedcredal.conformal.interval_scores import Shape
 from fedcredal.site.surveying import Bins
 from fedcredal.types import Floats, Ints
 
-# A smooth law of the residual given the prediction, fitted to noisy counts.
-#
-# Nothing here can affect privacy or coverage. A poor fit costs width only.
-
 # A law is given by its quantiles at these normal scores, and is normal in between.
 SCORES = np.array([-2.4, -1.7, -1.1, -0.5, 0.0, 0.5, 1.1, 1.7, 2.4])
 _MIDDLE = len(SCORES) // 2
@@ -27,6 +23,13 @@ _SKEW_PRIOR = np.array([1.0, 0.12, 0.03, 0.01, 0.01])
 _BEND_PRIOR = 0.35
 _FARTHEST = 1.9
 _TERMS = len(_CENTRE_PRIOR)
+
+# How far a site's mix of predictions, its centre and each side's spread are expected to differ.
+_TILT_PRIOR = np.array([0.5, 0.2, 0.3, 0.14, 0.14])
+_MOST_POINTS = 8
+# How strongly the widest intervals may be drawn in, as a power of their relative width.
+_DAMPINGS = (0.35, 0.28, 0.21, 0.14, 0.07)
+_LOWER_SCORES = np.linspace(-4.5, 0.5, 101)
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,20 +187,6 @@ def _scores(quantiles: Floats, residuals: Floats) -> Floats:
 def _open(lengths: Floats) -> tuple[Floats, Floats]:
     """Bounds on how much of each step is taken. The first and the last go on without end."""
     return np.append(-np.inf, np.zeros(len(lengths) - 1)), np.append(lengths[:-1], np.inf)
-
-
-# The shape that should make the hull narrowest, given a law of the residuals and the sites' tilts.
-#
-# Its ends start as quantiles of the law, so that coverage is level across predictions.
-# A hull covers
-# most sites more than it must, and only that surplus is taken from the widest intervals.
-
-# How far a site's mix of predictions, its centre and each side's spread are expected to differ.
-_TILT_PRIOR = np.array([0.5, 0.2, 0.3, 0.14, 0.14])
-_MOST_POINTS = 8
-# How strongly the widest intervals may be drawn in, as a power of their relative width.
-_DAMPINGS = (0.35, 0.28, 0.21, 0.14, 0.07)
-_LOWER_SCORES = np.linspace(-4.5, 0.5, 101)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,9 +24,9 @@ from fedcredal.study.schemes.scheme import Size
 from fedcredal.study.study import Study
 from fedcredal.types import Floats
 
-# The members of a hull: each site that is covered alone, and each pool.
-
 PoolSteps = Mapping[str, tuple[Steps, ...]]
+
+_SOLVER_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True)
@@ -108,11 +108,6 @@ def highest(contours: Sequence[Contour]) -> Contour:
     return envelope([contour for contour in contours if isinstance(contour, StepContour)])
 
 
-# The hull's region at each level, and the record of which member makes it so wide.
-
-_SOLVER_TOLERANCE = 1e-7
-
-
 class Bound(Value):
     """A level's region: its threshold (null: everything), and the site or pool that sets it.
 
@@ -187,9 +182,6 @@ def _levels(study: Study, alpha: float, of_sites: Sequence[Contour]) -> list[flo
     return sorted(levels)
 
 
-# Which releases may be combined.
-
-
 def check_sites(study: Study, releases: Sequence[Release], without: Sequence[str]) -> None:
     """Refuse unless these are exactly the study's sites, less those it goes `without`."""
     if not releases:
@@ -218,9 +210,6 @@ def check_sites(study: Study, releases: Sequence[Release], without: Sequence[str
 def _refuse(reason: str, sites: Iterable[str]) -> None:
     if names := sorted(sites):
         raise InputError(f"{reason} {listed(names)}")
-
-
-# A predictor as it is stored.
 
 
 class Summed(Value):

@@ -20,14 +20,30 @@ from fedcredal.study.schemes.scheme import Size
 from fedcredal.study.study import Study
 from fedcredal.types import Floats
 
-# How often a valid predictor misses. Reasons: docs/proofs/monitoring.md.
-
 # The chance of an alarm about a valid predictor: in one audit, or in its whole life of rechecks.
 FALSE_ALARM = 0.01
 _LEAST_SPREAD = 1e-9  # That of a rate that is known.
 _NO_NOISE = LaplaceSum({})
 # A sum over counts goes so many deviations from their mean, in at most so many steps.
 _REACH, _MOST_STEPS = 30, 6000
+
+CONFIDENCE = 0.95
+# The 97.5% point of a Laplace variable, in deviations. A sum of several has a lower one.
+LAPLACE_POINT = 2.12
+
+# The first three cells hold the rows that the promise is about, and the rest an alert's other rows.
+CELLS = 6
+MISSED, COVERED, UNDETERMINED, NOT_FLAGGED, FLAGGED, MAYBE_FLAGGED = range(CELLS)
+# The most that the chance of an all-clear can be, if twice the target is missed.
+FALSE_CLEAR = 0.05
+# The cells that count for each rate, and those that count against it.
+_RATES = {
+    "coverage": ([COVERED], [MISSED]),
+    "sensitivity": ([COVERED], [MISSED]),
+    "specificity": ([NOT_FLAGGED], [FLAGGED]),
+    "precision": ([COVERED], [FLAGGED]),
+    "flagged": ([COVERED, FLAGGED], [MISSED, NOT_FLAGGED]),
+}
 
 
 @dataclass(frozen=True)
@@ -90,13 +106,6 @@ def miss_law_at(study: Study, site: str, size: Size, alpha: float, share: float)
     return MissLaw(alpha, rows, 1.5 * forecast.spread + 1 if forecast.spread else 0.0)
 
 
-# An alert's rates from noisy counts, with intervals that allow for the noise.
-
-CONFIDENCE = 0.95
-# The 97.5% point of a Laplace variable, in deviations. A sum of several has a lower one.
-LAPLACE_POINT = 2.12
-
-
 class Rate(NamedTuple):
     """An estimate of a share, and its 95% interval."""
 
@@ -139,21 +148,6 @@ class Performance:
     specificity: Rate
     precision: Rate
     flagged: Rate
-
-
-# The first three cells hold the rows that the promise is about, and the rest an alert's other rows.
-CELLS = 6
-MISSED, COVERED, UNDETERMINED, NOT_FLAGGED, FLAGGED, MAYBE_FLAGGED = range(CELLS)
-# The most that the chance of an all-clear can be, if twice the target is missed.
-FALSE_CLEAR = 0.05
-# The cells that count for each rate, and those that count against it.
-_RATES = {
-    "coverage": ([COVERED], [MISSED]),
-    "sensitivity": ([COVERED], [MISSED]),
-    "specificity": ([NOT_FLAGGED], [FLAGGED]),
-    "precision": ([COVERED], [FLAGGED]),
-    "flagged": ([COVERED, FLAGGED], [MISSED, NOT_FLAGGED]),
-}
 
 
 class Finding(NamedTuple):
@@ -305,9 +299,6 @@ def _sides(name: str, covered: float) -> Floats:
     sides[:, UNDETERMINED] = covered * sides[:, COVERED] + (1 - covered) * sides[:, MISSED]
     sides[:, MAYBE_FLAGGED] = covered * sides[:, FLAGGED] + (1 - covered) * sides[:, NOT_FLAGGED]
     return sides
-
-
-# How an alert does on a pool's calibration rows, from the counts that the pool released.
 
 
 def released(member: Member, stratum: int, threshold: float) -> Scorecard | None:

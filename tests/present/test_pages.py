@@ -50,7 +50,15 @@ def test_the_page_leads_with_the_evidence_if_there_is_any(tmp_path):
     assert "cannot say whether" in page()
     assert "lack of rechecks: b" in page(a=0.5).partition("In at least 90%")[0]
     assert "no longer holds at b" in page(a=0.5, b=3).partition("In at least 90%")[0]
-    parts = ["agree with", "measured", "In at least 90%", "How well it", "Lower", "Technical", "ε"]
+    parts = [
+        "agree with",
+        "measured",
+        "In at least 90%",
+        "How well it",
+        "The rule",
+        "Technical",
+        "ε",
+    ]
     places = list(map(page(a=0.6, b=0.7).index, parts))
     assert places == sorted(places)
 
@@ -104,3 +112,13 @@ def test_every_kind_of_study_gets_a_page(keys, says):
     assert says in text_of(
         fc.report(fc.aggregate(study, [seeded_release(study, *rows, "a", group=group)]))
     )
+
+
+def test_a_shape_is_shown_in_full_beside_its_threshold():
+    shape = {"prediction": [0, 9.5], "centre": [1, 8.25], "below": [0.5, 2], "above": [3, 6.125]}
+    study = fc.Study(score="absolute", private=False, shape=shape)
+    predictor = fc.aggregate(study, [fc.release(study, 0 * RISKS, 9 * RISKS, site="a")])
+    shown = text_of(fc.report(predictor)).partition("Above")[2].partition("For intervals")[0]
+    *cells, _, threshold = map(float, re.findall(r"[\d.]+", shown))
+    assert cells == np.transpose(list(shape.values())).ravel().tolist()
+    assert predictor.threshold() <= threshold <= 1.001 * predictor.threshold()
