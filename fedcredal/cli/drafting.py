@@ -1,6 +1,7 @@
-"""A study's first keys, from a table's header.
+"""A study's first keys from a table's header, and its sizes and ranges from public files.
 
-The first rows only confirm a guess, show logits or make it ask: no figure of theirs is kept.
+A table's first rows only confirm a guess, show logits or raise a question. No figure of theirs is
+kept.
 """
 
 import re
@@ -20,14 +21,11 @@ from fedcredal.data.identifiers import (
     PersonLike,
     any_repeats,
     as_text,
-    cell_name,
-    find_columns,
     holds_names,
     identifiers_in,
-    names_in,
     spelled,
 )
-from fedcredal.data.names import NO_COLUMN, Columns, listed, name_of
+from fedcredal.data.names import NO_COLUMN, Columns, cell_name, find_columns, listed, name_of
 from fedcredal.data.numbers import Numbers
 from fedcredal.data.table import Table, open_table
 from fedcredal.errors import InputError
@@ -42,7 +40,13 @@ from fedcredal.study.tasks.task import headers_for
 from fedcredal.study.threshold_guess import prediction_range_of, range_key
 from fedcredal.types import Floats
 
-# A study's public sizes and ranges, from files that may be published.
+_ROWS = 2000
+_REGRESSIONS = {
+    "cqr": {"lower", "upper"},
+    "normalized": {"prediction", "scale"},
+    "absolute": {"prediction"},
+}
+_NAME_THEM = "Name them, as in --classes flu,cold; or for regression give --score absolute"
 
 
 def sizes_from(path: Path) -> dict[str, str]:
@@ -92,22 +96,13 @@ def ranges_from(study: Study, path: Path, columns: Columns) -> dict[str, object]
     scores, strata = scores_in(rows.sample(study).values), rows.strata(study)
     parts = [scores[strata == k] for k in range(len(study.strata))]
     pairs = zip(parts, study.strata.levels, strict=True)
-    thresholds = [np.quantile(own, 1 - alpha) for own, alpha in pairs if len(own)]
+    thresholds = [np.quantile(part, 1 - alpha) for part, alpha in pairs if len(part)]
     keys = range_key(study, np.array(thresholds))
     if isinstance(study.scoring, Absolute) and not study.horizon:
         keys["prediction_range"] = prediction_range_of(
             rows.outputs[:, 0], np.asarray(rows.labels, float)
         )
     return keys
-
-
-_ROWS = 2000
-_REGRESSIONS = {
-    "cqr": {"lower", "upper"},
-    "normalized": {"prediction", "scale"},
-    "absolute": {"prediction"},
-}
-_NAME_THEM = "Name them, as in --classes flu,cold; or for regression give --score absolute"
 
 
 def guessed_keys(
@@ -147,7 +142,7 @@ def _several_labels(top: "_Top", columns: Columns, stated: Mapping[str, Any]) ->
         return {}
 
     def paired(usual: str) -> list[str]:
-        """A label that lacks its output is refused, as its target or tag would be dropped."""
+        """The names, if all have outputs. If only some have, the table is refused."""
         headers = headers_of(names, {"*": usual, **columns.outputs})
         absent = [header for header in headers if not top.has(header)]
         if 0 < len(absent) < len(names):
@@ -180,6 +175,7 @@ def _part(pattern: str, header: str) -> str | None:
 
 
 def _scoring_keys(top: "_Top", columns: Columns, stated: Mapping[str, Any]) -> dict[str, Any]:
+    """The score and any classes, for a table with one column of labels."""
     score, classes = stated.get("score"), stated.get("classes")
     folded = {name.casefold() for name in [*top.names, *columns.outputs]}
     if not classes and score is None:
@@ -204,9 +200,8 @@ class _Top:
         self.names, self._columns = [cell_name(name) for name in table.header], columns
         no_rows = pl.DataFrame(schema=dict.fromkeys(map(str, range(len(self.names))), pl.String))
         self._frame = next(table.batches(), no_rows)
-        self._labels = {
-            n for cells in self._cells([columns.label]) for n in names_in(cells)[0] if n
-        }
+        labels = self._cells([columns.label])
+        self._labels = {n for cells in labels for n in arrays.coded(cells, "labels")[0] if n}
         if self._labels == {"false", "true"} and {"0", "1"} & set(map(name_of, columns.outputs)):
             self._labels = {"0", "1"}
 
@@ -241,7 +236,7 @@ class _Top:
         return holds_names(cells) and any_repeats(identifiers_in(cells, cell_name))
 
     def are_logits(self, headers: Sequence[str]) -> bool:
-        """Rounding, or a code such as -1 for a missing value, does not make logits."""
+        """Whether these columns hold logits. Rounding, or a code such as -1, is not enough."""
         values = self._numbers(self._cells(headers))
         negative = values[values < -0.01]
         return len(negative) > values.size / 20 and len(np.unique(negative)) > 3
@@ -299,6 +294,7 @@ class _Top:
         return possible
 
     def _as_a_risk(self, header: str) -> str:
+        """Advice on how to have this column read as the risk of an outcome."""
         other, outcome = sorted(self._labels) if len(self._labels) == 2 else ("0", "1")
         option = f"--classes {other},{outcome} --column {outcome}="
         if self._is_risk(header):

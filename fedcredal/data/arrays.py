@@ -1,4 +1,4 @@
-"""Arrays, lists and frames as checked NumPy arrays."""
+"""Arrays, lists and frames as checked NumPy arrays: numbers, labels, probabilities and logits."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,9 +21,14 @@ _TARGETS = (
     ". For several targets, list them in the study's `targets`. If these are batches, join them"
 )
 
+# So many logits are never all from 0 to 1 by chance.
+_TELLING_VALUES = 50
+# Work on this many values at a time stays in the processor's cache.
+_BLOCK_VALUES = 2**16
+
 
 def numbers(values: Any, what: str) -> Floats:
-    """`values` as float64, not copied if they already are. They may not be finite."""
+    """`values` as float64, not copied if they already are. They need not be finite."""
     try:
         array = np.asarray(values := untracked(values))
         if array.dtype.kind not in "biufOU":
@@ -34,12 +39,11 @@ def numbers(values: Any, what: str) -> Floats:
     except InputError:
         raise
     except (TypeError, ValueError) as error:
-        for row, value in enumerate(values if isinstance(values, Sequence) else np.ravel(values)):
+        items = values if isinstance(values, Sequence) else np.ravel(values).tolist()
+        for place, value in enumerate(items):
             if np.ndim(value) == 0 and not _is_number(value):
-                at = (
-                    row if isinstance(values, Sequence) else row // (np.size(values) // len(values))
-                )
-                raise RowError(at, f"{what} must be numbers, but one is {_shown(value)}") from None
+                row = place // (len(items) // len(values))
+                raise RowError(row, f"{what} must be numbers, but one is {value!r:.80}") from None
         raise InputError(f"{what} must be numbers, in rows of equal length: {error}") from None
 
 
@@ -70,7 +74,7 @@ def is_numbered(header: Any) -> bool:
 
 
 def stacked(frame: Any, keys: Sequence[Any], what: str = "outputs") -> Floats:
-    """(rows, keys): these columns of a frame or a mapping, not yet known to be finite."""
+    """These columns of a frame or a mapping, as a matrix. Its values need not be finite."""
     columns = [_flat(numbers(frame[key], what), what) for key in keys]
     if len({len(values) for values in columns}) != 1:
         raise InputError(f"the columns of the {what} must be equally long")
@@ -78,7 +82,7 @@ def stacked(frame: Any, keys: Sequence[Any], what: str = "outputs") -> Floats:
 
 
 def matrix(outputs: Any, names: Sequence[Any] | None, what: str = "outputs") -> Floats:
-    """(rows, columns) by position, with a column for each of the `names` if there are any."""
+    """A matrix read by position, with a column for each of the `names` if there are any."""
     array = numbers(outputs, what)
     if array.ndim == 1 and (names is None or len(names) == 1):
         array = array[:, None]
@@ -94,7 +98,7 @@ def matrix(outputs: Any, names: Sequence[Any] | None, what: str = "outputs") -> 
 
 
 def label_matrix(labels: Any, names: Sequence[Any]) -> Floats:
-    """(rows, names): a frame's columns by name, with "label_" before it or not; or an array's.
+    """A matrix of labels with a column for each name, which in a frame may follow "label_".
 
     Text may be yes or no, and a value may be missing.
     """
@@ -137,6 +141,7 @@ def are_probabilities(block: Floats) -> Bools:
 
 
 def _tolerance(block: Floats) -> float:
+    """How far a row's sum may be from 1, if its probabilities are rounded to two decimals."""
     return min(0.005 * block.shape[1], 0.5) + 1e-6
 
 
@@ -217,12 +222,13 @@ def answers(values: Any, what: str) -> Floats:
 
 
 def _is_polars_text(values: Any) -> bool:
-    """Polars numbers its text several times as fast as Python does."""
+    """Whether it is a polars column of text, which polars numbers faster than Python does."""
     is_series = hasattr(values, "replace_strict")
     return is_series and not (values.dtype.is_object() or values.dtype.is_numeric())
 
 
 def _factorized(values: Any, what: str) -> tuple[list[Any], Ints]:
+    """A column's different values, and each row's position among them."""
     array = _flat(np.asarray(values, dtype=object if isinstance(values, list) else None), what)
     if array.dtype.kind in "iu" and array.size and int(array.max()) - int(array.min()) < 4096:
         low = int(array.min())
@@ -235,9 +241,8 @@ def _factorized(values: Any, what: str) -> tuple[list[Any], Ints]:
         return distinct.tolist(), codes
     items = array.tolist()
     if array.dtype == object and {bool, np.bool_} & set(map(type, items)):
-        items = [
-            str(item) if isinstance(item, bool | np.bool_) else item for item in items
-        ]  # Not 1.
+        # True equals 1, so as keys the two would be one value.
+        items = [str(item) if isinstance(item, bool | np.bool_) else item for item in items]
     try:
         seen = {value: k for k, value in enumerate(dict.fromkeys(items))}
     except TypeError:
@@ -265,24 +270,12 @@ def _is_number(value: Any) -> bool:
     return True
 
 
-def _shown(value: Any) -> str:
-    return repr(value.item() if isinstance(value, np.generic) else value)[:80]
-
-
 def _listed(names: Sequence[Any]) -> str:
     return ", ".join(map(str, names[:12])) + (", ..." if len(names) > 12 else "")
 
 
-# A model's logits, as probabilities.
-
-# So many logits are never all from 0 to 1 by chance.
-_TELLING_VALUES = 50
-# Work on this many values at a time stays in the processor's cache.
-_BLOCK_VALUES = 2**16
-
-
 def from_logits(values: Floats, *, exclusive: bool) -> Floats:
-    """By the softmax of each row if the classes are `exclusive`, and else each on its own.
+    """Probabilities: each row's softmax if classes are `exclusive`, else each value's sigmoid.
 
     A row that has no probabilities, such as one with a NaN, gets NaN.
     """
@@ -301,7 +294,7 @@ def from_logits(values: Floats, *, exclusive: bool) -> Floats:
 
 
 def check_are_logits(low: float, high: float, count: int) -> None:
-    """Refuse so many values from `low` to `high`, if they can only be probabilities."""
+    """Refuse `count` outputs that range from `low` to `high`, if they must be probabilities."""
     if count >= _TELLING_VALUES and 0 <= low < high <= 1:
         raise InputError(
             'the study says outputs = "logits", but every output is from 0 to 1, as probabilities '

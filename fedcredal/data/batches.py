@@ -1,4 +1,8 @@
-"""Tensors, sparse matrices, loaders and iterables of cases, as NumPy arrays."""
+"""Tensors, sparse matrices, loaders and iterables, as NumPy arrays.
+
+Batches of rows are joined into one array. Cases that are arrays themselves, such as scans, are
+read one item at a time.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from math import prod
@@ -8,7 +12,10 @@ import numpy as np
 
 from fedcredal.errors import InputError, RowError
 
-# Tensors, sparse matrices, loaders and lists of batches, as NumPy arrays.
+NOT_PIXELS = (
+    "a case has only one value. Each case, such as a scan, is an array of its own: privacy "
+    "protects cases, and pixels are not patients. For tags, list the study's `classes`"
+)
 
 
 def plain(values: Any) -> Any:
@@ -34,7 +41,7 @@ def items_of(values: Any) -> Iterator[Any]:
 
 
 def comes_in_batches(values: Any) -> bool:
-    """Whether it is a loader that says so."""
+    """Whether the values are a loader that states that its items are batches."""
     return any(getattr(values, key, None) is not None for key in ("batch_size", "batch_sampler"))
 
 
@@ -52,7 +59,7 @@ def unpaired(outputs: Any, labels: Any) -> tuple[Any, Any]:
 
 
 def listed_once(values: Any) -> Any:
-    """A column that can be read again, and whose rows can be picked."""
+    """The values as a column that can be read again, and whose rows can be picked."""
     return list(items_of(values)) if _is_stream(values) and not comes_in_batches(values) else values
 
 
@@ -117,6 +124,7 @@ def _is_pair(item: Any) -> bool:
 
 
 def _is_stream(values: Any) -> bool:
+    """Whether the values are a generator, a loader or a dataset, rather than all at hand."""
     if isinstance(values, Sequence | Mapping | Set):
         return False
     whole = any(hasattr(values, name) for name in ("shape", "columns", "__array__"))
@@ -128,7 +136,7 @@ def _is_list_of_arrays(values: Any) -> bool:
 
 
 def _joined(batches: Sequence[Any], *, stated: bool = False) -> Any:
-    """Unless they are `stated` to be batches, all but the last must have one length."""
+    """The batches as one array. Unless `stated` to be batches, all but the last are as long."""
     parts = [np.atleast_1d(plain(batch)) for batch in batches] or [np.empty(0)]
     if len(shapes := {part.shape[1:] for part in parts}) > 1:
         raise InputError(f"the batches cannot be joined: their rows have shapes {sorted(shapes)}")
@@ -144,14 +152,6 @@ def _joined(batches: Sequence[Any], *, stated: bool = False) -> Any:
     return np.concatenate(parts, dtype=object if mixed else None)
 
 
-# Cases that are arrays, from NumPy or torch, or from any iterable of them.
-
-NOT_PIXELS = (
-    "a case has only one value. Each case, such as a scan, is an array of its own: privacy "
-    "protects cases, and pixels are not patients. For tags, list the study's `classes`"
-)
-
-
 def is_array(values: Any) -> bool:
     return hasattr(values, "shape")
 
@@ -164,12 +164,13 @@ def is_floating(values: Any) -> bool:
 
 
 def check_has_cases(shape: tuple[int, ...], what: str) -> None:
+    """Refuse an array in which each case would be a single value."""
     if np.prod(shape[1:]) < 2:
         raise InputError(f"the {what} have shape {tuple(shape)}, so {NOT_PIXELS}")
 
 
 def each_item(values: Any, what: str) -> Iterator[Any]:
-    """Along an array's first axis, or an iterable's items. Each is a case, or a batch of them."""
+    """An array's or an iterable's items, each of which is a case or a batch of cases."""
     if hasattr(values, "columns") or isinstance(values, str | Mapping):
         raise InputError(f"the {what} must be arrays. For a table of tags, list `classes`")
     if is_array(values):
@@ -182,8 +183,8 @@ def each_item(values: Any, what: str) -> Iterator[Any]:
 def batch_shape(shape: tuple[int, ...], axes: int | None, row: int) -> tuple[int, ...]:
     """An item's shape as (cases, *one case's shape), without its channels of size 1."""
     if axes is None:
-        own = tuple(length for length in shape if length != 1)
-        if len(own) > 2:
+        case = tuple(length for length in shape if length != 1)
+        if len(case) > 2:
             raise InputError(
                 f"an item has shape {shape}, which may be one volume, a batch of images, or an "
                 "image with channels. Set the study's `axes` to the number of axes in one case: "
@@ -193,12 +194,12 @@ def batch_shape(shape: tuple[int, ...], axes: int | None, row: int) -> tuple[int
     else:
         while len(shape) > axes and shape[-1] == 1:
             shape = shape[:-1]
-        before, own = shape[:-axes], shape[-axes:]
-        if len(own) < axes or prod(before[1:]) != 1:
+        before, case = shape[:-axes], shape[-axes:]
+        if len(case) < axes or prod(before[1:]) != 1:
             raise not_cases(shape, axes)
-    if prod(own) < 2:
+    if prod(case) < 2:
         raise RowError(row, NOT_PIXELS)
-    return prod(before), *own
+    return prod(before), *case
 
 
 def check_has_one_reading(shape: tuple[int, ...], axes: int | None) -> None:
@@ -211,6 +212,7 @@ def check_has_one_reading(shape: tuple[int, ...], axes: int | None) -> None:
 
 
 def not_cases(shape: tuple[int, ...], axes: int | None) -> InputError:
+    """The error for a shape that does not fit the study's `axes`."""
     return InputError(
         f"the study has axes = {axes}, but the shape {tuple(shape)} is not that of such cases. "
         "Before a case's axes there may be one for the batch, and channels of size 1. Of several "
@@ -219,7 +221,7 @@ def not_cases(shape: tuple[int, ...], axes: int | None) -> InputError:
 
 
 def array_of(values: Any, what: str, *, floating: bool = True) -> Any:
-    """Not copied if it need not be, and in its own precision."""
+    """The values as an array of real numbers, in their own precision and seldom copied."""
     values = [plain(part) for part in values] if isinstance(values, list | tuple) else plain(values)
     try:
         array = np.asarray(values)

@@ -1,4 +1,4 @@
-"""CSV and TSV files, read a block at a time."""
+"""CSV and TSV files: which line is the header, and the rows below it, a block at a time."""
 
 import csv
 import gzip
@@ -14,13 +14,28 @@ from typing import Any, NamedTuple, TextIO
 
 import polars as pl
 
-from fedcredal.data.identifiers import LINE, find_columns, is_number
+from fedcredal.data.identifiers import LINE
+from fedcredal.data.names import find_columns
 from fedcredal.errors import InputError
-
-# Which line of a file is its header.
 
 # Titles and notes above the header may take this many lines.
 TOP_LINES = 30
+# A cell that is a number in any country's notation, even after a stray quote.
+_NUMBER = re.compile(r"[\s\"]*[-+−]?[\d.,]*\d[.,]?([eE][-+]?\d+)?\s*")
+
+MOST_LINE = 2**24
+SEPARATORS = "\t,;|"
+_BLOCK = 2**23
+# Polars pays a fixed cost for each column of a block, so blocks grow with a width beyond this.
+WIDE = 2**11
+# The column of a batch that holds each row's whole line, to be copied to the output.
+TEXT = "text"
+# A cell that no spreadsheet or terminal would act on: a signed number, or text with a plain start.
+_SAFE_CELL = r'(?:[-+][0-9.]+(?:[eE][-+]?[0-9]+)?|[^-+=@",\s\p{Cc}][^",\p{Cc}]*)?'
+_QUOTES = (
+    "If quotes are ordinary text in this file, as ditto marks are, give --no-quotes. "
+    "If not, fix that cell"
+)
 
 
 class Line(NamedTuple):
@@ -32,9 +47,11 @@ class Line(NamedTuple):
 
     @property
     def filled(self) -> int:
+        """How many cells are not blank."""
         return sum(bool(cell.strip()) for cell in self.cells)
 
     def names(self, wanted: Sequence[Any]) -> int:
+        """How many of the `wanted` columns this line names."""
         return sum(map(bool, find_columns(self.cells, wanted)))
 
 
@@ -54,32 +71,18 @@ def header_among(lines: Sequence[Line], choices: Sequence[Sequence[Any]]) -> Lin
             and len(above.cells) >= len(line.cells) - 1
             for above in lines[:k]
         )
-        return None if any(map(is_number, line.cells)) and any(rivals) else line
+        return None if any(map(_NUMBER.fullmatch, line.cells)) and any(rivals) else line
     return None
 
 
 def likeliest_header(lines: Sequence[Line], wanted: Sequence[Any]) -> Line | None:
-    """For a file that lacks a column: the line to name as its header, which is never a row."""
+    """The line to show as the header of a file that lacks a column. It is never a row."""
     filled = [line for line in lines if line.filled]
     first_wide = next((line for line in filled if line.filled > 1), None)
     possible = [
-        line for line in filled if line is first_wide or not any(map(is_number, line.cells))
+        line for line in filled if line is first_wide or not any(map(_NUMBER.fullmatch, line.cells))
     ]
     return max(possible, key=lambda line: (line.names(wanted), line.filled), default=None)
-
-
-MOST_LINE = 2**24
-SEPARATORS = "\t,;|"
-_BLOCK = 2**23
-# Polars pays a fixed cost for each column of a block, so blocks grow with a width beyond this.
-WIDE = 2**11
-TEXT = "text"
-# A cell that no spreadsheet or terminal would act on: a signed number, or text with a plain start.
-_SAFE_CELL = r'(?:[-+][0-9.]+(?:[eE][-+]?[0-9]+)?|[^-+=@",\s\p{Cc}][^",\p{Cc}]*)?'
-_QUOTES = (
-    "If quotes are ordinary text in this file, as ditto marks are, give --no-quotes. "
-    "If not, fix that cell"
-)
 
 
 @dataclass(frozen=True)
@@ -160,10 +163,10 @@ class Delimited:
 
         Its last row may continue into the `rest` of the file. Also gives the next line's number.
         """
-        lines, copy = tee(chain(own := list(io.StringIO(block)), rest))
+        lines, copy = tee(chain(block_lines := list(io.StringIO(block)), rest))
         reader = _reader(lines, self.separator, self.quotes, strict=True)
         width, rows = len(self.header), []
-        while (done := reader.line_num) < len(own):
+        while (done := reader.line_num) < len(block_lines):
             try:
                 cells = next(reader)
             except csv.Error:
@@ -188,12 +191,13 @@ class Delimited:
             cells = list(filter(None, cells)) if self.separator == " " else cells
             needed = [cells[k] for k in self.needed if k < len(cells)]
             whole = len(cells) >= len(self.header) or '"' in map(str.strip, cells)
-            if not whole or not any(is_number(cell.strip('"% \n')) for cell in needed):
+            if not whole or not any(_NUMBER.fullmatch(cell.strip('"% \n')) for cell in needed):
                 return False
             spaced.add(any(cell.startswith(" ") for cell in needed))
         return len(spaced) == 1
 
     def _as_wide_as_the_header(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The batch without its spare last column. A row that does not fit is refused."""
         width = len(self.header)
         if len(long := frame[LINE].filter(is_filled(frame[str(width)]))):
             raise self._refusal(
@@ -222,6 +226,7 @@ class Delimited:
 
 
 def is_filled(cells: pl.Series) -> pl.Series:
+    """Which cells are neither missing nor blank."""
     if cells.dtype != pl.String or cells.null_count() == len(cells):
         return cells.is_not_null()
     return cells.str.contains(r"\S").fill_null(False)

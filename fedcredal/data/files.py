@@ -16,11 +16,14 @@ from typing import Any, TypeAlias
 
 from fedcredal.errors import InputError
 
-# Reading small text files, and writing any file whole or not at all.
-
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _DRAFTS = f".fedcredal-draft-{zlib.crc32(socket.gethostname().encode()):x}-"
+
+_WAIT_SECONDS = 120
+_NO_LINKS = (
+    "its disk has no hard links, as on FAT and on many network shares. Keep it on a local disk"
+)
 
 
 @contextmanager
@@ -52,7 +55,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 @cache
 def _remove_abandoned_drafts(folder: Path) -> None:
-    """A process that was killed cannot remove its own."""
+    """Remove the drafts of processes that were killed before they could do so."""
     for drafts in folder.glob(f"{_DRAFTS}*"):
         import psutil
 
@@ -85,16 +88,8 @@ def read_toml(path: PathLike, most_bytes: int = 1_000_000) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 
 
-# SQLite files that hold secrets, and that must not forget what they have recorded.
-
-_WAIT_SECONDS = 120
-_NO_LINKS = (
-    "its disk has no hard links, as on FAT and on many network shares. Keep it on a local disk"
-)
-
-
 def create(path: Path, fill: Callable[[sqlite3.Connection], None]) -> bool:
-    """Make a file that only this user can open, unless there is one. It appears whole."""
+    """Make a whole SQLite file that only this user can open. False means that one exists."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with draft_for(path.resolve()) as draft:
         draft.touch(mode=0o600)
@@ -113,7 +108,7 @@ def create(path: Path, fill: Callable[[sqlite3.Connection], None]) -> bool:
 
 @contextmanager
 def transaction(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
-    """It is on disk when the block ends, or has not happened at all. A writer excludes others."""
+    """A transaction that ends on disk or does not happen at all. A writer excludes others."""
     address = f"{path.as_uri()}?mode=rw"
     connection = sqlite3.connect(address, timeout=_WAIT_SECONDS, isolation_level=None, uri=True)
     with closing(connection) as database:

@@ -1,4 +1,7 @@
-"""Columns of names and identifiers as text, and whether one looks as if it named people."""
+"""Columns of names and identifiers as text, and whether one looks as if it named people.
+
+A column may have millions of rows, so polars does the work.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -10,24 +13,31 @@ from uuid import UUID
 import numpy as np
 import polars as pl
 
-from fedcredal.data.arrays import coded
 from fedcredal.data.batches import untracked
 from fedcredal.data.names import MISSING, name_of
 from fedcredal.data.names import cell_name as cell_name
 from fedcredal.data.names import find_columns as find_columns
 from fedcredal.errors import InputError, RowError
-from fedcredal.types import Coded, Ints
+from fedcredal.types import Ints
 
-# Columns of identifiers as text. There may be millions, so polars does the work.
-
+# A cell that `name_of` or `cell_name` might spell in another way.
 _ODD = r"[^ -~]|^[ ']| $|\.0+$|^(?i:true|false)$"
+
+# The column of a batch that says where each row stands in its file.
+LINE = "line"
+# So many different values may be people. Fewer are taken for categories.
+MANY = 10
+_TOP_ROWS = 32  # These settle most columns, which saves sifting millions of rows.
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
 def holds_names(cells: pl.Series) -> bool:
+    """Whether a column's type can be read as names."""
     return not (cells.dtype.is_nested() or cells.dtype == pl.Duration)
 
 
 def as_text(cells: pl.Series) -> pl.Series:
+    """The cells as text, in which a missing one is ""."""
     if not holds_names(cells):
         raise InputError(f"the column {cells.name!r} must hold names or numbers, not {cells.dtype}")
     if cells.dtype.is_float():
@@ -129,34 +139,9 @@ def as_cells(values: Any) -> pl.Series:
         raise InputError("a person's identifier is not valid text. Check its encoding") from None
 
 
-# Headers and cells as names.
-
-LINE = "line"
-"""The column of a batch that says where each row stands in its file."""
-
-_NUMBER = re.compile(r"[\s\"]*[-+−]?[\d.,]*\d[.,]?([eE][-+]?\d+)?\s*")
-
-
-def is_number(text: str) -> bool:
-    return bool(_NUMBER.fullmatch(text))
-
-
-def names_in(cells: pl.Series) -> Coded:
-    return coded(cells, repr(cells.name))
-
-
 def missing_cell(column: str, row: int) -> RowError:
+    """The error for a row that has no value in a needed column."""
     return RowError(row, f"{column!r} is missing. Fix or remove the row")
-
-
-# Whether a column could name people, judged by its values alone.
-
-MANY = 10
-"""So many different values may be people. Fewer are taken for categories."""
-
-_TOP_ROWS = 32  # These settle most columns, which saves sifting millions of rows.
-_MISSING = re.compile(MISSING)
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
 class PersonLike:
@@ -172,7 +157,7 @@ class PersonLike:
     def add(self, column: Any) -> "PersonLike":
         """Look at more of the column's rows, but at no more than it takes to settle it."""
         for value in () if self.is_settled or isinstance(column, str) else _values(column):
-            if _MISSING.match(name := name_of(value)):
+            if re.match(MISSING, name := name_of(value)):
                 continue
             if can_name := _is_name_or_whole(value):
                 self._names.add(name)

@@ -1,4 +1,4 @@
-"""Names of classes and columns, and what a user may state about a table."""
+"""When two names of a class or a column are the same, and what a user may state about a table."""
 
 import re
 import unicodedata
@@ -7,8 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
 from typing import Any, Literal
-
-# When two names of a class or a column are the same name.
 
 ROLES = ("label", "site", "person", "group", "model", "censored", "event")
 NO_COLUMN = "-"
@@ -32,6 +30,7 @@ def name_of(value: Any) -> str:
 
 
 def cell_name(text: Any) -> str:
+    """A cell's name, without the apostrophe that keeps a spreadsheet from running it."""
     return name_of(_GUARD.sub("", str(text)))
 
 
@@ -50,9 +49,11 @@ def find_columns(header: Sequence[Any], names: Sequence[Any]) -> list[list[int]]
 def class_places(classes: Sequence[Any]) -> dict[str, int]:
     """Each class's position, by name. False and True are the classes 0 and 1, and the reverse."""
     places = {name_of(label): position for position, label in enumerate(classes)}
-    for own, other in permutations([("0", "1"), ("false", "true")]):
-        if places.keys() == set(own):
-            return places | {alias: places[name] for name, alias in zip(own, other, strict=True)}
+    for spelling, other in permutations([("0", "1"), ("false", "true")]):
+        if places.keys() == set(spelling):
+            return places | {
+                alias: places[name] for name, alias in zip(spelling, other, strict=True)
+            }
     return places
 
 
@@ -72,9 +73,6 @@ def listed(names: Iterable[Any], most: int = 20) -> str:
     names = list(names)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(repr(str(name)[:60]) for name in names[:most]) + more
-
-
-# What a user may state about a table.
 
 
 @dataclass(frozen=True)

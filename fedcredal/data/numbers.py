@@ -1,4 +1,8 @@
-"""Cells as numbers. A cell's value depends on that cell alone: the others can only refuse it."""
+"""Cells as numbers, and the search for rows that are totals or means of other rows.
+
+A cell's value depends on that cell alone: the others can only refuse it. A row of totals would
+pass for data, though it depends on other rows, so a file that has one is refused.
+"""
 
 import re
 from collections.abc import Sequence
@@ -21,6 +25,12 @@ _STATE_IT = "State the decimal mark, with --decimal point or --decimal comma"
 _ANSWERS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(
     ("false", "f", "no", "n"), "0"
 )
+
+# The search for totals is limited. Only so many rows at the top and the bottom, columns and
+# matches are looked at.
+_TOP, _BOTTOM, _COLUMNS, _MATCHES = 20_000, 4, 8, 200
+# Small whole numbers often add up by chance. So the digits shown must tell this many rows apart.
+_DISTINCT = 10_000
 
 
 def answers_as_digits(cells: pl.Series) -> pl.Series:
@@ -46,23 +56,24 @@ class Numbers:
         self._settled = False
 
     def __call__(self, columns: Sequence[pl.Series], names: Sequence[str]) -> Floats:
-        """(rows, columns)."""
+        """The columns as one matrix. Their `names` are for messages."""
         values = np.empty((len(columns), len(columns[0])))
         columns = [c.cast(pl.String) if c.dtype in _CODED else c for c in columns]
         kinds = [cells.dtype for cells in columns]
         for kind in dict.fromkeys(kinds):
-            own = [k for k, other in enumerate(kinds) if other is kind or other == kind]
+            places = [k for k, other in enumerate(kinds) if other is kind or other == kind]
             if not (kind.is_numeric() or kind in (pl.String, pl.Boolean, pl.Null)):
-                raise InputError(f"the column {names[own[0]]!r} must hold numbers, not {kind}")
-            cells = pl.concat([columns[k] for k in own], rechunk=False)
+                raise InputError(f"the column {names[places[0]]!r} must hold numbers, not {kind}")
+            cells = pl.concat([columns[k] for k in places], rechunk=False)
             try:
-                values[own] = self._read(cells).reshape(len(own), -1)
+                values[places] = self._read(cells).reshape(len(places), -1)
             except RowError as error:
                 column, row = divmod(error.row, values.shape[1])
-                raise RowError(row, f"{names[own[column]]!r} {error.problem}") from None
+                raise RowError(row, f"{names[places[column]]!r} {error.problem}") from None
         return values.T
 
     def check_settled(self) -> None:
+        """Refuse a file in which no number shows that its mark is a decimal mark."""
         if self._seen and not self._settled:
             [example] = self._seen.values()
             raise InputError(
@@ -108,6 +119,7 @@ class Numbers:
         return numbers
 
     def _note(self, mark: str, row: int, example: str, *, clear: bool) -> None:
+        """Record that a decimal mark was seen, and refuse a file that has both."""
         self._seen.setdefault(mark, example)
         self._settled = self._settled or clear
         if len(self._seen) > 1:
@@ -126,14 +138,6 @@ class Numbers:
         if self.decimal:
             return f"is {text!r:.60}, which is not a number with a decimal {self.decimal}"
         return f"is {text!r:.60}, whose decimal mark is unclear. {_STATE_IT}"
-
-
-# A spreadsheet's rows of totals or means, which would pass for data that depends on other rows.
-
-# Only so many rows at the top and the bottom, columns and matches are looked at.
-_TOP, _BOTTOM, _COLUMNS, _MATCHES = 20_000, 4, 8, 200
-# Small whole numbers often add up by chance. So the digits shown must tell this many rows apart.
-_DISTINCT = 10_000
 
 
 class SummaryRows:

@@ -16,34 +16,18 @@ import polars as pl
 from fedcredal.data import delimited, workbook
 from fedcredal.data.delimited import TOP_LINES, Delimited, Line, header_among, likeliest_header
 from fedcredal.data.files import PathLike
-from fedcredal.data.identifiers import LINE, find_columns
-from fedcredal.data.names import Columns
+from fedcredal.data.identifiers import LINE
+from fedcredal.data.names import Columns, find_columns
 from fedcredal.data.numbers import MARKS
 from fedcredal.data.workbook import Sheet
 from fedcredal.data.workbook_cells import UNCALCULATED
 from fedcredal.errors import InputError, RowError
 from fedcredal.types import Ints
 
-# Making the next batch while the last one is being used.
-
 T = TypeVar("T")
-
-
-def one_ahead(batches: Iterator[T]) -> Iterator[T]:
-    """Yield the batches while the next is being read.
-
-    An error comes at the same place as it would have. No batch may be None.
-    """
-    with ThreadPoolExecutor(1) as worker:
-        coming = worker.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = worker.submit(next, batches, None)
-            yield batch
-
 
 Progress: TypeAlias = Callable[[float], None]
 Choices: TypeAlias = Sequence[Sequence[Any]]
-
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _OTHER_FORMATS = {
@@ -58,8 +42,22 @@ _OTHER_FORMATS = {
 _BATCH_CELLS = 2**22
 
 
+def one_ahead(batches: Iterator[T]) -> Iterator[T]:
+    """Yield the batches while the next is being read.
+
+    An error comes at the same place as it would have. No batch may be None.
+    """
+    with ThreadPoolExecutor(1) as worker:
+        coming = worker.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = worker.submit(next, batches, None)
+            yield batch
+
+
 @dataclass(frozen=True)
 class Parquet:
+    """The rows of a Parquet file, or of a folder of them."""
+
     scan: pl.LazyFrame
     header: list[str]
     rows: int
@@ -185,7 +183,7 @@ def _parquet(path: Path, files: list[Path]) -> Parquet:
     schema = scan.collect_schema()
     if not (header := schema.names()):
         raise InputError(f"{path} has no columns")
-    scan = scan.with_columns(  # Nor could it write such times.
+    scan = scan.with_columns(  # Polars cannot write a time zone such as +05:30 either.
         pl.nth(k).to_physical().cast(pl.Datetime(kind.time_unit, "UTC"))
         for k, kind in enumerate(schema.dtypes())
         if isinstance(kind, pl.Datetime) and ":" in (kind.time_zone or "")
@@ -194,6 +192,7 @@ def _parquet(path: Path, files: list[Path]) -> Parquet:
 
 
 def _delimited(path: Path, choices: Choices, columns: Columns) -> Delimited:
+    """Settle a text file's separator and header, from its top lines."""
     encoding = _codec(columns.encoding)
     with delimited.open_text(path, encoding) as file:
         top = list(islice(delimited.lines_of(file, path), (columns.header_line or TOP_LINES) + 5))
@@ -218,6 +217,7 @@ def _delimited(path: Path, choices: Choices, columns: Columns) -> Delimited:
 
 
 def _sheet(path: Path, choices: Choices, columns: Columns) -> Sheet:
+    """The one sheet of a workbook that holds the table."""
     sheets = workbook.read_sheets(path, columns.sheet)
     tops = {
         name: workbook.top_of(rows, columns.header_line or TOP_LINES)
@@ -270,6 +270,7 @@ def _without_blank_rows(frame: pl.DataFrame, places: list[int]) -> pl.DataFrame:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read or decode the file into an InputError that names it."""
     try:
         yield
     except UnicodeError:

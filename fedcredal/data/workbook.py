@@ -73,6 +73,7 @@ def text_of(cell: Any) -> str:
 
 
 def read_sheets(path: Path, only: str | None) -> dict[str, Rows]:
+    """Each visible sheet's rows, or `only` one's, as a separate process reads them."""
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{path} is too large: the limit is {MOST_BYTES:,} bytes")
     script = Path(__file__).with_name("workbook_cells.py")

@@ -12,7 +12,7 @@ from typing import Any
 from xml.etree import ElementTree
 from zipfile import ZipFile, is_zipfile
 
-from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
+from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 
 Rows = list[tuple[int, list[Any]]]
 
@@ -68,17 +68,12 @@ def rows_of(book: CalamineWorkbook, path: str, name: str) -> Rows:
 
 
 def sheets(path: str, only: str | None = None) -> dict[str, Rows] | str:
-    """The visible sheets or the one that is named; or else what is wrong."""
-    try:
-        book = CalamineWorkbook.from_path(path)
-        if only is not None and only not in book.sheet_names:
-            return f"it has no sheet {only!r}, only {book.sheet_names}"
-        visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-        return {name: rows_of(book, path, name) for name in (visible if only is None else [only])}
-    except (CalamineError, OSError) as error:
-        if "limit exceeded" in str(error):
-            raise
-        return str(error)
+    """The visible sheets or the one that is named, or else a message that it is not there."""
+    book = CalamineWorkbook.from_path(path)
+    if only is not None and only not in book.sheet_names:
+        return f"it has no sheet {only!r}, only {book.sheet_names}"
+    visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+    return {name: rows_of(book, path, name) for name in (visible if only is None else [only])}
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ which rows begin with the same bytes. See docs/papers/encrypted.md.
 """
 
 import secrets
+from functools import partial
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -26,25 +27,18 @@ def encrypt(rows: ArrayLike, *, key: bytes, iv: bytes) -> Bytes:
         raise InputError("the key must be 16, 24 or 32 bytes, such as secrets.token_bytes(16)")
     if not isinstance(iv, bytes) or len(iv) != BLOCK:
         raise InputError("the IV must be 16 bytes, such as secrets.token_bytes(16)")
-    plain = _checked_bytes(rows)
-    return _ciphertexts(plain, [Cipher(algorithms.AES(key), modes.CBC(iv))] * len(plain))
+    return np.array([_ciphertext(row, key, iv) for row in _checked_bytes(rows)])
 
 
 def encrypt_with_fresh_keys(rows: ArrayLike) -> Bytes:
     """The control: each row under a key and IV of its own, which are thrown away."""
-    plain = _checked_bytes(rows)
-    ciphers = [
-        Cipher(algorithms.AES(secrets.token_bytes(BLOCK)), modes.CBC(secrets.token_bytes(BLOCK)))
-        for _ in plain
-    ]
-    return _ciphertexts(plain, ciphers)
+    fresh = partial(secrets.token_bytes, BLOCK)
+    return np.array([_ciphertext(row, fresh(), fresh()) for row in _checked_bytes(rows)])
 
 
-def _ciphertexts(plain: Bytes, ciphers: list[Cipher[modes.CBC]]) -> Bytes:
-    encrypted = np.empty_like(plain)
-    for row, into, cipher in zip(plain, encrypted, ciphers, strict=True):
-        into[:] = np.frombuffer(cipher.encryptor().update(row.tobytes()), np.uint8)
-    return encrypted
+def _ciphertext(row: Bytes, key: bytes, iv: bytes) -> Bytes:
+    encryptor = Cipher(algorithms.AES(key), modes.CBC(iv)).encryptor()
+    return np.frombuffer(encryptor.update(row.tobytes()), np.uint8)
 
 
 def _checked_bytes(rows: ArrayLike) -> Bytes:

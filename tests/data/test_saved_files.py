@@ -222,3 +222,9 @@ def test_a_crash_of_the_workbook_reader_is_not_blamed_on_size(monkeypatch):
     monkeypatch.setattr(subprocess, "run", lambda *_, **__: crashed)
     with pytest.raises(fc.InputError, match=r"stopped \(PanicException: bad index\)"):
         pairs_in("t.xlsx")
+
+
+@pytest.mark.parametrize("number", ["7", "7 ", "−7", "1.234,5"])
+def test_a_row_with_a_number_in_any_notation_is_never_taken_for_the_header(number):
+    with pytest.raises(fc.InputError):
+        pairs_in(write("a;b;c", "1;2;3", f"prediction;label;{number}", "4;5;6"))
