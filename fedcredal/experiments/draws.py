@@ -11,6 +11,7 @@ from fedcredal.conformal.contour import Contour, StepContour
 from fedcredal.credal.measures import uncertainty
 from fedcredal.experiments.calibrators import InProcess, without_privacy
 from fedcredal.experiments.consortium import Scored, SimulatedSite, drawn_rows, noise_source
+from fedcredal.experiments.runtimes import run_deployment, run_flower
 from fedcredal.server.predictor import Predictor
 from fedcredal.server.running import refined, run
 from fedcredal.site.rows import SiteRows
@@ -66,8 +67,6 @@ class Draw:
         if runtime == "embedded":
             predictor = run(study, consortium)
         else:
-            from fedcredal.experiments.runtimes import run_deployment, run_flower
-
             tables = {s.name: _table(scored, s, consortium.rows[s.name]) for s in sites}
             if runtime == "deployment":
                 predictor = run_deployment(study, tables)

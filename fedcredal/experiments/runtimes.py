@@ -1,25 +1,29 @@
-"""One study run through Flower: in its simulation, or in a deployment on this machine."""
+"""One study run through Flower: in its simulation, or in a deployment on this machine.
+
+Every simulation imports this module, so it imports Flower only once its version has been checked.
+"""
 
 import pickle
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import polars as pl
 from scipy.special import logit
 
 from fedcredal.data.names import name_of
 from fedcredal.data.values import digest
 from fedcredal.errors import InputError
 from fedcredal.experiments.consortium import SeededNoise
-from fedcredal.flower.deploy.rehearsal import with_stand_ins
 from fedcredal.flower.deploy.requirements import check_deployment
 from fedcredal.flower.deploy.simulation import simulate
 from fedcredal.server.predictor import Predictor
 from fedcredal.signals import exit_on_signals
+from fedcredal.site.keeper import Keeper
 from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.release import Release
@@ -62,7 +66,7 @@ def run_flower(
 def run_deployment(study: Study, sites: Mapping[str, SiteRows]) -> Predictor:
     """Rehearse a deployment on loopback, with real noise."""
     with exit_on_signals(), tempfile.TemporaryDirectory() as folder:
-        study, keepers = with_stand_ins(study, list(sites), Path(folder))
+        study, keepers = _with_stand_ins(study, list(sites), Path(folder))
         with deployed(study, sites, keepers) as coordinator:
             return coordinator.run(study, timeout=600, say=lambda line: None, sites=list(sites))
 
@@ -93,6 +97,7 @@ def deployed(
 
 
 def check_deployable(study: Study) -> None:
+    """Refuse a study whose rows cannot be written to a deployed site's table."""
     if not study.task.tabular or study.scoring.needs_scorer:
         what = "a score of your own" if study.task.tabular else "masks"
         raise InputError(
@@ -101,10 +106,25 @@ def check_deployable(study: Study) -> None:
         )
 
 
+def _with_stand_ins(
+    study: Study, sites: Sequence[str], folder: Path
+) -> tuple[Study, dict[str, Path]]:
+    """The study with new keepers, and the file of each site that holds one.
+
+    A rehearsal does not have the real keepers' files.
+    """
+    if not (names := list(study.keepers or ())):
+        return study, {}
+    if len(sites) < len(names):
+        raise InputError(f"a rehearsal needs a site for each of the study's {len(names)} keepers")
+    keepers = [Keeper.create(folder / f"{number}.keeper") for number in range(len(names))]
+    keys = {name: keeper.public_key for name, keeper in zip(names, keepers, strict=True)}
+    files = {site: keeper.path for site, keeper in zip(sites, keepers, strict=False)}
+    return study.replace(keepers=keys), files
+
+
 def _write_table(study: Study, rows: SiteRows, stem: Path) -> dict[str, Any]:
     """Write a site's table, and return the keys of a site file that reads it."""
-    import polars as pl
-
     # Numbered headers, since a class may be called "label".
     headers = {name_of(name): f"output {k}" for k, name in enumerate(study.scoring.columns or ())}
     outputs, labels = rows.outputs, rows.labels

@@ -28,7 +28,7 @@ KEPT = STUDY.replace(guarantee="pooled", threshold_range=(500, 5000), keepers=ST
 
 _SCRIPT = """
 import numpy as np, fedcredal as fc
-from fedcredal.experiments.engine import runtimes
+from fedcredal.experiments import runtimes
 from fedcredal.site.frames import checked_rows
 study = fc.Study(score="absolute", epsilon=1)
 sites = {{"a": checked_rows(study, np.zeros(1000), np.arange(1000))}}

@@ -26,6 +26,21 @@ finally:
     assert "`deploy` extra" in done.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("module", "avoided"),
+    [
+        ("experiments.sweeps", {"flwr", "fedcredal.flower.deploy.coordinator"}),
+        ("flower.deploy.superlink", {"flwr", "httpx", "uvicorn", "fedcredal.study.study"}),
+        ("flower.deploy.processes", {"flwr", "numpy"}),
+    ],
+)
+def test_what_runs_with_any_flower_imports_no_part_of_a_deployment(module, avoided):
+    code = f"import sys, fedcredal.{module}; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert avoided.isdisjoint(imported)
+
+
 def test_an_old_sqlite_is_named(monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
     with pytest.raises(fc.InputError, match=r"needs SQLite 3\.35"):

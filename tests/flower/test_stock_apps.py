@@ -5,8 +5,13 @@ from contextlib import ExitStack
 import pytest
 
 import fedcredal as fc
-from fedcredal.flower.deploy.coordinator import FlowerCommand
-from fedcredal.flower.deploy.processes import LOOPBACK, SUPERLINK, free_ports, running
+from fedcredal.flower.deploy.processes import (
+    LOOPBACK,
+    SUPERLINK,
+    FlowerCommand,
+    free_ports,
+    running,
+)
 from fedcredal.flower.deploy.simulation import _accepts
 from tests.flower.consortium import PATIENCE, contacts, until, watched
 

@@ -6,8 +6,7 @@ from contextlib import closing
 import pytest
 
 import fedcredal as fc
-from fedcredal.flower.deploy.coordinator import FlowerCommand
-from fedcredal.flower.deploy.processes import LOOPBACK, free_ports
+from fedcredal.flower.deploy.processes import LOOPBACK, FlowerCommand, free_ports
 from fedcredal.flower.deploy.requirements import QUIET
 from tests.flower.consortium import PATIENCE, Consortium, until
 

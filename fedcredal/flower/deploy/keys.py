@@ -1,4 +1,4 @@
-"""The SuperLink's certificate and the sites' keys."""
+"""What the server and a site need to connect: addresses, certificates and keys, kept private."""
 
 import hashlib
 import ipaddress
@@ -6,6 +6,8 @@ import os
 import ssl
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -13,12 +15,35 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID
+from pydantic import AfterValidator, Field
 
 from fedcredal.data.files import read_text
 from fedcredal.errors import InputError
 
 _VALID_FOR = timedelta(days=5 * 365)
 _MOST_BYTES = 1_000_000
+
+
+def _host_and_port(address: str) -> str:
+    parts = urlsplit(f"//{address}")
+    plain = parts.netloc == address and address.isascii() and not {"@", " "} & set(address)
+    if not (plain and parts.hostname and parts.port):
+        raise ValueError("must be HOST:PORT, such as link.example.org:9092")
+    return address
+
+
+Address = Annotated[str, AfterValidator(_host_and_port)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+def private_folder(folder: Path, *new: str) -> None:
+    """Make a folder for its owner alone, in which the files `new` do not exist yet."""
+    if taken := [name for name in new if (folder / name).exists()]:
+        raise InputError(f"{folder / taken[0]} already exists, and is never replaced")
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
 
 
 def read_pem(path: Path) -> str:

@@ -1,6 +1,11 @@
-"""Child processes that end with the block that started them, also on Ctrl-C and SIGTERM."""
+"""Child processes: Flower's `flwr` command, and those that end with the block that started them.
+
+They end on Ctrl-C and SIGTERM too. The SuperLink's process imports this module, so it imports
+neither Flower nor numpy.
+"""
 
 import gc
+import json
 import os
 import signal
 import socket
@@ -10,10 +15,13 @@ import sysconfig
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import Any
 
 import psutil
+import tomlkit
 
 from fedcredal.errors import InputError
 from fedcredal.flower.deploy.requirements import QUIET
@@ -23,6 +31,10 @@ LOOPBACK = "127.0.0.1"
 SUPERLINK = f"{__name__}:_superlink"
 _GRACE_SECONDS = 5
 _START_SECONDS = 600
+_CONNECTION = "fedcredal"
+_POLL_SECONDS = 0.05
+# A run's status is asked for seldom, as each call of `flwr` takes a second of the processor.
+_STATUS_SECONDS = 12.0
 
 
 @contextmanager
@@ -58,6 +70,75 @@ def child_environment(more: Mapping[str, str]) -> dict[str, str]:
     # Flower starts its own commands by name.
     environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     return environment | QUIET | {"FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2"} | dict(more)
+
+
+@dataclass(frozen=True)
+class FlowerCommand:
+    """Flower's own command line, pointed at one SuperLink.
+
+    `home` is an empty, private folder. With no `certificate` the connection has no TLS.
+    """
+
+    home: Path
+    address: str
+    certificate: Path | None
+
+    def __post_init__(self) -> None:
+        trust = (
+            {"root-certificates": str(self.certificate)} if self.certificate else {"insecure": True}
+        )
+        connection = {"superlink": {_CONNECTION: {"address": self.address, **trust}}}
+        (self.home / "config.toml").write_text(tomlkit.dumps(connection), encoding="utf-8")
+
+    def __call__(self, *arguments: object) -> dict[str, Any]:
+        done = subprocess.run(
+            ["flwr", *map(str, arguments), _CONNECTION, "--format", "json"],
+            env=child_environment({"FLWR_HOME": str(self.home), "NO_COLOR": "1", "TERM": "dumb"}),
+            cwd=self.home,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        try:
+            result = json.loads(done.stdout)
+        except ValueError:
+            result = {"error-message": (done.stdout + done.stderr)[-500:]}
+        if not result.get("success"):
+            raise InputError(f"the SuperLink refused: {' '.join(result['error-message'].split())}")
+        return result
+
+    def start(self, app: Mapping[str, bytes], config: Mapping[str, Any], *options: str) -> str:
+        """Start the Flower app made of these files, and return the run's number."""
+        for name, content in {**app, "../run.toml": tomlkit.dumps(config).encode()}.items():
+            (self.home / "app" / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.home / "app" / name).write_bytes(content)
+        overrides = ["--run-config", self.home / "run.toml"] if config else []
+        return self("run", *overrides, *options, self.home / "app")["run-id"]
+
+    def status(self, run: str) -> dict[str, Any]:
+        return self("list", "--run-id", run)["runs"][0]
+
+    def wait(self, run: str, done: Callable[[], bool], timeout: float) -> None:
+        """Wait until the app says that it is `done`. If interrupted, stop the run."""
+        deadline, checked = time.monotonic() + timeout, time.monotonic()
+        try:
+            while not done():
+                if time.monotonic() > checked + _STATUS_SECONDS:
+                    status, checked = self.status(run), time.monotonic()
+                    if status["status"].startswith("finished") and not done():
+                        reason = status["status-details"].removeprefix(
+                            "ServerApp failed with exception: "
+                        )
+                        raise InputError(
+                            reason if "failed" in status["status"] else "the run was stopped"
+                        )
+                if time.monotonic() > deadline:
+                    raise InputError("the run did not finish. See the SuperLink's log")
+                time.sleep(_POLL_SECONDS)
+        except BaseException:
+            with suppress(InputError):
+                self("stop", run)
+            raise
 
 
 def _superlink(*options: str) -> None:

@@ -2,36 +2,18 @@
 
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from fedcredal.errors import InputError
 from fedcredal.flower.deploy import site_file
 from fedcredal.flower.deploy.coordinator import Coordinator
 from fedcredal.flower.deploy.processes import LOOPBACK, free_ports, running, wait_until
 from fedcredal.flower.deploy.superlink import ServerFolder
 from fedcredal.flower.internal.clients import NotRunningError
 from fedcredal.signals import exit_on_signals
-from fedcredal.site.keeper import Keeper
 from fedcredal.study.study import Study
-
-# Keepers for a rehearsal, which has none of the real ones' files.
-
-
-def with_stand_ins(
-    study: Study, sites: Sequence[str], folder: Path
-) -> tuple[Study, dict[str, Path]]:
-    """The study with new keepers in place of its own, and the file of each site that holds one."""
-    if not (names := list(study.keepers or ())):
-        return study, {}
-    if len(sites) < len(names):
-        raise InputError(f"a rehearsal needs a site for each of the study's {len(names)} keepers")
-    keepers = [Keeper.create(folder / f"{number}.keeper") for number in range(len(names))]
-    keys = {name: keeper.public_key for name, keeper in zip(names, keepers, strict=True)}
-    files = {site: keeper.path for site, keeper in zip(sites, keepers, strict=False)}
-    return study.replace(keepers=keys), files
 
 
 @contextmanager

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedcredal.errors import InputError
-from fedcredal.flower.deploy.coordinator import FlowerCommand
 from fedcredal.flower.deploy.processes import (
     LOOPBACK,
     SUPERLINK,
+    FlowerCommand,
     free_ports,
     last_lines,
     running,

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 import tomlkit
 from pydantic import AfterValidator, ConfigDict, Field, StrictFloat, ValidationInfo
@@ -14,31 +13,6 @@ from fedcredal.errors import InputError
 from fedcredal.flower.deploy import keys
 from fedcredal.site.ledger import Ledger
 from fedcredal.study.study import Study
-
-# What the site file and the server's settings have in common.
-
-
-def _host_and_port(address: str) -> str:
-    parts = urlsplit(f"//{address}")
-    plain = parts.netloc == address and address.isascii() and not {"@", " "} & set(address)
-    if not (plain and parts.hostname and parts.port):
-        raise ValueError("must be HOST:PORT, such as link.example.org:9092")
-    return address
-
-
-Address = Annotated[str, AfterValidator(_host_and_port)]
-Port = Annotated[int, Field(ge=1, le=65535)]
-
-
-def private_folder(folder: Path, *new: str) -> None:
-    """Make a folder for its owner alone, in which the files `new` do not exist yet."""
-    if taken := [name for name in new if (folder / name).exists()]:
-        raise InputError(f"{folder / taken[0]} already exists, and is never replaced")
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
-
 
 SITE_FILE = "site.toml"
 PUBLIC_KEY = "site.pub"
@@ -66,7 +40,7 @@ class SiteFile(Value):
 
     version: Literal[1] = 1
     name: Name
-    superlink: Address
+    superlink: keys.Address
     table: _Path
     studies: Annotated[tuple[_Path, ...], Field(min_length=1)]
     budget: _Budget
@@ -115,7 +89,7 @@ def create(folder: Path, study: Study, certificate: Path, settings: dict[str, An
         del files["ca.crt"]
     if (copy := folder / "study.toml").exists() and Study.load(copy) != study:
         raise InputError(f"{copy} is another study, and is never replaced")
-    private_folder(folder, *files, SITE_FILE)
+    keys.private_folder(folder, *files, SITE_FILE)
     ledger = Ledger(file.ledger)
     started = ledger.start()
     files[SITE_FILE] = tomlkit.dumps({"ledger_identity": ledger.identity} | settings).encode()

@@ -1,4 +1,7 @@
-"""The coordinator's folder, and Flower's SuperLink with TLS and node authentication."""
+"""The coordinator's folder, and Flower's SuperLink with TLS and node authentication.
+
+A folder can be made without the `deploy` extra, so only `serve` imports what that brings.
+"""
 
 import os
 import socket
@@ -7,25 +10,30 @@ import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import urlsplit
 
-import httpx
 import tomlkit
-import uvicorn
 from pydantic import model_validator
 
 from fedcredal.data.files import read_toml
 from fedcredal.data.values import Value, explained
 from fedcredal.errors import InputError
-from fedcredal.flower.deploy import keys
-from fedcredal.flower.deploy.keys import fingerprint, trusting
+from fedcredal.flower.deploy.keys import (
+    Address,
+    Port,
+    certificates,
+    fingerprint,
+    private_folder,
+    trusting,
+    write_private,
+)
 from fedcredal.flower.deploy.processes import LOOPBACK, SUPERLINK, running
 from fedcredal.flower.deploy.requirements import check_sqlite
-from fedcredal.flower.deploy.site_file import Address, Port, private_folder
 from fedcredal.signals import exit_on_signals
 
-# The coordinator's folder: settings, certificates and the SuperLink's database.
+if TYPE_CHECKING:
+    import httpx
 
 _SETTINGS = "server.toml"
 
@@ -55,6 +63,8 @@ class Settings(Value):
 
 @dataclass(frozen=True)
 class ServerFolder:
+    """The folder with a server's settings, its certificates and the SuperLink's database."""
+
     path: Path
     settings: Settings
 
@@ -96,18 +106,18 @@ class ServerFolder:
         folder = cls(path.absolute(), settings.model_copy(update={"listen": listen}))
         files = (folder.authority, folder.certificate, folder.key, folder.path / _SETTINGS)
         private_folder(path, *(file.name for file in files))
-        contents = keys.certificates(list(dict.fromkeys([host, LOOPBACK])))
+        contents = certificates(list(dict.fromkeys([host, LOOPBACK])))
         text = tomlkit.dumps(folder.settings.model_dump()).encode()
         for file, content in zip(files, (*contents, text), strict=True):
-            keys.write_private(file, content)
+            write_private(file, content)
         return folder
 
 
-# Flower's SuperLink, with TLS and node authentication, behind the gate.
-
-
 def serve(path: str | Path) -> None:
-    """Run until stopped. If the SuperLink ends, so does the gate."""
+    """Run the SuperLink behind the gate until stopped. If the SuperLink ends, so does the gate."""
+    import httpx
+    import uvicorn
+
     check_sqlite()
     folder = ServerFolder.open(path)
     settings = folder.settings
@@ -156,7 +166,9 @@ def serve(path: str | Path) -> None:
         raise InputError("the SuperLink has stopped. Its log is above")
 
 
-def _healthy(client: httpx.Client) -> bool:
+def _healthy(client: "httpx.Client") -> bool:
+    import httpx
+
     try:
         return client.get("/health").is_success
     except httpx.TransportError as error:

@@ -34,9 +34,6 @@ def connect(
     return client
 
 
-# The one Control call for which Flower has no command: `supernode list` shows no name or key.
-
-
 class NotRunningError(InputError):
     """The SuperLink cannot be reached."""
 
@@ -49,6 +46,7 @@ class RegisteredNode(NamedTuple):
 
 
 def registered_nodes(address: str, certificate: Path) -> list[RegisteredNode]:
+    """The SuperLink's nodes. Flower's command `supernode list` would show no name or key."""
     try:
         with connect(ControlHttpClient, address, certificate) as client:
             nodes = client.ListNodes(ListNodesRequest()).nodes_info
