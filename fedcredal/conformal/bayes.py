@@ -36,6 +36,7 @@ class NormalModel:
             raise InputError("a prior needs a finite mean, and a positive weight, shape and scale")
 
     def posterior(self, data: ArrayLike) -> "NormalModel":
+        """The model after these outcomes have been seen."""
         outcomes = _numbers(data, "data")
         rows, centre = len(outcomes), float(outcomes.mean())
         weight, gap = self.weight + rows, centre - self.mean
@@ -96,10 +97,10 @@ def conformal_from_draws(
         for start in range(0, len(counts), step):
             block = slice(start, start + step)
             weights = new[:, block]
-            own = np.log(np.einsum("ij,ij->j", weights, weights)) + new_top[block]
+            itself = np.log(np.einsum("ij,ij->j", weights, weights)) + new_top[block]
             others = np.log(weights.T @ known) + known_top
-            tied = others <= (own + doubt * (1 + np.abs(np.nan_to_num(own))))[:, None]
-            counts[block] = np.where(np.isfinite(own), tied.sum(axis=1), 0)
+            tied = others <= (itself + doubt * (1 + np.abs(np.nan_to_num(itself))))[:, None]
+            counts[block] = np.where(np.isfinite(itself), tied.sum(axis=1), 0)
         scores = -np.log(new.mean(axis=0)) - new_top
     return Transducer((1 + counts) / (known.shape[1] + 1), scores)
 

@@ -1,7 +1,9 @@
-"""Scores for classification: class probabilities (rows, classes) in, larger is stranger."""
+"""Scores for classification, and scores that a user's own function gives.
+
+A class score takes probabilities of shape (rows, classes). A larger score is stranger.
+"""
 
 from abc import abstractmethod
-from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,12 +13,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedcredal.conformal import rows
+from fedcredal.conformal.contour import least_float
 from fedcredal.conformal.grid import Domain
 from fedcredal.conformal.score import Score
 from fedcredal.errors import InputError, RowError
 from fedcredal.types import Bools, Floats, Ints
 
+# From this many classes, it is quicker to sort only the likeliest quarter of them.
 _MANY = 256
+
+ScoreFunction: TypeAlias = Callable[[Floats, Any], ArrayLike]
+"""(outputs, labels) -> one score a row. Labels are class positions, or numbers."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +56,7 @@ class ClassScore(Score):
         return self.of(outputs, labels)
 
     def region(self, outputs: Floats, threshold: float | Floats) -> Bools:
-        """The classes that score at most the threshold (one, or any array that fits), or least."""
+        """Each row's set, for one threshold or an array that broadcasts against the scores."""
         return within(self.every(outputs), threshold)
 
     def at(self, probability: float) -> float:
@@ -58,14 +65,8 @@ class ClassScore(Score):
 
     @lru_cache(maxsize=256)  # noqa: B019
     def cutoff(self, threshold: float) -> float:
-        """If scores are `by_own_probability`: the least one that passes, to the last bit."""
-
-        def passes(bits: int) -> bool:
-            return self.at(float(np.int64(bits).view(np.float64))) <= threshold
-
-        # Positive floats are in the same order as their bit patterns.
-        one = int(np.float64(1).view(np.int64))
-        return float(np.int64(bisect_left(range(one), True, key=passes)).view(np.float64))
+        """The least probability that passes the threshold, if scores are `by_own_probability`."""
+        return least_float(lambda probability: self.at(probability) <= threshold, below=1.0)
 
 
 def within(scores: Floats, threshold: float | Floats) -> Bools:
@@ -183,9 +184,6 @@ class Raps(Aps):
         return scores
 
 
-# The score `nll`: the loss that most classifiers are trained on.
-
-
 class LogLoss(ClassScore):
     """Minus the logarithm of the class's probability. A probability of 0 scores about 708."""
 
@@ -200,12 +198,11 @@ class LogLoss(ClassScore):
         return self.every(outputs[np.arange(len(labels)), labels])
 
 
-# Sorted adaptive prediction sets (Huang et al. 2024), with no randomisation.
-
-
 @dataclass(frozen=True, kw_only=True)
 class Saps(Aps):
-    """Trusts the largest probability and the order of the classes, and no other probability.
+    """Sorted adaptive prediction sets (Huang et al. 2024), with no randomisation.
+
+    The score trusts the largest probability and the order of the classes, and nothing else.
 
     >>> Saps(classes=("a", "b", "c"), penalty=0.25).every(np.array([[0.2, 0.5, 0.3]])).tolist()
     [[0.75, 0.0, 0.5]]
@@ -227,23 +224,14 @@ class Saps(Aps):
         return scores
 
 
-# A user's own score function.
-
-ScoreFunction: TypeAlias = Callable[[Floats, Any], ArrayLike]
-"""(outputs, labels) -> one score a row. Labels are class positions, or numbers."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class CustomScore(Score):
     """A score function whose results are checked."""
 
     scorer: ScoreFunction | None = None
     domain: ClassVar[Domain] = "signed"
+    needs_scorer = True
     in_words = "A label's score is given by the consortium's own function, which no file holds."
-
-    @property
-    def needs_scorer(self) -> bool:
-        return True
 
     def of(self, outputs: Floats, labels: Floats | Ints) -> Floats:
         assert self.scorer
@@ -260,8 +248,8 @@ class CustomScore(Score):
     def calibration(self, outputs: Floats, labels: Floats | Ints) -> Floats:
         """The scores, after a check that they do not depend on the other rows."""
         scores = self.of(outputs, labels)
+        scale = np.abs(scores[np.isfinite(scores)]).mean() if np.isfinite(scores).any() else 0
         for part in (slice(1), slice(len(labels) // 2, None)):
-            scale = np.abs(scores[np.isfinite(scores)]).mean() if np.isfinite(scores).any() else 0
             again = self.of(outputs[part], labels[part])
             if not np.allclose(again, scores[part], rtol=1e-5, atol=1e-6 * scale):
                 raise InputError(

@@ -1,8 +1,11 @@
-"""Contours as functions of the score, and the exact split-conformal one."""
+"""Contours as functions of the score: the split-conformal one, and the e-value one.
+
+The proofs for e-value contours (the BB-predictor) are in docs/papers/evalues.md.
+"""
 
 import struct
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -17,6 +20,9 @@ from fedcredal.types import Floats
 
 # Up to this many steps, comparing with each is quicker than a binary search.
 _FEW_STEPS = 24
+
+# The cap where a study names none. The sum of any allowed number of such losses is finite.
+NO_CAP = 1e290
 
 
 class Contour(Protocol):
@@ -110,12 +116,6 @@ def lift(contours: Floats, scores: Floats) -> Floats:
     return np.maximum(contours, scores == least(scores), out=contours)
 
 
-# E-value contours (the BB-predictor). Proofs: docs/papers/evalues.md.
-
-# The cap where a study names none. The sum of any allowed number of such losses is finite.
-NO_CAP = 1e290
-
-
 @dataclass(frozen=True)
 class EValueContour:
     """π(L) = min(1, (Σ + L) / ((n + 1) L)), for losses clipped to [0, cap] that add up to Σ.
@@ -158,17 +158,26 @@ class EValueContour:
         It is found by bisection on the contour itself, so the two agree to the last bit.
         """
 
-        def outside(bits: int) -> bool:
-            return all(slope / _float(bits) + base <= alpha for slope, base in self.lines)
+        def outside(loss: float) -> bool:
+            return loss > 0 and all(slope / loss + base <= alpha for slope, base in self.lines)
 
-        last: int = struct.unpack("q", struct.pack("d", self.cap))[0]
-        return _float(bisect_left(range(1, last), True, key=outside)) if outside(last) else inf
+        return nextafter(least_float(outside, below=self.cap), 0) if outside(self.cap) else inf
 
 
 def clipped_losses(scores: Floats, cap: float | None) -> Floats:
+    """The scores as losses, from 0 to the cap."""
     return np.clip(scores, 0.0, cap or NO_CAP)
 
 
-def _float(bits: int) -> float:
-    """Positive floats are in the same order as their bit patterns."""
-    return struct.unpack("d", struct.pack("q", bits))[0]
+def least_float(passes: Callable[[float], bool], below: float) -> float:
+    """The least float from 0 up that `passes`, or `below` if no smaller one does.
+
+    Every float above one that passes must pass too. Positive floats are in the same order as their
+    bit patterns, so a bisection of those finds it to the last bit.
+    """
+
+    def as_float(bits: int) -> float:
+        return struct.unpack("d", struct.pack("q", bits))[0]
+
+    patterns = range(struct.unpack("q", struct.pack("d", below))[0])
+    return as_float(bisect_left(patterns, True, key=lambda bits: passes(as_float(bits))))

@@ -18,13 +18,14 @@ from fedcredal.conformal.prototype import Embedding, distances, embedded
 from fedcredal.errors import InputError, RowError
 from fedcredal.types import Bools, Floats, Ints
 
-# Full conformal prediction for any score, on a grid. Proofs: docs/papers/full-conformal.md.
-
 BagScore: TypeAlias = Callable[[Floats, Any], Any]
 """(the other outcomes, one outcome) -> how strange that one is among them."""
 
 # Numbers in one product grid: 800 MB.
 MOST_GRID_VALUES = 100_000_000
+
+# Products of larger values could overflow.
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +88,8 @@ def full_conformal(data: ArrayLike, grid: ArrayLike, score: BagScore) -> Transdu
         strangeness = [score(np.delete(bag, i, axis=0), bag[i].copy()) for i in range(len(bag))]
         if any(np.ndim(value) or value is None or value != value for value in strangeness):
             raise InputError(f"the score must be one number, and not NaN (candidate {k})")
-        scores[k] = own = strangeness[int(order.argmax())]
-        p_values[k] = sum(bool(value >= own) for value in strangeness) / len(bag)
+        scores[k] = of_candidate = strangeness[int(order.argmax())]
+        p_values[k] = sum(bool(value >= of_candidate) for value in strangeness) / len(bag)
     return Transducer(p_values, scores)
 
 
@@ -147,19 +148,10 @@ def checked_rows(values: ArrayLike, what: str) -> Floats:
 
 
 def checked_level(alpha: float) -> float:
+    """A miss rate, which must lie strictly between 0 and 1."""
     if not 0 < alpha < 1:
         raise InputError("alpha is a miss rate strictly between 0 and 1: 0.1 for 90% coverage")
     return float(alpha)
-
-
-# Full conformal prediction for the distance to a mean, without refitting.
-#
-# With a_i and b the rows and the candidate less the rows' mean, row i is at least as strange as the
-# candidate exactly when (a_i - b) · ((n + 1) a_i + (n - 1) b) >= 0. That always holds if
-# |a_i| >= |b|, and never if |a_i| < |b| (n - 1)/(n + 1), so only a thin shell of rows needs a look.
-# Proof: docs/papers/full-conformal.md.
-
-_LARGEST = 1e100
 
 
 def prototype_conformal(
@@ -237,6 +229,12 @@ def prototype_sets(
 
 
 def _transducer(points: Floats, candidates: Floats) -> Transducer:
+    """Full conformal prediction for the distance to a mean, without refitting.
+
+    With a_i and b the rows and the candidate less the rows' mean, row i is at least as strange as
+    the candidate exactly when (a_i - b) · ((n + 1) a_i + (n - 1) b) >= 0. That always holds if
+    |a_i| >= |b|, and never if |a_i| < |b| (n - 1)/(n + 1), so only a thin shell of rows is tested.
+    """
     if max(np.abs(points).max(), np.abs(candidates).max()) > _LARGEST:
         raise InputError(f"the values must be below {_LARGEST:g} in size")
     n, dimension = points.shape

@@ -1,4 +1,7 @@
-"""Public candidates for a threshold: fine grids for lone sites, and a few knots for pools."""
+"""Public candidates for a threshold: fine grids for lone sites, and a few knots for pools.
+
+The grids are wide enough that users never give bounds on their scores.
+"""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,8 +12,6 @@ import numpy as np
 import scipy
 
 from fedcredal.types import Floats
-
-# Public grids of candidate thresholds, wide enough that users never give bounds.
 
 Domain: TypeAlias = Literal["unit", "positive", "signed", "penalised"]
 
@@ -31,6 +32,11 @@ _LENGTH: dict[Domain, float] = {
     "signed": 4 * _LOG_RANGE,
     "penalised": 2 * _BENT_RANGE + _PENALTY_RANGE[1] - _PENALTY_RANGE[0],
 }
+
+_SMALLEST, _LARGEST = 1e-20, 1e20
+# For a class's cut-off: log odds below the centre, at equal steps from the last knot to the first.
+# They are close where a weak model's risks crowd, and far apart where a strong model's thin out.
+_BELOW_CENTRE = (-4.5, -1.9, -0.85, -0.35, 0.0, 0.35, 0.95, 3.2, 3.6)
 
 
 @dataclass(frozen=True)
@@ -91,14 +97,6 @@ def _knots(domain: Domain, size: int) -> Floats:
     return knots
 
 
-# The few public knots at which the sites of a pool count their scores.
-
-_SMALLEST, _LARGEST = 1e-20, 1e20
-# For a class's cut-off: log odds below the centre, at equal steps from the last knot to the first.
-# They are close where a weak model's risks crowd, and far apart where a strong model's thin out.
-_BELOW_CENTRE = (-4.5, -1.9, -0.85, -0.35, 0.0, 0.35, 0.95, 3.2, 3.6)
-
-
 @dataclass(frozen=True)
 class Span:
     """Where a threshold is expected: within `reach` of `centre`, on a `scale` of the score.
@@ -119,7 +117,7 @@ class Span:
 
     @classmethod
     def between(cls, domain: Domain, low: float, high: float) -> "Span":
-        """It is never narrow: a noisy threshold needs knots well above the exact one."""
+        """A span around two scores. It is never narrow, as noise can raise a threshold far."""
         if domain == "unit":
             ends = scipy.special.logit(np.clip([low, high], 1e-3, 1 - 1e-9))
             return cls("logit", float(ends.mean()), max(float(np.ptp(ends)) / 2, 1.0))
@@ -132,7 +130,7 @@ class Span:
 
     @classmethod
     def of_cutoff(cls, domain: Domain, low: float, high: float) -> "Span":
-        """For a class whose cut-off should be a probability between these."""
+        """The span for a class whose cut-off should be a probability between these."""
         ends = -scipy.special.logit(np.clip([low, high], 1e-9, 0.999))
         scale: Literal["lac", "nll"] = "lac" if domain == "unit" else "nll"
         return cls(scale, float(ends.mean()), max(float(np.ptp(ends)) / 2, 0.8))
@@ -151,6 +149,7 @@ class Span:
 
     @classmethod
     def anywhere(cls, domain: Domain) -> "Span":
+        """The span that makes no guess at the size of the scores."""
         return cls("any-sign" if domain == "signed" else "any")
 
     @lru_cache(maxsize=256)  # noqa: B019

@@ -1,4 +1,7 @@
-"""Scores for regression: a model's outputs (rows, columns) in, larger is stranger."""
+"""Scores for regression, and the intervals that they give at a threshold.
+
+An interval score takes a model's outputs, of shape (rows, columns). A larger score is stranger.
+"""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -12,17 +15,25 @@ from fedcredal.conformal.rows import in_blocks
 from fedcredal.conformal.score import Score
 from fedcredal.types import Bools, Floats
 
-# An interval's centre and its two half-widths, as broken lines in the prediction.
-
+# The most points in a shape.
 MOST_POINTS = 64
 # Rows at a time: few enough for the cache, and enough for threads to pay.
 _SHAPE_BLOCK_ROWS = 2**16
 
+# Work on this many rows at a time stays in the processor's cache.
+_BLOCK_ROWS = 2**14
+FAR = 1e100
+"""Stands in for infinity. It is beyond any label, and sums of it do not overflow."""
+
+# Below this the factor of `Ratio` would round towards 0, and make a bound too narrow.
+_LEAST_THRESHOLD = -700.0
+
 
 @dataclass(frozen=True)
 class Shape:
-    """At a threshold t, the interval runs from centre - t * below to centre + t * above.
+    """An interval's centre and its two half-widths, as broken lines in the prediction.
 
+    At a threshold t, the interval runs from centre - t * below to centre + t * above.
     Values are given at a few predictions, and joined by straight lines. Beyond the first and the
     last, the half-widths stay as they are and the centre moves with the prediction.
 
@@ -79,18 +90,12 @@ class Shape:
         def fill(rows: slice) -> None:
             block = predictions[rows]
             passed = (block > points[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
-            own = pieces.take(passed, axis=0, mode="clip").T
-            np.multiply(own[:2], block, out=ends[:, rows])
-            ends[:, rows] += own[2:]
+            lines = pieces.take(passed, axis=0, mode="clip").T
+            np.multiply(lines[:2], block, out=ends[:, rows])
+            ends[:, rows] += lines[2:]
 
         in_blocks(fill, len(predictions), _SHAPE_BLOCK_ROWS)
         return ends.T
-
-
-# Work on this many rows at a time stays in the processor's cache.
-_BLOCK_ROWS = 2**14
-FAR = 1e100
-"""Stands in for infinity. It is beyond any label, and sums of it do not overflow."""
 
 
 class Band(NamedTuple):
@@ -122,7 +127,8 @@ class IntervalScore(Score):
         return "signed" if self.side else self.two_sided_domain
 
     @abstractmethod
-    def band(self, outputs: Floats) -> Band: ...
+    def band(self, outputs: Floats) -> Band:
+        """Each row's interval at a threshold of 0, and how fast each end moves with it."""
 
     def bounded(self, outputs: Floats) -> Floats:
         """A bound may be open, and with a horizon an event may be predicted never to happen."""
@@ -178,8 +184,8 @@ class IntervalScore(Score):
         scores = np.empty(len(labels))
         for start in range(0, len(scores), _BLOCK_ROWS):
             block = slice(start, start + _BLOCK_ROWS)
-            own = scores[block] = self.of(outputs[block], labels[block])
-            low, high = self.region(outputs[block], own).T
+            scores[block] = self.of(outputs[block], labels[block])
+            low, high = self.region(outputs[block], scores[block]).T
             rows = start + np.flatnonzero((labels[block] < low) | (labels[block] > high))
             # A score is at most three roundings from its true value, and this outweighs them.
             scores[rows] += 8 * np.abs(np.spacing(scores[rows]))
@@ -243,12 +249,6 @@ class Cqr(IntervalScore):
 
     def centre(self, outputs: Floats) -> Floats:
         return outputs[:, 0] / 2 + outputs[:, 1] / 2
-
-
-# The score `ratio`: for positive outcomes whose errors grow with the prediction.
-
-# Below this the factor would round towards 0, and a one-sided interval would be too narrow.
-_LEAST_THRESHOLD = -700.0
 
 
 class Ratio(IntervalScore):

@@ -88,7 +88,7 @@ class PrototypeScore(Score):
 
 
 def embedded(outcomes: Floats, embedding: Embedding | None) -> Floats:
-    """(rows, dimension), checked."""
+    """The outcomes as checked points, of shape (rows, dimension)."""
     points = outcomes if embedding is None else np.asarray(embedding(outcomes), dtype=float)
     if points.shape[:1] != outcomes.shape[:1] or points.ndim > (2 if embedding else 32):
         raise InputError(
@@ -111,6 +111,7 @@ def projected(points: Floats, radius: float) -> Floats:
 
 
 def distances(points: Floats, centre: Floats | float) -> Floats:
+    """Each point's Euclidean distance from the centre."""
     # One layout gives one order of addition, so that equal points are at equal distances.
     offsets = np.ascontiguousarray(points - centre)
     return np.sqrt(np.einsum("ij,ij->i", offsets, offsets))

@@ -12,10 +12,11 @@ from fedcredal.credal.polytope import TOLERANCE, Polytope, checked_contours
 from fedcredal.errors import InputError
 from fedcredal.types import Floats
 
-# The credal set of one contour.
-
 # Numbers in one list of vertices: 160 MB.
 MOST_ENTRIES = 20_000_000
+
+# Listing a hull's vertices takes a linear program for each doubtful candidate.
+_MOST_CANDIDATES = 20_000
 
 
 class CredalSet(Polytope):
@@ -58,42 +59,33 @@ class CredalSet(Polytope):
         return vertices
 
     def upper_expectations(self, gambles: ArrayLike) -> Floats:
-        return best_values(self.contour[None], self._rows(gambles))[:, 0]
+        return _best_values(self.contour[None], self._rows(gambles))[:, 0]
 
     def max_entropy(self) -> Floats:
         order = np.argsort(self.contour)
         return flattest(self.contour[order][None])[0][np.argsort(order)]
 
     def _holds(self, distribution: Floats) -> bool:
-        return bool(excess(self.contour, distribution[None])[0] <= TOLERANCE)
+        return _is_member(self.contour, distribution)
 
 
-def excess(contour: Floats, distributions: Floats) -> Floats:
-    """The most by which each distribution's tail sums exceed the contour."""
+def _is_member(contour: Floats, distribution: Floats) -> bool:
+    """Whether the distribution's tail sums are all within the contour."""
     order = np.argsort(contour)
-    return (np.cumsum(distributions[:, order], axis=1) - contour[order]).max(axis=1)
+    return bool((np.cumsum(distribution[order]) - contour[order]).max() <= TOLERANCE)
 
 
-def best_vertices(contours: Floats, gamble: Floats) -> Floats:
-    """(sets, outcomes): each set's vertex that maximises the gamble's expectation.
+def _best_values(contours: Floats, gambles: Floats) -> Floats:
+    """Each gamble's greatest expectation in each contour's set, with shape (gambles, sets).
 
-    The best outcome takes all the mass it may, then the next best, and so on.
+    At the best vertex, the best outcome takes all the mass it may, then the next best, and so on.
     """
-    order = np.argsort(-gamble, kind="stable")
-    vertices = np.empty(contours.shape)
-    vertices[:, order] = np.diff(np.maximum.accumulate(contours[:, order], axis=1), prepend=0.0)
-    return vertices
-
-
-def best_values(contours: Floats, gambles: Floats) -> Floats:
-    """(gambles, sets): each gamble's expectation at each set's best vertex."""
-    return np.array([best_vertices(contours, gamble) @ gamble for gamble in gambles])
-
-
-# The closed convex hull of several credal sets.
-
-# Listing a hull's vertices takes a linear program for each doubtful candidate.
-_MOST_CANDIDATES = 20_000
+    values, vertices = [], np.empty(contours.shape)
+    for gamble in gambles:
+        order = np.argsort(-gamble, kind="stable")
+        vertices[:, order] = np.diff(np.maximum.accumulate(contours[:, order], axis=1), prepend=0.0)
+        values.append(vertices @ gamble)
+    return np.array(values)
 
 
 class Hull(Polytope):
@@ -150,7 +142,7 @@ class Hull(Polytope):
         """Solved over convex weights on vertices, which are generated for these gambles."""
         from fedcredal.credal import programs
 
-        return programs.best_mixtures(best_values(self.contours, self._rows(gambles)))
+        return programs.best_mixtures(_best_values(self.contours, self._rows(gambles)))
 
     def vertices(self) -> Floats:
         """The sets' vertices that are not mixtures of the others."""
@@ -169,15 +161,15 @@ class Hull(Polytope):
         return points[programs.extreme(points)]
 
     def max_entropy(self) -> Floats:
-        flattest = CredalSet(self.contour).max_entropy()
-        if self._in_one_set(flattest):
-            return flattest
+        of_envelope = CredalSet(self.contour).max_entropy()
+        if self._in_one_set(of_envelope):
+            return of_envelope
         from fedcredal.credal import programs
 
         return programs.max_entropy(self._outer)
 
     def _holds(self, distribution: Floats) -> bool:
-        if excess(self.contour, distribution[None])[0] > TOLERANCE:
+        if not _is_member(self.contour, distribution):
             return False
         if self._in_one_set(distribution):
             return True
@@ -186,4 +178,4 @@ class Hull(Polytope):
         return programs.least_slack(self._outer, distribution) <= TOLERANCE
 
     def _in_one_set(self, distribution: Floats) -> bool:
-        return any(excess(contour, distribution[None])[0] <= TOLERANCE for contour in self._outer)
+        return any(_is_member(contour, distribution) for contour in self._outer)

@@ -1,4 +1,4 @@
-"""What a credal set and a hull have in common: both are polytopes of distributions."""
+"""Polytopes of distributions: what every credal set can answer, and the simplest such set."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -25,6 +25,7 @@ class Decision:
 
     @property
     def loss(self) -> float:
+        """The chosen action's worst-case expected loss."""
         return float(self.worst_losses[self.action])
 
 
@@ -62,9 +63,11 @@ class Polytope(ABC):
         return 1 - float(self.contour[~self._mask(event)].max(initial=0.0))
 
     def upper_expectation(self, gamble: ArrayLike) -> float:
+        """The greatest expectation that a member gives the gamble."""
         return float(self.upper_expectations([self._vector(gamble, "a gamble")])[0])
 
     def lower_expectation(self, gamble: ArrayLike) -> float:
+        """The least expectation that a member gives the gamble."""
         return 0.0 - self.upper_expectation(-self._vector(gamble, "a gamble"))
 
     def ihdr(self, alpha: float) -> Bools:
@@ -129,9 +132,6 @@ def checked_contours(contours: ArrayLike) -> Floats:
         raise InputError("a contour's values must lie in [0, 1], and the largest must be exactly 1")
     array.setflags(write=False)
     return array
-
-
-# The credal set of bounds on one outcome's probability.
 
 
 class ProbabilityInterval(Polytope):

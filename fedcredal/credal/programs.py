@@ -12,6 +12,7 @@ from fedcredal.credal.polytope import TOLERANCE
 from fedcredal.types import Bools, Floats
 
 _HIGHS: dict[str, Any] = {
+    "solver": cp.HIGHS,
     "primal_feasibility_tolerance": 1e-10,
     "dual_feasibility_tolerance": 1e-10,
     "small_matrix_value": 1e-12,
@@ -32,7 +33,7 @@ def best_mixtures(values: Floats) -> Floats:
     weights = cp.Variable(values.size, nonneg=True)
     starts = np.arange(0, values.size + 1, values.shape[1])
     totals = sparse.csr_array((np.ones(values.size), np.arange(values.size), starts))
-    _solve_linear(cp.Maximize(scaled.ravel() @ weights), [totals @ weights == 1])
+    _solve(cp.Problem(cp.Maximize(scaled.ravel() @ weights), [totals @ weights == 1]), **_HIGHS)
     return (values * weights.value.reshape(values.shape)).sum(axis=1)
 
 
@@ -48,7 +49,7 @@ def extreme(points: Floats) -> Bools:
     for k, candidate in enumerate(points):
         kept[k] = False
         point.value, banned.value = candidate, (~kept).astype(float)
-        kept[k] = _solve(problem, cp.HIGHS, **_HIGHS) > TOLERANCE / 10
+        kept[k] = _solve(problem, **_HIGHS) > TOLERANCE / 10
     return kept
 
 
@@ -58,7 +59,7 @@ def least_slack(contours: Floats, distribution: Floats) -> float:
     bounds = np.zeros(matrix.shape[0])
     bounds[: len(distribution)], bounds[-1] = distribution, 1.0
     masses = (np.arange(x.size) < contours.size).astype(float)
-    return 1 - _solve_linear(cp.Maximize(masses @ x), [matrix @ x <= bounds])
+    return 1 - _solve(cp.Problem(cp.Maximize(masses @ x), [matrix @ x <= bounds]), **_HIGHS)
 
 
 def max_entropy(contours: Floats) -> Floats:
@@ -72,12 +73,12 @@ def max_entropy(contours: Floats) -> Floats:
     bounds = np.append(np.zeros(room.shape[0] - 1), total)
     objective = cp.sum(cp.entr(part @ x)) + (1 + np.log(total)) * part.sum(axis=0) @ x
     problem = cp.Problem(cp.Maximize(objective), [room @ x <= bounds])
-    for step in _STEPS[:-1]:
+    for step in _STEPS:
         with suppress(ArithmeticError):
             _solve(problem, cp.CLARABEL, max_step_fraction=step)
             break
     else:
-        _solve(problem, cp.CLARABEL, max_step_fraction=_STEPS[-1])
+        raise ArithmeticError("CLARABEL did not solve the hull's program")
     best = np.zeros(len(possible))
     best[possible] = np.maximum(part @ x.value, 0)
     return best / best.sum()
@@ -112,10 +113,6 @@ def _parts(contours: Floats) -> tuple[Any, Any]:
     rows, columns, numbers = np.hstack([np.broadcast_arrays(*entry) for entry in entries])
     matrix = sparse.csc_array((numbers, (rows.astype(int), columns.astype(int))))
     return cp.Variable(matrix.shape[1], nonneg=True), matrix
-
-
-def _solve_linear(objective: Any, constraints: list[Any]) -> float:
-    return _solve(cp.Problem(objective, constraints), cp.HIGHS, **_HIGHS)
 
 
 def _solve(problem: Any, solver: str, **options: float) -> float:

@@ -18,12 +18,14 @@ from fedcredal.privacy.scan import SLACK, Offsets
 from fedcredal.privacy.strata_ladders import stratum_costs
 from fedcredal.types import Floats, Ints
 
-# The ways of dividing epsilon between a ladder's offsets and its scans.
-
 # The part of epsilon that the offsets take. Small sites need the low end.
 _RISE_RANGE = (0.1, 0.97)
 # Below this epsilon for a unit of height, an offset takes too many values to tabulate quickly.
 LEAST_PER_UNIT = 1e-3
+
+# Absorbs rounding and the tails that `Offsets` leaves out, relative to the number of rows.
+_MARGIN = 1e-11
+_MOST_VALUES = 1000
 
 
 @dataclass(frozen=True)
@@ -115,13 +117,6 @@ def _candidates(
             low, high = (low, middle) if within else (middle, high)
         found.append(allot(high, a))
     return tuple(found)
-
-
-# The highest targets that keep each guarantee. Proofs: docs/proofs/ladder.md.
-
-# Absorbs rounding and the tails that `Offsets` leaves out, relative to the number of rows.
-_MARGIN = 1e-11
-_MOST_VALUES = 1000
 
 
 def first_target(

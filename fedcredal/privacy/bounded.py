@@ -15,16 +15,15 @@ from fedcredal.conformal.contour import clipped_losses
 from fedcredal.privacy.noise import Noise, geometric
 from fedcredal.types import Floats, Ints
 
-# Integer noise with a certain bound, for sums.
-#
-# Proofs: docs/papers/evalues.md, docs/papers/prototypes.md.
-
 # Rates are this much lower than epsilon allows: far more than their floating-point rounding.
 _SLACK = 1e-9
 # Rényi orders, less one. Each gives a valid bound, and the least is taken.
 _ORDERS = np.geomspace(1e-2, 1e6, 400)
 # √dimension is rounded up to a multiple of 1 / _FINE, so that acceptance is a test on integers.
 _FINE = 64
+
+# Losses are rounded up to whole units, so that their sum can take integer noise.
+UNITS_IN_A_CAP = 2**24
 
 
 @dataclass(frozen=True)
@@ -128,11 +127,6 @@ class BoundedGaussian:
 def _least(allowed: Callable[[int], bool]) -> int:
     sizes = range(1, 2**50)
     return sizes[bisect_left(sizes, True, key=allowed)]
-
-
-# A private, certain upper bound on a sum of losses: all that an e-value contour needs.
-
-UNITS_IN_A_CAP = 2**24
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,10 @@ import scipy
 from fedcredal.conformal.contour import rank
 from fedcredal.types import Floats, Ints
 
-# The chance that one calibration falls short. Proof: docs/proofs/confidence.md.
-
 _NO_OFFSET = np.zeros(1, dtype=np.int64), np.ones(1)
+
+# The tilts that `chance_above` tries, as parts of the highest.
+_TILTS = np.linspace(0.005, 0.995, 100)
 
 
 def chance_short(
@@ -70,15 +71,11 @@ def chance_below_line(tilt: float, drops: Floats) -> Floats:
     return np.where(drops < 0, 1.0, scipy.special.ndtr(-np.sqrt(2 * tilt * np.maximum(drops, 0))))
 
 
-# How seldom a sum of noise is large. Neither privacy nor coverage rests on it.
-
-_TILTS = np.linspace(0.005, 0.995, 100)
-
-
 def chance_above(height: float, variance: float, draws: int, other_variance: float) -> float:
     """About the chance that so many Laplace `draws` of this total variance pass a height.
 
-    A normal variable of `other_variance` is added to them. This is the saddle-point approximation.
+    A normal variable of `other_variance` is added to them. This is the saddle-point approximation,
+    on which neither privacy nor coverage rests.
     """
     if height <= 0:
         return 1.0
@@ -95,7 +92,10 @@ def chance_above(height: float, variance: float, draws: int, other_variance: flo
 
 @dataclass(frozen=True)
 class LaplaceSum:
-    """A sum of independent Laplace variables. `scales` says how many there are of each scale."""
+    """A sum of independent Laplace variables. `scales` says how many there are of each scale.
+
+    Its tail is an approximation, on which neither privacy nor coverage rests.
+    """
 
     scales: Mapping[float, float]
 

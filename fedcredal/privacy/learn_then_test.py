@@ -13,13 +13,8 @@ import numpy as np
 import scipy
 
 from fedcredal.conformal.contour import StepContour
-from fedcredal.privacy.pool_noise import PoolNoise
+from fedcredal.privacy.pool_noise import POINTS, SAFETY, PoolNoise
 from fedcredal.types import Floats
-
-# Laws are tabulated at this many points to a standard deviation, and rounded against passing.
-_POINTS = 64
-# Outweighs the error of the transforms, and the mass that they wrap around.
-_SAFETY = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +50,7 @@ class Tested(StepContour):
 def p_value(
     wrong: int, right: int, alpha: float, noise: PoolNoise, bands: int, doubt: float
 ) -> float:
-    """For the claim that answers are wrong more often than `alpha`.
+    """The p-value for the claim that answers are wrong more often than `alpha`.
 
     Each count holds the noise of so many `bands`. The true number of answers is not known, so the
     worst is taken among all that are credible. `doubt` is the chance that it is not among them.
@@ -68,7 +63,7 @@ def p_value(
     points, below, reach = _noise_law(noise, bands, alpha, doubt)
     fewest, most = max(wrong + right - reach, 0), max(wrong + right + reach, 0)
     sampling = sqrt(alpha * (1 - alpha) * most)
-    step = max(sampling / _POINTS, points[1] - points[0])
+    step = max(sampling / POINTS, points[1] - points[0])
     # Each number of answers stands for those up to `gap` more, which have no fewer wrong ones.
     gap = floor(step / alpha)
     answers = np.arange(fewest, most + 1, gap + 1)[:, None]
@@ -76,7 +71,7 @@ def p_value(
     wrongs = np.floor(alpha * answers) + np.arange(-spread, spread + 1, ceil(step))
     at_least = _chance_of_at_least(wrongs, answers, alpha)
     room = excess - wrongs + alpha * (answers + gap)
-    chances = np.append(_SAFETY, below)[np.searchsorted(points, room + 1e-6, "right")]
+    chances = np.append(SAFETY, below)[np.searchsorted(points, room + 1e-6, "right")]
     within = -np.diff(at_least, append=0.0, axis=1) * chances
     return min(float((1 - at_least[:, 0] + within.sum(axis=1)).max()) + doubt, 1.0)
 
@@ -93,13 +88,14 @@ def _noise_law(
 ) -> tuple[Floats, Floats, int]:
     """The law of the noise in the excess, and how far the noise in the total can credibly reach.
 
-    The law is given as points, and a bound on the chance of lying below the next one.
+    The law is given as points, and a bound on the chance of lying below the next one. It is rounded
+    against passing.
     """
     values, masses = noise.sum_over(bands)
-    step = max(sqrt(bands * noise.cell_variance), 1.0) / _POINTS
+    step = max(sqrt(bands * noise.cell_variance), 1.0) / POINTS
     parts = [np.floor(factor * values / step).astype(np.int64) for factor in (1 - alpha, -alpha)]
     law = scipy.signal.fftconvolve(*(np.bincount(part - part.min(), masses) for part in parts))
     points = (np.arange(len(law)) + sum(part.min() for part in parts)) * step
-    below = np.minimum(np.maximum.accumulate(np.cumsum(law)) + _SAFETY, 1.0)
-    total = np.cumsum(scipy.signal.fftconvolve(masses, masses)) + _SAFETY
+    below = np.minimum(np.maximum.accumulate(np.cumsum(law)) + SAFETY, 1.0)
+    total = np.cumsum(scipy.signal.fftconvolve(masses, masses)) + SAFETY
     return points, below, int(-2 * values[0] - np.argmax(total > doubt / 2))

@@ -1,4 +1,4 @@
-"""Exact integer noise from OpenDP, and counts that have it added."""
+"""Exact integer noise from OpenDP, and the histogram that adds it to counts in public cells."""
 
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -9,8 +9,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from fedcredal.types import Floats, Ints, Keys
-
-# Exact integer noise from OpenDP.
 
 
 class Noise(Protocol):
@@ -98,9 +96,6 @@ def _fair_bits() -> Any:
     return measurements.make_randomized_response_bitvec(
         domains.bitvector_domain(max_weight=1), metrics.discrete_distance(), f=1.0
     )
-
-
-# Counts in public cells, with noise.
 
 
 def rate_of(epsilon: float, cells: int = 2) -> float:

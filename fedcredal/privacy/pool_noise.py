@@ -10,9 +10,9 @@ import scipy
 from fedcredal.types import Floats, Ints
 
 # Laws are tabulated at this many points to a standard deviation.
-_POINTS = 64
+POINTS = 64
 # Outweighs the error of the transforms, and the mass that they wrap around.
-_SAFETY = 1e-10
+SAFETY = 1e-10
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class PoolNoise:
 
     @cached_property
     def step(self) -> float:
-        return max(float(self.deviations.max()), 1.0) / _POINTS
+        return max(float(self.deviations.max()), 1.0) / POINTS
 
     @cached_property
     def points(self) -> Floats:
@@ -69,7 +69,7 @@ class PoolNoise:
                     places = np.floor(factor * values / self.step).astype(np.int64) % size
                     transform *= scipy.fft.rfft(np.bincount(places, masses, size))
                 law = np.roll(scipy.fft.irfft(transform, size), middle)[: len(self.points)]
-                chances[knot] = np.cumsum(law) + _SAFETY
+                chances[knot] = np.cumsum(law) + SAFETY
         return np.minimum(np.maximum.accumulate(chances, axis=1), 1.0)
 
     def log_mgf(self, tilts: Floats) -> Floats:
@@ -101,5 +101,5 @@ class PoolNoise:
         return -np.sum(list(terms), axis=0), size
 
     def _reach(self, deviation: float) -> float:
-        """A distance that the noise passes with a chance far below `_SAFETY`."""
+        """A distance that the noise passes with a chance far below `SAFETY`."""
         return 9 * deviation + max((40 / rate for rate, _ in self.draws), default=0.0)

@@ -79,8 +79,8 @@ class PoolRule:
         gained = counts[:, None] - counts
         ordered = np.where(gained >= 0, 0.0, -np.inf)
         most = ordered[0]  # For each count above the knot so far, the most that are missed.
-        for own, chances in zip(bars, noise.chances, strict=True):
-            passing = np.where(least <= own, chances[np.maximum(own - least, 0)], 0.0)
+        for knot_bar, chances in zip(bars, noise.chances, strict=True):
+            passing = np.where(least <= knot_bar, chances[np.maximum(knot_bar - least, 0)], 0.0)
             most = (most + gained * passing[:, None] + ordered).max(axis=1)
         return noise.step * float(most.max()) + _ROUNDING
 
@@ -171,4 +171,5 @@ def _few_above(counts: Ints, alpha: float, rows: int) -> Floats:
 
 @lru_cache(maxsize=32)
 def pool_rule(noise: PoolNoise) -> PoolRule:
+    """The rule for this noise. It is shared, so that its tables are built once."""
     return PoolRule(noise)

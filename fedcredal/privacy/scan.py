@@ -1,4 +1,7 @@
-"""One level of a ladder: the walk down the knots, and the random offsets of its target."""
+"""One level of a ladder: the random offsets of its target, and its scan.
+
+A scan walks down the knots until their weights use up a random allowance.
+"""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -12,11 +15,16 @@ import numpy as np
 from fedcredal.privacy.noise import Noise, geometric
 from fedcredal.types import Floats, Ints
 
-# The two random offsets that a ladder adds to its targets.
-
 # A tail that has decayed by this many factors of e is far below the rounding of a float.
 NEGLIGIBLE = 60.0
 _PROPOSALS = 8
+
+# Weights grow this much more slowly than the allowance does. That is far more than the rounding
+# in `_integer_exp` at any rate from LEAST_RATE up, so the inequalities in the proof hold exactly
+# for the integers used.
+SLACK = 1e-6
+LEAST_RATE = 2e-6
+_PRECISION = 60
 
 
 @dataclass(frozen=True)
@@ -107,16 +115,6 @@ class Offsets:
 
 def _sums_beyond(terms: Floats) -> Floats:
     return np.append(np.cumsum(terms[:0:-1])[::-1], 0.0)
-
-
-# One level of a ladder: walk down the knots until their weights use up a random allowance.
-
-# Weights grow this much more slowly than the allowance does. That is far more than the rounding
-# in `_integer_exp` at any rate from LEAST_RATE up, so the inequalities in the proof hold exactly
-# for the integers used.
-SLACK = 1e-6
-LEAST_RATE = 2e-6
-_PRECISION = 60
 
 
 @dataclass(frozen=True)

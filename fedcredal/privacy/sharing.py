@@ -1,6 +1,7 @@
-"""Counts split into shares, each sealed so that only one keeper can open it.
+"""Counts split into shares, which keepers add up with noise.
 
-See docs/proofs/keepers.md.
+Each share is sealed with HPKE (RFC 9180), so that only its keeper can open it. The proof is in
+docs/proofs/keepers.md.
 """
 
 import hashlib
@@ -17,14 +18,12 @@ from fedcredal.errors import InputError
 from fedcredal.privacy.noise import Noise, rate_of
 from fedcredal.types import Ints, Keys
 
-# Bytes that only one keeper can open: HPKE (RFC 9180), from `cryptography`.
-
 _PREFIX = "keeper-"
 _FIELD_SIZE = 2**255 - 19
 
 
 def checked_public_key(text: str) -> str:
-    """A key ends in a checksum, so that nobody spends on shares that no keeper can open."""
+    """A public key whose checksum holds, so that nobody spends on shares that cannot be opened."""
     if not re.fullmatch(f"{_PREFIX}[0-9a-f]{{72}}", text) or _spelled(_raw(text)) != text:
         raise ValueError("is not a keeper's public key, or was not copied whole")
     # X25519 reads a larger number as another key, whose keeper could then be named twice.
@@ -34,7 +33,7 @@ def checked_public_key(text: str) -> str:
 
 
 def seal(content: bytes, public_key: str, context: bytes) -> bytes:
-    """It opens only for the same `context`."""
+    """The content, encrypted so that it opens only with this key and the same `context`."""
     from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
     suite, key = hpke(), X25519PublicKey.from_public_bytes(_raw(public_key))
@@ -46,6 +45,8 @@ def seal(content: bytes, public_key: str, context: bytes) -> bytes:
 
 @dataclass(frozen=True)
 class PrivateKey:
+    """A keeper's key, which opens what was sealed to its `public_key`."""
+
     secret: bytes = field(repr=False)
 
     @property
@@ -53,7 +54,7 @@ class PrivateKey:
         return _spelled(self._key.public_key().public_bytes_raw())
 
     def open(self, sealed: bytes, context: bytes) -> bytes | None:
-        """None if it was sealed to another key or for another context, or was changed."""
+        """The content, or None if it was changed or is for another key or context."""
         from cryptography.exceptions import InvalidTag
 
         suite = hpke()
@@ -88,9 +89,6 @@ def _raw(public_key: str) -> bytes:
 
 def _spelled(raw: bytes) -> str:
     return _PREFIX + (raw + hashlib.sha256(raw).digest()[:4]).hex()
-
-
-# Counts split into shares, which keepers add up with noise. Proof: docs/proofs/keepers.md.
 
 
 @dataclass(frozen=True)
@@ -135,20 +133,20 @@ class Sharing:
 class LeftToKeepers:
     """A site's randomness, less the noise in its counts. They may leave it only as shares."""
 
-    own: Noise
+    source: Noise
 
     @property
     def simulated(self) -> bool:
-        return self.own.simulated
+        return self.source.simulated
 
     def laplace(self, rate: float, size: int) -> Ints:
         return np.zeros(size, dtype=np.int64)
 
     def gaussian(self, scale: int, size: int) -> Ints:
-        return self.own.gaussian(scale, size)
+        return self.source.gaussian(scale, size)
 
     def below(self, bound: int) -> int:
-        return self.own.below(bound)
+        return self.source.below(bound)
 
     def permutation(self, size: int) -> Ints:
-        return self.own.permutation(size)
+        return self.source.permutation(size)

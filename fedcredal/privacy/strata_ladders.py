@@ -56,15 +56,17 @@ class StratumRung:
 
 @dataclass(frozen=True, eq=False)
 class StratumLadder:
+    """Releases one stratum's step contour. Each rung scans the knots from the top."""
+
     knots: Floats
     rungs: tuple[StratumRung, ...]
 
     def chance_short(self, alpha: float, rows: int) -> float:
         """For a stratum of this size, a bound on the chance of missing over `alpha` of it."""
-        [own] = (rung for rung in self.rungs if rung.rung.level == alpha)
-        values, chances = own.offsets.first_law
-        bars = ceil(own.rung.target) + values + own.share.numerator * (rows + 1)
-        return chance_short(alpha, rows, 0, (-(-bars // own.share.denominator), chances))
+        [at_alpha] = (rung for rung in self.rungs if rung.rung.level == alpha)
+        values, chances = at_alpha.offsets.first_law
+        bars = ceil(at_alpha.rung.target) + values + at_alpha.share.numerator * (rows + 1)
+        return chance_short(alpha, rows, 0, (-(-bars // at_alpha.share.denominator), chances))
 
     def __call__(self, scores: Floats, noise: Noise) -> StepContour:
         scores = np.sort(scores)

@@ -21,7 +21,6 @@ from fedcredal.privacy.ladder import Rung
 from fedcredal.privacy.strata_ladders import StrataLadders, StratumLadder, StratumRung
 from fedcredal.privacy.tuning import (
     MOST_EPSILON,
-    Aim,
     Choice,
     Overshoots,
     Tuning,
@@ -30,6 +29,7 @@ from fedcredal.privacy.tuning import (
     hopeless,
 )
 
+# The largest denominator that is tried for a level's slope.
 _FINEST = 200
 # The gaps between a level and its slope that are tried, as multiples of the best without noise.
 _GAPS = (0.15, 0.3, 0.5, 0.75, 1.1)
@@ -85,8 +85,8 @@ def _lines(tuning: Tuning, like: float | None, *, alone: bool) -> dict[float, _L
         if tuning.confidence and level == tuning.alpha:
             share = _confident_share(tuning, epsilon, allotments, like)
         candidates = _nearest(allotments(share), like) if like else allotments(share)
-        aim = Aim(tuning, level, tuning.rows, share.denominator, coarsenings=(1, 2, 4))
-        if choice := choose(candidates, partial(_headroom, tuning, level, share), aim):
+        headroom = partial(_headroom, tuning, level, share)
+        if choice := choose(tuning, level, candidates, headroom, unit=share.denominator):
             lines[level] = _Line(share, choice)
     return lines if tuning.alpha in lines else None
 

@@ -1,7 +1,8 @@
 """Levels, allotment and grid for a ladder, chosen from public values alone.
 
-Nothing here can affect privacy or coverage: any allotment costs what `Ladder.epsilon` says, and
-the targets are computed for the one chosen. The choices affect how tight a release is.
+No choice here can affect privacy or coverage: any allotment costs what `Ladder.epsilon` says, and
+the targets are computed for the one chosen. The choices affect how tight a release is. A large
+site divides its budget between two ladders, so that it can also release levels below alpha.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,14 +20,32 @@ from fedcredal.privacy.noise import Noise
 from fedcredal.privacy.scan import LEAST_RATE, Scan
 from fedcredal.types import Floats
 
-# The allotment and the grid for a first level, chosen by their predicted overshoot.
-
 # Beyond this, more epsilon cannot tighten a release, so it is not spent.
 MOST_EPSILON = 32.0
 # In a hull the largest of many thresholds counts, so spread costs rows too.
 _COST_OF_SPREAD = 0.1
 # A floor this many factors of e below the target is as good as none.
 DEPTH = 30.0
+
+# Default later levels, finest first, with the part of the gap between levels that the expected
+# overshoot may take. At a half, more levels would lose as much to noise as they gain in detail.
+_TIERS = (
+    (tuple(k / 100 for k in range(1, 100)), 0.5),
+    (tuple(k / 50 for k in range(1, 50)), 0.5),
+    (tuple(k / 20 for k in range(1, 20)), 0.5),
+    ((0.05, *(k / 10 for k in range(1, 10))), 0.5),
+    ((0.05, 0.1, 0.2, 0.3, 0.5, 0.7), 0.9),
+    ((0.2, 0.5), 0.9),
+    ((0.5,), 0.9),
+)
+
+# The parts of epsilon that the levels below alpha may take, and their part of delta.
+_PARTS = (1 / 48, 1 / 24, 1 / 12, 1 / 6, 1 / 3)
+_PART_OF_DELTA = 1 / 8
+# They may add this much to the coverage at alpha, with its spread.
+_MOST_COST = 0.001
+# They take no more once privacy uses only this part of the lowest level.
+_TIGHT = 0.25
 
 
 @dataclass(frozen=True)
@@ -70,51 +89,47 @@ class Choice:
     risk: float
 
 
-@dataclass(frozen=True)
-class Aim:
-    """The first level to be tuned, at a site or stratum of `rows` rows.
-
-    A row is `unit` steps of height. The grid may be made coarser by any of the `coarsenings`.
-    """
-
-    tuning: Tuning
-    level: float
-    rows: int
-    unit: int
-    coarsenings: tuple[int, ...]
-
-
 def hopeless(level: float, rows: int, epsilon: float) -> bool:
     """Whether no allotment can work, because even a small grid's empty knots outweigh the bar."""
     return level * (rows + 1) * min(epsilon, MOST_EPSILON) < 2
 
 
 def choose(
-    candidates: Sequence[Allotment], headroom: Callable[[Allotment], float], aim: Aim
+    tuning: Tuning,
+    level: float,
+    candidates: Sequence[Allotment],
+    headroom: Callable[[Allotment], float],
+    *,
+    unit: int = 1,
+    coarsenings: Sequence[int] = (1, 2, 4),
 ) -> Choice | None:
-    """The tightest candidate within the risk. `headroom` is its target above an empty knot."""
-    choices = []
-    exact = rank(aim.level, aim.rows)
+    """The tightest candidate for a first level, among those within the risk.
+
+    `headroom` is a candidate's target above an empty knot, and a row is `unit` steps of height.
+    The grid may be made coarser by any of the `coarsenings`.
+    """
+    choices, rows = [], tuning.rows
     for allotment in (allotment for allotment in candidates if allotment.rate >= LEAST_RATE):
-        rate, room = allotment.rate * aim.unit, headroom(allotment)
-        for coarsening in aim.coarsenings:
-            share = coarsening * ideal_spacing(rate) / aim.rows if aim.rows else 1.0
-            grid = Grid.spaced(aim.tuning.domain, aim.level, share)
+        rate, room = allotment.rate * unit, headroom(allotment)
+        for coarsening in coarsenings:
+            share = coarsening * _ideal_spacing(rate) / rows if rows else 1.0
+            grid = Grid.spaced(tuning.domain, level, share)
             # An empty knot weighs as much as the scan's floor, however far below it lies.
             risk = allotment.early_stop(min(floor(room), _depth(allotment, grid)), grid.size)
-            if risk <= aim.tuning.risk:
-                aimed = (room + allotment.offsets.mean - 0.5) / aim.unit + 0.5
-                lag = expected_lag(rate, grid.share(aim.level) * aim.rows)
-                choices.append(Choice(allotment, grid, exact - aimed + lag, risk))
+            if risk <= tuning.risk:
+                aimed = (room + allotment.offsets.mean - 0.5) / unit + 0.5
+                lag = _expected_lag(rate, grid.share(level) * rows)
+                choices.append(Choice(allotment, grid, rank(level, rows) - aimed + lag, risk))
                 break
     return min(
         choices,
-        key=lambda c: c.overshoot + _COST_OF_SPREAD * c.allotment.spread / aim.unit,
+        key=lambda choice: choice.overshoot + _COST_OF_SPREAD * choice.allotment.spread / unit,
         default=None,
     )
 
 
 def first_scan(allotment: Allotment, target: float, grid: Grid, unit: int) -> Scan:
+    """The scan of a first level, whose floor and ceiling leave room for its offset."""
     lowest, highest = (
         floor(target) - _depth(allotment, grid),
         ceil(target) + allotment.offsets.highest[0],
@@ -126,28 +141,15 @@ def _depth(allotment: Allotment, grid: Grid) -> int:
     return ceil((log(grid.size) + 5) / allotment.rate + DEPTH / allotment.offsets.fall)
 
 
-def ideal_spacing(rate: float) -> float:
+def _ideal_spacing(rate: float) -> float:
     """Rows between knots. The lag is least near 1.1 / rate, and grows more slowly below it."""
     return 0.4 / sinh(rate / 2)
 
 
-def expected_lag(rate: float, spacing: float) -> float:
+def _expected_lag(rate: float, spacing: float) -> float:
     """About how many rows short of its bar a scan stops, for evenly spaced scores."""
     crowding = spacing * 2 * sinh(rate / 2)
     return -log(-expm1(-crowding)) / (2 * sinh(rate / 2)) + spacing / 2 - exp(-rate / 2) / 2
-
-
-# Default later levels, finest first, with the part of the gap between levels that the expected
-# overshoot may take. At a half, more levels would lose as much to noise as they gain in detail.
-_TIERS = (
-    (tuple(k / 100 for k in range(1, 100)), 0.5),
-    (tuple(k / 50 for k in range(1, 50)), 0.5),
-    (tuple(k / 20 for k in range(1, 20)), 0.5),
-    ((0.05, *(k / 10 for k in range(1, 10))), 0.5),
-    ((0.05, 0.1, 0.2, 0.3, 0.5, 0.7), 0.9),
-    ((0.2, 0.5), 0.9),
-    ((0.5,), 0.9),
-)
 
 
 @lru_cache(maxsize=512)
@@ -184,7 +186,7 @@ def _first_rung(tuning: Tuning, level: float, *, later: bool) -> Choice | None:
     if hopeless(level, rows, tuning.epsilon):
         return None
     candidates = ladder_allotments(min(tuning.epsilon, MOST_EPSILON), tuning.delta, later=later)
-    return choose(candidates, headroom, Aim(tuning, level, rows, 1, (1,) if later else (1, 2, 4)))
+    return choose(tuning, level, candidates, headroom, coarsenings=(1,) if later else (1, 2, 4))
 
 
 def _ladder(
@@ -208,8 +210,8 @@ def _ladder(
             if tuning.levels is None or level == tuning.alpha:
                 return None
             continue
-        stride = max(round(ideal_spacing(rate) / (grid.share(level) * rows)), 1)
-        lag = expected_lag(rate, stride * grid.share(level) * rows) + 1 / expm1(rate)
+        stride = max(round(_ideal_spacing(rate) / (grid.share(level) * rows)), 1)
+        lag = _expected_lag(rate, stride * grid.share(level) * rows) + 1 / expm1(rate)
         overshoots.append(rank(level, rows) - later - mean + lag)
         if overshoots[-1] > part * (level - rungs[-1].level) * (rows + 1):
             return None
@@ -220,17 +222,6 @@ def _ladder(
     released = tuple(rung.level for rung in rungs)
     forecast = Overshoots(released, tuple(overshoots), choice.risk, allotment.spread)
     return Ladder(grid.knots, offsets, tuple(rungs)), forecast
-
-
-# Levels below alpha, for sites so large that a second ladder costs the first next to nothing.
-
-# The parts of epsilon that the lower levels may take, and their part of delta.
-_PARTS = (1 / 48, 1 / 24, 1 / 12, 1 / 6, 1 / 3)
-_PART_OF_DELTA = 1 / 8
-# They may add this much to the coverage at alpha, with its spread.
-_MOST_COST = 0.001
-# They take no more once privacy uses only this part of the lowest level.
-_TIGHT = 0.25
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""The JSON envelope of everything that is sent or published."""
+"""Documents that are sent or published as files, and the JSON envelope that holds them."""
 
 import json
 import re
@@ -53,9 +53,6 @@ def unwrapped(text: str, source: str, *kinds: str) -> tuple[str, dict[str, Any]]
     if (kind, version) == ("predictor", 1):
         document["keeps_likeliest"] = bool(document.get("study", {}).get("per_class"))
     return kind, document
-
-
-# Values that are sent or published as files.
 
 
 class Document(Value):

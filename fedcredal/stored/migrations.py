@@ -1,4 +1,4 @@
-"""What older formats need: the first spelling of a study, and the ledger's earlier tables."""
+"""The ledger's tables with their migrations, and how format 1 spelled a study."""
 
 import json
 import sqlite3
@@ -9,10 +9,29 @@ import numpy as np
 
 from fedcredal.data.values import composed
 
-# How format version 1 spelled a study when it took its fingerprint.
-
+# The keys of a study that format 1 spelled in another way when it took the fingerprint.
 _NAMES = ("name", "model", "score", "embedding")
 SPELLED_KEYS = (*_NAMES, "features", "sites", "alpha", "levels")
+
+# The ledger's format.
+VERSION = 4
+UNRECORDED = "unrecorded"
+"""The `held_digest` of format 1, which kept nothing of the rows that it held back."""
+_ENTRIES = """CREATE TABLE entries (
+    time, site, study, study_name, epsilon, delta, budget, release_json, kind DEFAULT 'release',
+    cohort, model, split, start DEFAULT 0, stop DEFAULT 1, identified, digest, marks, held_digest,
+    version
+)"""
+_TO_VERSION_4 = (
+    "CREATE TABLE person_columns (time, site, header, others, same)",
+    "ALTER TABLE entries ADD COLUMN is_guessed",
+    "ALTER TABLE entries ADD COLUMN keeps_zeros",
+    "ALTER TABLE entries ADD COLUMN knows_share",
+    "UPDATE entries SET is_guessed = 1, keeps_zeros = (version = 2), knows_share = (version > 1)",
+    # A survey of format 2 is found again by its rows, which format 3 could keep under this name.
+    "INSERT OR IGNORE INTO arrays SELECT owner, 'rows', value FROM arrays WHERE name = 'surveyed'",
+    "PRAGMA user_version = 4",
+)
 
 
 def as_first_spelled(keys: Mapping[str, Any], typed: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,29 +48,6 @@ def as_first_spelled(keys: Mapping[str, Any], typed: Mapping[str, Any]) -> dict[
     if "sites" in keys:
         old["sites"] = {spelling.get(site, site): rows for site, rows in keys["sites"].items()}
     return old
-
-
-# The tables of a ledger, and the migration of older ones.
-
-VERSION = 4
-UNRECORDED = "unrecorded"
-"""The `held_digest` of format 1, which kept nothing of the rows that it held back."""
-
-_ENTRIES = """CREATE TABLE entries (
-    time, site, study, study_name, epsilon, delta, budget, release_json, kind DEFAULT 'release',
-    cohort, model, split, start DEFAULT 0, stop DEFAULT 1, identified, digest, marks, held_digest,
-    version
-)"""
-_TO_VERSION_4 = (
-    "CREATE TABLE person_columns (time, site, header, others, same)",
-    "ALTER TABLE entries ADD COLUMN is_guessed",
-    "ALTER TABLE entries ADD COLUMN keeps_zeros",
-    "ALTER TABLE entries ADD COLUMN knows_share",
-    "UPDATE entries SET is_guessed = 1, keeps_zeros = (version = 2), knows_share = (version > 1)",
-    # A survey of format 2 is found again by its rows, which format 3 could keep under this name.
-    "INSERT OR IGNORE INTO arrays SELECT owner, 'rows', value FROM arrays WHERE name = 'surveyed'",
-    "PRAGMA user_version = 4",
-)
 
 
 def migrated(database: sqlite3.Connection, version: int) -> sqlite3.Connection:

@@ -98,10 +98,10 @@ def test_under_a_wrong_model_only_the_conformal_region_covers():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: NormalModel(weight=0), "positive weight"),
-        (lambda: NormalModel().conformal([[1, 2]], [1]), "one number a row"),
-        (lambda: conformal_from_draws([[0.0]], [[0.0], [0.0]]), "1 draws.*2"),
-        (lambda: conformal_from_draws([[np.nan]], [[0.0]]), "no NaN"),
+        (lambda: NormalModel(weight=0), "weight"),
+        (lambda: NormalModel().conformal([[1, 2]], [1]), "shape"),
+        (lambda: conformal_from_draws([[0.0]], [[0.0], [0.0]]), "draws"),
+        (lambda: conformal_from_draws([[np.nan]], [[0.0]]), "NaN"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(call, message):

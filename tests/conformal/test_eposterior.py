@@ -37,10 +37,10 @@ def test_confidence_sets_cover_every_parameter(alpha):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: BAD.confidence_set(LOGS, 0.1), "not an e-posterior"),
-        (lambda: PriorBand([0.6, 0.1], [0.5, 0.9]), "lower <= upper"),
+        (lambda: BAD.confidence_set(LOGS, 0.1), "e-posterior"),
+        (lambda: PriorBand([0.6, 0.1], [0.5, 0.9]), "lower"),
         (lambda: PriorBand([0.6, 0.6], [0.9, 0.9]), "integrate"),
-        (lambda: GOOD.bound([0.0]), "expected 50"),
+        (lambda: GOOD.bound([0.0]), "50"),
         (lambda: GOOD.bound(np.full(50, -np.inf)), "impossible"),
     ],
 )

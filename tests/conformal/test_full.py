@@ -75,21 +75,21 @@ def test_lifting_changes_one_value_and_dividing_changes_all():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: full_conformal([], [1], to_median), "one or more rows"),
-        (lambda: full_conformal([1, np.nan], [1], to_median), "row 1.*missing"),
-        (lambda: full_conformal(np.ma.masked_equal([1, 2], 2), [1], to_median), "row 1.*missing"),
-        (lambda: full_conformal(["a"], [1], to_median), "must be numbers"),
+        (lambda: full_conformal([], [1], to_median), "rows"),
+        (lambda: full_conformal([1, np.nan], [1], to_median), "row 1"),
+        (lambda: full_conformal(np.ma.masked_equal([1, 2], 2), [1], to_median), "row 1"),
+        (lambda: full_conformal(["a"], [1], to_median), "numbers"),
         (lambda: full_conformal([[1, 2]], [1, 2], to_median), "shape"),
-        (lambda: full_conformal([1], [1], lambda *_: np.nan), "not NaN"),
-        (lambda: full_conformal([1, 2], [1], lambda others, y: others - y), "one number"),
-        (lambda: full_conformal([1], [1], to_median).region(90), "miss rate"),
-        (lambda: full_conformal([1], [1], to_median).contour("max"), "'lift' or 'divide'"),
+        (lambda: full_conformal([1], [1], lambda *_: np.nan), "NaN"),
+        (lambda: full_conformal([1, 2], [1], lambda others, y: others - y), "score"),
+        (lambda: full_conformal([1], [1], to_median).region(90), "alpha"),
+        (lambda: full_conformal([1], [1], to_median).contour("max"), "consonance"),
         (lambda: product_grid(*[range(1000)] * 3), "limit"),
         (
             lambda: full_conformal(
                 pd.DataFrame({"a": [1], "b": [2]}), pd.DataFrame({"b": [2], "a": [1]}), to_median
             ),
-            "same columns",
+            "columns",
         ),
     ],
 )

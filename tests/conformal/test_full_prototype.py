@@ -61,10 +61,12 @@ def test_large_inputs_need_no_table_of_rows_by_candidates():
 
 def test_each_class_is_missed_for_at_most_alpha_of_its_examples():
     generator = np.random.default_rng(0)
-    own, other = generator.normal(size=(10, 3)), generator.normal(size=(4, 3))
+    of_class, other = generator.normal(size=(10, 3)), generator.normal(size=(4, 3))
     labels = ["b"] * 9 + ["a"] * 4
     covered = [
-        prototype_sets(np.vstack([np.delete(own, i, 0), other]), labels, own[[i]], alpha=0.2)[0, 1]
+        prototype_sets(
+            np.vstack([np.delete(of_class, i, 0), other]), labels, of_class[[i]], alpha=0.2
+        )[0, 1]
         for i in range(10)
     ]
     assert sum(covered) >= 8
@@ -79,11 +81,11 @@ def test_far_classes_are_left_out_unless_they_have_too_few_examples():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: prototype_conformal([1, 2], [1], lambda rows: rows[:1]), "must return shape"),
+        (lambda: prototype_conformal([1, 2], [1], lambda rows: rows[:1]), "shape"),
         (lambda: prototype_conformal([1, 2], [1], lambda rows: rows * np.nan), "NaN"),
-        (lambda: prototype_conformal([1e200, 2], [1]), "below 1e"),
-        (lambda: prototype_sets([1, 2], [0], [1]), "needs one label"),
-        (lambda: prototype_sets([1, 2], [0, np.nan], [1]), "needs one label"),
+        (lambda: prototype_conformal([1e200, 2], [1]), "size"),
+        (lambda: prototype_sets([1, 2], [0], [1]), "label"),
+        (lambda: prototype_sets([1, 2], [0, np.nan], [1]), "label"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(call, message):

@@ -41,9 +41,15 @@ def test_adaptive_scores_follow_their_definition(outputs):
 def test_fast_forms_equal_the_plain_ones_to_the_last_bit(score, outputs, seed):
     generator = np.random.default_rng(seed)
     labels = generator.integers(outputs.shape[1], size=len(outputs))
-    own = ClassScore.of(score, outputs, labels)
-    assert (score.of(outputs, labels) == own).all()
-    for threshold in [-1.0, 0.0, np.inf, *own.tolist(), *np.nextafter(own, -1).tolist()]:
+    of_labels = ClassScore.of(score, outputs, labels)
+    assert (score.of(outputs, labels) == of_labels).all()
+    for threshold in [
+        -1.0,
+        0.0,
+        np.inf,
+        *of_labels.tolist(),
+        *np.nextafter(of_labels, -1).tolist(),
+    ]:
         sets = score.region(outputs, threshold)
         assert (sets == ClassScore.region(score, outputs, threshold)).all()
         assert sets[np.arange(len(sets)), outputs.argmax(axis=1)].all()

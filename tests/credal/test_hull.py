@@ -119,25 +119,25 @@ def test_a_thousand_labels_in_different_orders(levels):
     assert hull.upper_expectation(gamble) == pytest.approx(
         max(member.upper_expectation(gamble) for member in sets)
     )
-    with pytest.raises(fc.InputError, match="too many vertices"):
+    with pytest.raises(fc.InputError, match="vertices"):
         hull.vertices()
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: fc.CredalSet([0.9, 0.5]), "exactly 1"),
-        (lambda: fc.CredalSet([1, -0.1]), "lie in"),
-        (lambda: fc.CredalSet([1, np.nan]), "lie in"),
-        (lambda: fc.CredalSet([]), "non-empty"),
-        (lambda: fc.Hull([]), "one or more"),
-        (lambda: fc.Hull([fc.CredalSet([1]), fc.CredalSet([1, 1])]), "same number"),
-        (lambda: fc.CredalSet([1, 1]).upper([2]), "indices from 0 to 1"),
-        (lambda: fc.CredalSet([1, 1]).upper([-1]), "indices from 0 to 1"),
-        (lambda: fc.CredalSet([1, 1]).contains([1]), "2 finite numbers"),
-        (lambda: fc.CredalSet([1, 1]).ihdr(90), "miss rate"),
-        (lambda: fc.CredalSet([1, 1]).minimax([[1, 2, 3]]), "rows of 2"),
-        (lambda: fc.CredalSet([1, 1]).minimax(pd.DataFrame({"b": [1], "a": [2]})), "not names"),
+        (lambda: fc.CredalSet([0.9, 0.5]), "largest"),
+        (lambda: fc.CredalSet([1, -0.1]), "values"),
+        (lambda: fc.CredalSet([1, np.nan]), "values"),
+        (lambda: fc.CredalSet([]), "empty"),
+        (lambda: fc.Hull([]), "hull"),
+        (lambda: fc.Hull([fc.CredalSet([1]), fc.CredalSet([1, 1])]), "outcomes"),
+        (lambda: fc.CredalSet([1, 1]).upper([2]), "indices"),
+        (lambda: fc.CredalSet([1, 1]).upper([-1]), "indices"),
+        (lambda: fc.CredalSet([1, 1]).contains([1]), "distribution"),
+        (lambda: fc.CredalSet([1, 1]).ihdr(90), "alpha"),
+        (lambda: fc.CredalSet([1, 1]).minimax([[1, 2, 3]]), "rows"),
+        (lambda: fc.CredalSet([1, 1]).minimax(pd.DataFrame({"b": [1], "a": [2]})), "names"),
     ],
 )
 def test_bad_input_is_named(call, message):

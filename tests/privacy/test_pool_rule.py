@@ -77,13 +77,13 @@ RATES = [(), (2.0, 2.0), (1.2, 3.0)]
 def worst_excess(kind=PoolRule, slack=0, rates=RATES):
     """The most that the miss rate exceeds alpha. `slack` rows are taken from the highest cell."""
     excess = []
-    for own, sites, alpha in product(rates, POOLS, (0.02, 0.25, 0.45)):
-        rule = rule_for(own, kind=kind)
+    for site_rates, sites, alpha in product(rates, POOLS, (0.02, 0.25, 0.45)):
+        rule = rule_for(site_rates, kind=kind)
 
         def passed(counts, rule=rule, alpha=alpha):
             return rule.levels(counts + np.array([-slack, 0, slack]), 12) <= alpha
 
-        excess.append(miss_rate(sites, own, passed) - alpha)
+        excess.append(miss_rate(sites, site_rates, passed) - alpha)
     return max(excess)
 
 
@@ -171,8 +171,8 @@ def test_most_misses_bounds_every_way_to_lay_out_the_rows_closely(bar):
     errors = np.cumsum(values, axis=1)[:, :-1] - 0.3 * values.sum(axis=1, keepdims=True)
     counts = np.arange(0, 16, 0.05)
     first, second = (
-        np.array([chances[own <= bar + bonus - count].sum() for count in counts])
-        for own, bonus in zip(errors.T, rule.bonuses, strict=True)
+        np.array([chances[at_knot <= bar + bonus - count].sum() for count in counts])
+        for at_knot, bonus in zip(errors.T, rule.bonuses, strict=True)
     )
     missed = np.triu((counts * first)[:, None] + (counts - counts[:, None]) * second).max()
     assert missed <= rule.most_misses(bar) <= missed + 0.25

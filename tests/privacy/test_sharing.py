@@ -41,8 +41,8 @@ def view(counts, keepers, honest, cells, sums=1):
         others = np.delete(shares, honest, axis=0).tobytes()
         for draws in product(range(SIZE), repeat=cells * sums):
             seen = [
-                SMALL.noisy_sum([shares[honest], forged], cells, EPSILON, Chosen(own)).tobytes()
-                for own in np.reshape(draws, (sums, cells))
+                SMALL.noisy_sum([shares[honest], forged], cells, EPSILON, Chosen(drawn)).tobytes()
+                for drawn in np.reshape(draws, (sums, cells))
             ]
             law[others, *seen] += np.prod([chances[draw] for draw in draws])
     return law

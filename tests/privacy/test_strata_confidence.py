@@ -103,8 +103,8 @@ def test_strata_with_different_slopes_are_private_within_what_they_state():
     ladders = StrataLadders(tuple(StratumLadder(np.array(knots), (rung,)) for rung in rungs))
 
     def law(rows):
-        own = [tuple(sorted(s for c, s in rows if c == k)) for k in range(2)]
-        return np.multiply.outer(*map(class_law, rungs, [knots] * 2, own))
+        by_class = [tuple(sorted(s for c, s in rows if c == k)) for k in range(2)]
+        return np.multiply.outer(*map(class_law, rungs, [knots] * 2, by_class))
 
     assert worst_delta(law, ROWS, 3, ladders.epsilon) <= 1e-12
     assert worst_delta(law, ROWS, 3, 0.6 * ladders.epsilon) > 1e-6

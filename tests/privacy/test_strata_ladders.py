@@ -120,8 +120,8 @@ def test_strata_may_differ_and_rows_may_be_in_none(listed):
     ladders = StrataLadders(tuple(StratumLadder(np.array(KNOTS), (rung,)) for rung in listed))
 
     def law(rows):
-        own = [tuple(sorted(s for c, s in rows if c == k)) for k in range(len(listed))]
-        return reduce(np.multiply.outer, map(class_law, listed, [KNOTS] * 2, own))
+        by_class = [tuple(sorted(s for c, s in rows if c == k)) for k in range(len(listed))]
+        return reduce(np.multiply.outer, map(class_law, listed, [KNOTS] * 2, by_class))
 
     assert worst_delta(law, ROWS, 4, ladders.epsilon) <= ladders.delta + 1e-12
     assert worst_delta(law, ROWS, 4, 0.6 * ladders.epsilon) > 1e-6
