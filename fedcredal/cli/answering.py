@@ -1,5 +1,6 @@
 """`release`, `survey` and `refine`, and what the commands that read a site's table share."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,12 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedcredal.cli import options
-from fedcredal.cli.overwriting import check_not_used, check_output, check_own_study, signed
+from fedcredal.cli.overwriting import check_not_used, check_output, check_study_output, signed
 from fedcredal.cli.printing import note, progress, say, say_json, say_table, warn
 from fedcredal.data.files import write_text
 from fedcredal.data.names import Columns
-
-# What `release`, `survey` and `recheck` share: each reads a site's table, and spends on it.
 
 if TYPE_CHECKING:
     from fedcredal.site.answering import Answer
@@ -27,6 +26,8 @@ _DRY_RUN = "Dry run: nothing was spent, and there is no file to send."
 
 @dataclass(frozen=True)
 class Spending:
+    """The options of a command that spends from a site's ledger, and the steps that it takes."""
+
     site: str
     ledger: "Ledger"
     cohort: str | None
@@ -48,6 +49,7 @@ class Spending:
     def read(
         self, study: "Study", table: Path, columns: Columns, *, needs_labels: bool = True
     ) -> "TableRows":
+        """The site's rows of a table. Any notes on how they were read are printed."""
         from fedcredal.site.roles import check_model
         from fedcredal.site.study_table import read_rows
 
@@ -118,13 +120,23 @@ class Spending:
         if study.private and any(entry.cost is None for entry in entries):
             warn("this site has also made a release that was not private, which no budget covers")
         if self.as_json:
-            facts = {"output": target and str(target), "stored": stored, **facts}
-            facts |= {"rows": result.size, "cohort": result.cohort}
-            facts |= {"epsilon": result.cost[0], "delta": result.cost[1]}
-            facts |= {"site": self.site, "study": study.fingerprint, "statement": statement}
-            facts |= {"ledger": str(self.ledger.path), "new_ledger": self.new_ledger}
-            facts |= {"read_as": units, "preview": preview} if units else {}
-            say_json(facts | {"spent": dict(zip(total._fields, total.spelled(), strict=True))})
+            facts = {
+                "output": target and str(target),
+                "stored": stored,
+                **facts,
+                "rows": result.size,
+                "cohort": result.cohort,
+                "epsilon": result.cost[0],
+                "delta": result.cost[1],
+                "site": self.site,
+                "study": study.fingerprint,
+                "statement": statement,
+                "ledger": str(self.ledger.path),
+                "new_ledger": self.new_ledger,
+                **({"read_as": units, "preview": preview} if units else {}),
+                "spent": dict(zip(total._fields, total.spelled(), strict=True)),
+            }
+            say_json(facts)
             return
         lines = {"Study": f"{study.name or ''} {study.fingerprint[:12]}".strip(), **statement}
         spent = totals.lines() if study.private else []
@@ -142,16 +154,27 @@ class Spending:
 
 
 def _spending(
-    site: options.SiteOption,
-    budget: options.BudgetOption = None,
+    site: Annotated[
+        str, typer.Option(help="This site's name. Picks its rows, if there is a site column.")
+    ],
+    budget: Annotated[
+        str | None,
+        typer.Option(
+            metavar="EPSILON[,DELTA]",
+            help="The most that a person may pay in all. Default: one release, up to 4,1e-5.",
+        ),
+    ] = None,
     ledger: options.LedgerOption = None,
     cohort: options.CohortOption = None,
     model: options.ModelOption = None,
-    own_noise: options.OwnNoiseOption = False,
+    own_noise: Annotated[
+        bool,
+        typer.Option(
+            "--own-noise", help="In a pool: trust none of the keepers, and add noise here."
+        ),
+    ] = False,
     as_json: options.JsonOption = False,
 ) -> Spending:
-    import logging
-
     from fedcredal.site.admission import site_name
     from fedcredal.site.ledger import Ledger, log
 
@@ -163,9 +186,6 @@ def _spending(
 
 
 spends = options.expanding("spending", _spending)
-
-
-# `fedcredal release`.
 
 
 @options.reads_a_table
@@ -205,7 +225,7 @@ def release(
         raise typer.BadParameter(
             "is signed before the release: give --dry-run", param_hint="--statement"
         )
-    from fedcredal.present.statement import coverage_statement
+    from fedcredal.present.statement import coverage_statement, statement_page
     from fedcredal.site.releasing import ReleaseQuestion, cautions, check_private
     from fedcredal.study.study import Study
 
@@ -230,14 +250,9 @@ def release(
     held = 0 if answer.held is None else int(answer.held.sum())
     more = f"\nHeld back {held:,} rows. They stay at this site." if target and held else ""
     if page:
-        from fedcredal.present.statement import statement_page
-
         write_text(page, statement_page(settings, site, statement | spending.standing()))
         more += f"\nWrote the statement to {page}."
     spending.report(settings, answer, statement, target, more, read=rows.rows, held_back_rows=held)
-
-
-# `fedcredal survey` and `fedcredal refine`.
 
 
 @options.reads_a_table
@@ -297,9 +312,8 @@ def refine(
     from fedcredal.site.study_table import read_rows
     from fedcredal.study.study import Study
 
-    check_output(output, "study", [study, *(surveys or ()), *filter(None, [public])])
-    if not force:
-        check_own_study(output, "refine")
+    used = [study, *(surveys or ()), *filter(None, [public])]
+    check_study_output(output, "refine", used, force=force)
     settings = Study.load(study)
     if public:
         read = read_rows(refining.for_public_rows(settings), public, columns, private=False)

@@ -1,4 +1,4 @@
-"""What the coordinator runs."""
+"""`fedcredal server`: what the coordinator of a Flower deployment runs."""
 
 import re
 from contextlib import suppress
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedcredal.cli.deploy_site import ready_for_flower, site
+from fedcredal.cli.deploy_site import ready_for_flower
 from fedcredal.cli.monitoring import EpsilonOption, NoLabelsOption, show
 from fedcredal.cli.options import Command, JsonOption, PredictorArgument, StudyArgument
 from fedcredal.cli.overwriting import check_output
@@ -176,14 +176,14 @@ def _rechecks_in(folder: Path, predictor: str) -> list[Any]:
         with suppress(InputError):
             document = load(path)
             found[document.to_json()] = document
-    own = [d for d in found.values() if isinstance(d, Recheck) and d.predictor == predictor]
-    marks = {made.mark.hex() for made in own if made.sealed}
+    rechecks = [d for d in found.values() if isinstance(d, Recheck) and d.predictor == predictor]
+    marks = {made.mark.hex() for made in rechecks if made.sealed}
     tallies = [
         tally
         for tally in found.values()
         if isinstance(tally, Tally) and all(marks >= {*s.sites.values()} for s in tally.sums)
     ]
-    return [*own, *tallies]
+    return [*rechecks, *tallies]
 
 
 def _coordinator(folder: Path) -> "Coordinator":
@@ -192,10 +192,3 @@ def _coordinator(folder: Path) -> "Coordinator":
     from fedcredal.flower.deploy.superlink import ServerFolder
 
     return Coordinator(ServerFolder.open(folder))
-
-
-# `fedcredal site` and `fedcredal server`: a deployment on Flower.
-
-app = typer.Typer()
-app.add_typer(site, name="site")
-app.add_typer(server, name="server")

@@ -1,4 +1,4 @@
-"""What a site's operator runs."""
+"""`fedcredal site`: what a site's operator runs in a Flower deployment."""
 
 import os
 from dataclasses import asdict

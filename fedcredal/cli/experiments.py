@@ -22,28 +22,6 @@ Runtime = Annotated[
 ]
 Repeats = Annotated[int, typer.Option(help="How many random splits to average over.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same results.")]
-Jobs = Annotated[int | None, typer.Option(help="Worker processes. Default: one for each core.")]
-Baselines = Annotated[bool, typer.Option(help="Run the other methods too.")]
-SplitKind = Annotated[
-    Literal["equal", "label-skew", "shift", "unequal"] | None,
-    typer.Option(
-        "--split",
-        metavar="KIND",
-        rich_help_panel=_SITES,
-        help="Deal the rows out to sites: equal, label-skew, shift or unequal. "
-        "Default: use the site column.",
-    ),
-]
-Concentration = Annotated[
-    float | None,
-    typer.Option(help="For label-skew: less is more skewed. Default: 0.5.", rich_help_panel=_SITES),
-]
-Along = Annotated[
-    str | None,
-    typer.Option(
-        metavar="HEADER", help="For shift: the column to sort by.", rich_help_panel=_SITES
-    ),
-]
 _SITES_HELP = "How many sites. Default: the table's, or 10 for a split."
 _ROWS_HELP = "Calibration rows a site. Default: as the study states, or 75% of each site's."
 
@@ -74,22 +52,50 @@ def demo(
 def _common(
     repeats: Repeats = 200,
     seed: Seed = 0,
-    jobs: Jobs = None,
-    baselines: Baselines = True,
-    split: SplitKind = None,
-    concentration: Concentration = None,
-    along: Along = None,
+    jobs: Annotated[
+        int | None, typer.Option(help="Worker processes. Default: one for each core.")
+    ] = None,
+    baselines: Annotated[bool, typer.Option(help="Run the other methods too.")] = True,
+    split: Annotated[
+        Literal["equal", "label-skew", "shift", "unequal"] | None,
+        typer.Option(
+            "--split",
+            metavar="KIND",
+            rich_help_panel=_SITES,
+            help="Deal the rows out to sites: equal, label-skew, shift or unequal. "
+            "Default: use the site column.",
+        ),
+    ] = None,
+    concentration: Annotated[
+        float | None,
+        typer.Option(
+            help="For label-skew: less is more skewed. Default: 0.5.", rich_help_panel=_SITES
+        ),
+    ] = None,
+    along: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HEADER", help="For shift: the column to sort by.", rich_help_panel=_SITES
+        ),
+    ] = None,
     survey: Annotated[
         bool, typer.Option("--survey", help="First learn the intervals' shape, for every method.")
     ] = False,
 ) -> dict[str, Any]:
-    split = _split(split, concentration, along)
+    """The options that `simulate` and `sweep` share, as arguments for a sweep."""
+    from fedcredal.experiments.population import Split
+
+    if concentration is not None and split != "label-skew":
+        raise typer.BadParameter("needs --split label-skew", param_hint="--concentration")
+    if (along is not None) != (split == "shift"):
+        raise typer.BadParameter("and --split shift go together", param_hint="--along")
+    given: dict[str, Any] = {} if concentration is None else {"concentration": concentration}
     return {
         "repeats": repeats,
         "seed": seed,
         "jobs": jobs,
         "baselines": baselines,
-        "split": split,
+        "split": split and Split(split, along=along, **given),
         "survey": survey,
     }
 
@@ -141,17 +147,6 @@ def _listed(name: str, text: str | None) -> list[str] | None:
             problem = f"has {value!r}. Commas separate the values, so write 1000 and 0.05"
             raise typer.BadParameter(problem, param_hint=f"--{name}")
     return values
-
-
-def _split(kind: Any, concentration: float | None, along: str | None) -> Any:
-    from fedcredal.experiments.population import Split
-
-    if concentration is not None and kind != "label-skew":
-        raise typer.BadParameter("needs --split label-skew", param_hint="--concentration")
-    if (along is not None) != (kind == "shift"):
-        raise typer.BadParameter("and --split shift go together", param_hint="--along")
-    given = {} if concentration is None else {"concentration": concentration}
-    return kind and Split(kind, along=along, **given)
 
 
 def _run(study_file: Path, table: Path, out: Path, **options: Any) -> None:

@@ -117,9 +117,9 @@ def say_results(results: pl.DataFrame, study: Study, out: Path) -> None:
 
 
 def _say_groups(results: pl.DataFrame, lead: Row) -> None:
-    own = results.filter(pl.col(key).eq_missing(lead[key]) for key in SETTING)
+    setting = results.filter(pl.col(key).eq_missing(lead[key]) for key in SETTING)
     table = [[METHODS[lead["method"]].title, "Sensitivity", "Flagged", "PPV", "Specificity"]]
-    for row in by_stratum(own).to_dicts():
+    for row in by_stratum(setting).to_dicts():
         rates = (row[name] for name in ("coverage", "flagged", "precision", "specificity"))
         table.append([f"  {row['class']}", *map(rate, rates)])
     say_table(table, "<>>>>")

@@ -4,7 +4,7 @@ import csv
 import sys
 import textwrap
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,6 +14,9 @@ from fedcredal.cli.printing import say, warn
 from fedcredal.data.files import write_text
 from fedcredal.data.names import Columns
 from fedcredal.errors import InputError
+
+if TYPE_CHECKING:
+    from fedcredal.study.study import Study
 
 
 @options.reads_a_table
@@ -99,7 +102,6 @@ def init(
     from fedcredal.site.admission import missing_guess
     from fedcredal.site.study_table import StudyTable
     from fedcredal.study.study import Study
-    from fedcredal.study.wording import promised
 
     check_output(output, "study", list(filter(None, [table, sites_from, range_from])))
     if output.exists() and not force:
@@ -148,6 +150,21 @@ def init(
     draft = study.replace(model=model or None).to_toml()
     remark = "".join(f"# {line}\n" for line in textwrap.wrap(on_people, 96))
     write_text(output, draft.replace("\nunit = ", f"\n{remark}unit = ", 1))
+    _describe(study, output, scales_given=bool(target))
+    if on_people:
+        say(on_people)
+    if guess := missing_guess(study):
+        say(f"It still needs {guess}.")
+    if not model:
+        say("What is the model called? Set `model`, so that another model's table is refused.")
+    listing = "" if sites else "list the sites and their sizes, "
+    say(f"Check it, {listing}and run `fedcredal plan {output}`.")
+
+
+def _describe(study: "Study", output: Path, *, scales_given: bool) -> None:
+    """Say what the drafted study asks for."""
+    from fedcredal.study.wording import promised
+
     noun = "targets" if study.targets else "tags" if study.strata.labelled else "classes"
     named = ", ".join(list(study.classes or study.targets or ())[:20])
     found = f" and the {noun} {named}" if named else ""
@@ -156,7 +173,7 @@ def init(
         say('It reads those columns as logits: outputs = "logits".')
     if study.task.words.share_of:
         say(f"It asks for a rule that {study.task.words.verb} {promised(study)}.")
-    if study.targets and not target:
+    if study.targets and not scales_given:
         say(
             "Each target has the scale 1, so all get intervals of one width. If their errors "
             "differ in size, set public guesses of them in `targets`, or give --target NAME=SCALE."
@@ -171,20 +188,12 @@ def init(
         )
     if study.cutoff_range:
         say("It expects the cut-off at a risk of {:g} to {:g}.".format(*study.cutoff_range))
-    if on_people:
-        say(on_people)
-    if guess := missing_guess(study):
-        say(f"It still needs {guess}.")
-    if not model:
-        say("What is the model called? Set `model`, so that another model's table is refused.")
-    listing = "" if sites else "list the sites and their sizes, "
-    say(f"Check it, {listing}and run `fedcredal plan {output}`.")
 
 
 def _with_predictive_values(
     keys: dict[str, Any], npv: float | None, ppv: float | None
 ) -> dict[str, Any]:
-    """The positive class is the one whose risk the table holds, or else the second."""
+    """The keys with each class's rate. The positive class has the risks, or else is second."""
     rates, classes = {"--npv": npv, "--ppv": ppv}, keys["classes"]
     for option, rate in rates.items():
         if rate is not None and not (0 < rate < 1 and len(classes) == 2):

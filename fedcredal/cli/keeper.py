@@ -74,6 +74,7 @@ def tally(
     from fedcredal.site.keeper import Keeper
     from fedcredal.site.tally import Tally, batch_name
     from fedcredal.study.study import Study
+    from fedcredal.study.wording import counted
 
     keeper, settings = Keeper(file), Study.load(study) if study else None
     with received(documents, "release", "survey", "recheck") as given:
@@ -92,8 +93,9 @@ def tally(
             made = keeper.tally(answers, study=settings, anyway=anyway)
             draft.write_text(made.to_json(), encoding="utf-8")
     say(
-        f"Batch {batch_name(made.marks)}: tallied {len(made.marks):,} of {len(answers):,} file(s), "
-        f"in {len(made.sums):,} sum(s).\nWrote {output}, the only file to send."
+        f"Batch {batch_name(made.marks)}: tallied {len(made.marks):,} of "
+        f"{counted(len(answers), 'file')}, in {counted(len(made.sums), 'sum')}."
+        f"\nWrote {output}, the only file to send."
     )
 
 

@@ -52,9 +52,9 @@ def ledger(
     files = [_export(entry, n, export) for n, entry in enumerate(entries, 1)] if export else []
     if as_json:
         spent = {
-            name: _spent(own)
+            name: _spent(total)
             | {"non_private_releases": exact[name], "person_column": headers[name]}
-            for name, own in totals.items()
+            for name, total in totals.items()
         }
         listed = [_facts(entry) for entry in entries]
         say_json({"ledger": str(book.path), "releases": listed, "spent": spent, "exported": files})
@@ -66,14 +66,14 @@ def ledger(
     header = ["time", "site", "cohort", "what", "study", "epsilon", "delta", "budget then"]
     say_table([header, *map(_line, entries)], "<<<<<>><")
     say()
-    for name, own in totals.items():
-        first, *more = own.lines()
+    for name, total in totals.items():
+        first, *more = total.lines()
         if exact[name]:
             first += f" But {exact[name]} of its releases were NOT private."
         if person := headers[name]:
             named = "No column" if person == NO_COLUMN else f"The column {person!r}"
             more.append(f"{named} names its people.")
-        for cost, count in own.people.items():
+        for cost, count in total.people.items():
             more.append(f"{count:,} {'person is' if count == 1 else 'people are'} charged {cost}.")
         say("\n  ".join([f"{name}: {first}", *more]))
     for file in files:

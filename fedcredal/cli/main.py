@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import fedcredal
-from fedcredal.cli import deploy_server, experiments, keeper, printing
+from fedcredal.cli import deploy_server, deploy_site, experiments, keeper, printing
 from fedcredal.cli.answering import refine, release, survey
 from fedcredal.cli.init import init
 from fedcredal.cli.ledger import ledger
@@ -37,7 +37,8 @@ for command in (
     app.command(cls=Command)(command)
 app.add_typer(keeper.app, name="keeper")
 app.add_typer(experiments.app)
-app.add_typer(deploy_server.app)
+app.add_typer(deploy_site.site, name="site")
+app.add_typer(deploy_server.server, name="server")
 
 
 def _version(wanted: bool) -> None:
@@ -76,10 +77,6 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit("Error: there is not enough memory. Try fewer rows, or a larger machine")
     except (InputError, OSError) as error:
         print(harmless(f"Error: {error}"), file=sys.stderr)
-        codes: dict[type, int] = {
-            TooFewRowsError: printing.TOO_FEW_ROWS,
-            BudgetError: printing.LEDGER_REFUSED,
-        }
-        sys.exit(
-            next((c for kind, c in codes.items() if isinstance(error, kind)), printing.BAD_INPUT)
-        )
+        if isinstance(error, TooFewRowsError):
+            sys.exit(printing.TOO_FEW_ROWS)
+        sys.exit(printing.LEDGER_REFUSED if isinstance(error, BudgetError) else printing.BAD_INPUT)

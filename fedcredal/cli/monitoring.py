@@ -9,15 +9,7 @@ import typer
 from fedcredal.cli import options
 from fedcredal.cli.answering import Spending, spends
 from fedcredal.cli.overwriting import check_output
-from fedcredal.cli.printing import (
-    LOW_COVERAGE,
-    UNCLEAR,
-    note,
-    say,
-    say_json,
-    say_passages,
-    warn_if_simulated,
-)
+from fedcredal.cli.printing import LOW_COVERAGE, UNCLEAR, note, say, say_json, say_passages
 from fedcredal.data.names import NO_COLUMN, Columns
 
 if TYPE_CHECKING:
@@ -48,10 +40,9 @@ def recheck(
     alert's table needs no labels. --dry-run says what fall could be seen, and how soon.
     """
     from fedcredal.assess.rechecking import RecheckQuestion
-    from fedcredal.server.predictor import Predictor
+    from fedcredal.cli.received import predictor_in
 
-    rule = Predictor.load(predictor)
-    warn_if_simulated(rule.simulated)
+    rule = predictor_in(predictor)
     question = RecheckQuestion.of(rule, epsilon, not no_labels)
     question = question.at(spending.site, spending.cohort, own_noise=spending.own_noise)
     target = spending.target(output, "recheck", [predictor, table], dry_run=dry_run)

@@ -21,22 +21,12 @@ PredictorArgument = Annotated[
 TableArgument = Annotated[
     Path, typer.Argument(metavar="TABLE", help="A CSV, TSV, Parquet or Excel file.")
 ]
-SiteOption = Annotated[
-    str, typer.Option(help="This site's name. Picks its rows, if there is a site column.")
-]
 LedgerOption = Annotated[
     Path | None,
     typer.Option(
         "--ledger",
         metavar="FILE",
         help="The site's ledger. Default: $FEDCREDAL_LEDGER, or one in your state folder.",
-    ),
-]
-BudgetOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="EPSILON[,DELTA]",
-        help="The most that a person may pay in all. Default: one release, up to 4,1e-5.",
     ),
 ]
 CohortOption = Annotated[
@@ -52,16 +42,16 @@ ModelOption = Annotated[
 AlphaOption = Annotated[
     float | None, typer.Option("--alpha", help="A miss rate other than the study's.")
 ]
+OwnRuleOption = Annotated[
+    str | None, typer.Option(help="Use this site's own, tighter rule, valid there only.")
+]
+PrefixOption = Annotated[str, typer.Option(help="Start the new columns' names with this.")]
 SentOption = Annotated[Path | None, typer.Option("--output", "-o", help="The one file to send.")]
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", help="Check and print the statement. Spend nothing.")
 ]
 NonPrivateOption = Annotated[
     bool, typer.Option("--allow-non-private", help="Answer a study that has private = false.")
-]
-OwnNoiseOption = Annotated[
-    bool,
-    typer.Option("--own-noise", help="In a pool: trust none of the keepers, and add noise here."),
 ]
 ForceOption = Annotated[
     bool, typer.Option("--force", help="Replace a file that this command did not write.")
@@ -119,8 +109,8 @@ def expanding(
 
         @wraps(command)
         def run(**given: Any) -> None:
-            own = {key: given.pop(key) for key in added}
-            command(**given, **{name: make(**own)})
+            taken = {key: given.pop(key) for key in added}
+            command(**given, **{name: make(**taken)})
 
         kept = [p for p in inspect.signature(command).parameters.values() if p.name != name]
         parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*kept, *added.values())]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedcredal.data.files import read_text, read_toml
-from fedcredal.data.names import cell_name
+from fedcredal.data.names import Columns, cell_name
 from fedcredal.errors import InputError
 
 _MOST_BYTES = 4_000_000
@@ -17,6 +17,7 @@ _KIND = re.compile(
 
 
 def check_not_used(path: Path, used: Sequence[Path]) -> None:
+    """Refuse an output path that is one of the files that the command also uses."""
     for other in used:
         same_file = path.exists() and other.exists() and path.samefile(other)
         if same_file or path.resolve() == other.resolve():
@@ -35,7 +36,7 @@ def check_output(path: Path, kind: str, used: Sequence[Path]) -> None:
             raise InputError(
                 f"cannot write a {kind} to {path}: that name is for a file of settings"
             )
-        if not path.is_file() or not path.stat().st_size:
+        if not _holds_something(path):
             return
         with path.open("rb") as file:
             found = _KIND.search(file.read(400))
@@ -58,8 +59,10 @@ def signed(text: str, command: str) -> str:
     return f"# Written by `fedcredal {command}` ({zlib.crc32(text.encode()):08x}).\n{text}"
 
 
-def check_own_study(path: Path, command: str) -> None:
-    if _holds_something(path):
+def check_study_output(path: Path, command: str, used: Sequence[Path], *, force: bool) -> None:
+    """Refuse to replace a study without `force`, unless it is as the `command` signed it."""
+    check_output(path, "study", used)
+    if not force and _holds_something(path):
         text = read_text(path, _MOST_BYTES)
         if text != signed(text.partition("\n")[2], command):
             raise _not_ours(path, f"a study that `{command}` did not write, or that was edited")
@@ -70,7 +73,6 @@ def check_own_predictions(path: Path, header: Sequence[str]) -> None:
 
     Such an output has the `header` of the table that is read, and then only new columns.
     """
-    from fedcredal.data.names import Columns
     from fedcredal.data.table import open_table
     from fedcredal.present.predictions import are_added
 
@@ -78,9 +80,9 @@ def check_own_predictions(path: Path, header: Sequence[str]) -> None:
         return
     with suppress(InputError):
         found = open_table(path, columns=Columns(header_line=1)).header
-        own = zip(map(cell_name, found), map(cell_name, header), strict=False)
+        pairs = zip(map(cell_name, found), map(cell_name, header), strict=False)
         # Parquet needs a suffix on a name that is blank or repeated.
-        same = all(a in (b, f"{b}_column_{k}") for k, (a, b) in enumerate(own, 1))
+        same = all(a in (b, f"{b}_column_{k}") for k, (a, b) in enumerate(pairs, 1))
         if same and are_added(list(map(cell_name, found[len(header) :]))):
             return
     raise _not_ours(path, "a file other than earlier predictions for a table with these columns")

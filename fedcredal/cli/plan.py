@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedcredal.cli import options
-from fedcredal.cli.overwriting import check_output, check_own_study, signed
+from fedcredal.cli.overwriting import check_study_output, signed
 from fedcredal.cli.printing import TOO_FEW_ROWS, say, say_json, say_table
 from fedcredal.data.files import write_text
 
@@ -46,17 +46,21 @@ def plan(
     STUDY is the study file. The exit code is 3 if a member of a known size cannot answer it, or
     with -o, cannot answer the advised study.
     """
-    from fedcredal.assess.plan import plan as planned
+    from fedcredal.assess import plan as planning
     from fedcredal.study.study import Study
 
     if output:
-        check_output(output, "study", [study])
-        if not force:
-            check_own_study(output, "plan")
+        check_study_output(output, "plan", [study], force=force)
     settings = Study.load(study)
     settings.check_shares_are_used()
-    later: dict[str, Any] = {"recheck_rows": recheck_rows, "recheck_epsilon": recheck_epsilon}
-    result = planned(settings, rows, sites=sites, hold_back=hold_back, **later)
+    result = planning.plan(
+        settings,
+        rows,
+        sites=sites,
+        hold_back=hold_back,
+        recheck_rows=recheck_rows,
+        recheck_epsilon=recheck_epsilon,
+    )
     if as_json:
         seen = [
             {"member": f.name, "rows": f.rows, "falls_seen": f.falls()} for f in result.rechecks
@@ -67,16 +71,12 @@ def plan(
         _show(settings, result)
     if output:
         advised = settings.replace(**result.changes)
-        result = planned(advised, rows, sites=sites, hold_back=hold_back)
+        result = planning.plan(advised, rows, sites=sites, hold_back=hold_back)
         if result.feasible is not False:
             write_text(output, signed(advised.to_toml(), "plan"))
             if not as_json:
-                keys = (
-                    " Only `keepers` can make their keys, so it adds none."
-                    if result.keepers
-                    else ""
-                )
-                say(f"Wrote {output}, with that advice followed.{keys}")
+                keys = " Only `keepers` can make their keys, so it adds none."
+                say(f"Wrote {output}, with that advice followed.{keys if result.keepers else ''}")
     if result.feasible is False:
         raise typer.Exit(TOO_FEW_ROWS)
 

@@ -20,16 +20,12 @@ if TYPE_CHECKING:
 
 
 def harmless(text: str) -> str:
+    """The text with its control characters spelled out."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def say(text: str = "") -> None:
     print(harmless(text), flush=True)
-
-
-def warn_if_simulated(simulated: bool) -> None:
-    if simulated:
-        warn("this predictor comes from a simulation: its noise was seeded, and protects nobody")
 
 
 def note(text: str) -> None:
@@ -70,10 +66,10 @@ def say_passages(passages: Sequence["Table | str"]) -> None:
 
 
 @contextmanager
-def progress(title: str, *, wanted: bool = True) -> Iterator[Callable[[float], None] | None]:
+def progress(title: str, *, wanted: bool = True) -> Iterator[Callable[[float], None]]:
     """A bar for the share of the work that is done, if standard error is a terminal."""
     if not (wanted and sys.stderr.isatty()):
-        yield None
+        yield lambda done: None
         return
     from rich.console import Console
     from rich.progress import Progress

@@ -1,4 +1,4 @@
-"""Reading the files that sites and keepers sent, by name or by folder."""
+"""Reading the files that were sent: a predictor, or sites' and keepers' files and folders."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,14 +6,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fedcredal.cli.printing import note, progress
+from fedcredal.cli.printing import note, progress, warn
 from fedcredal.data.files import read_text
 from fedcredal.data.names import listed
 from fedcredal.errors import InputError
 from fedcredal.loading import DOCUMENTS
+from fedcredal.server.predictor import Predictor
 from fedcredal.site.batches import apart
 from fedcredal.site.tally import DocumentError
 from fedcredal.stored.envelope import MOST_BYTES, unwrapped
+
+
+def predictor_in(path: Path) -> Predictor:
+    """The predictor in a file, with a warning if it protects nobody."""
+    predictor = Predictor.load(path)
+    if predictor.simulated:
+        warn("this predictor comes from a simulation: its noise was seeded, and protects nobody")
+    return predictor
 
 
 @contextmanager
@@ -30,8 +39,7 @@ def received(
         for file in files:
             kind, content = unwrapped(read_text(file, MOST_BYTES), str(file), *kinds, "tally")
             found.append(DOCUMENTS[kind].from_content(content, str(file)))
-            if advance:
-                advance(len(found) / len(files))
+            advance(len(found) / len(files))
     sources = {id(item): file for item, file in zip(found, files, strict=True)}
     documents, tallies = apart(found)
     if missing := sorted(set(expected) - {document.site for document in documents}):
@@ -52,11 +60,8 @@ def _files_in(path: Path, kinds: Sequence[str]) -> list[Path]:
     if not path.is_dir():
         return [path]
     heading = re.compile(rf'"format": *"fedcredal-({"|".join(kinds)})"'.encode())
-    try:
-        files = sorted(file for file in path.iterdir() if file.is_file())
-        return [file for file in files if file.name[0] != "." and heading.search(_start(file))]
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    files = sorted(file for file in path.iterdir() if file.is_file())
+    return [file for file in files if file.name[0] != "." and heading.search(_start(file))]
 
 
 def _start(path: Path) -> bytes:

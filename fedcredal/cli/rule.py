@@ -18,12 +18,9 @@ from fedcredal.cli.printing import (
     say_json,
     say_passages,
     warn,
-    warn_if_simulated,
 )
-from fedcredal.data.files import replacing
+from fedcredal.data.files import replacing, write_text
 from fedcredal.data.names import Columns
-
-# `fedcredal aggregate`.
 
 
 def aggregate(
@@ -79,9 +76,6 @@ def aggregate(
     )
 
 
-# `fedcredal predict`.
-
-
 @options.reads_a_table
 def predict(
     predictor: options.PredictorArgument,
@@ -94,9 +88,7 @@ def predict(
         ),
     ] = None,
     alpha: options.AlphaOption = None,
-    site: Annotated[
-        str | None, typer.Option(help="Use this site's own, tighter rule, valid there only.")
-    ] = None,
+    site: options.OwnRuleOption = None,
     contours: Annotated[
         bool, typer.Option("--contours", help="Add each class's plausibility.")
     ] = False,
@@ -110,7 +102,7 @@ def predict(
             "--uncertainty", help="Add five measures of uncertainty, such as credibility."
         ),
     ] = False,
-    prefix: Annotated[str, typer.Option(help="Start the new columns' names with this.")] = "",
+    prefix: options.PrefixOption = "",
     model: options.ModelOption = None,
     force: options.ForceOption = False,
 ) -> None:
@@ -119,9 +111,9 @@ def predict(
     TABLE is a CSV, TSV, Parquet or Excel file of model outputs.
     PREDICTOR is the file that `aggregate` wrote.
     """
+    from fedcredal.cli.received import predictor_in
     from fedcredal.data.writing import separator_of, write_delimited, write_table
     from fedcredal.present.predictions import FlagCounts, Predictions
-    from fedcredal.server.predictor import Predictor
     from fedcredal.site.roles import check_model
     from fedcredal.site.study_table import StudyTable
     from fedcredal.study.wording import promised
@@ -129,8 +121,7 @@ def predict(
     output = None if output == Path("-") else output
     if output:
         check_output(output, "table", [predictor, table])
-    rule = Predictor.load(predictor)
-    warn_if_simulated(rule.simulated)
+    rule = predictor_in(predictor)
     rule.study.task_with(None)  # A table cannot hold a function of the user's own.
     check_model(rule.study, model)
     source = StudyTable(rule.study, table, columns, labelled=False)
@@ -175,23 +166,19 @@ def export(
         typer.Option(metavar="NAME", help="The one of two classes, or bounds, that the table has."),
     ] = None,
     alpha: options.AlphaOption = None,
-    site: Annotated[
-        str | None, typer.Option(help="Use this site's own, tighter rule, valid there only.")
-    ] = None,
-    prefix: Annotated[str, typer.Option(help="Start the new columns' names with this.")] = "",
+    site: options.OwnRuleOption = None,
+    prefix: options.PrefixOption = "",
 ) -> None:
     """Write the rule as one SQL query, which adds the columns that `predict` would.
 
     PREDICTOR is the file that `aggregate` wrote.
     """
-    from fedcredal.data.files import write_text
+    from fedcredal.cli.received import predictor_in
     from fedcredal.present.sql import Query
-    from fedcredal.server.predictor import Predictor
 
     if output:
         check_output(output, "query", [predictor])
-    rule = Predictor.load(predictor)
-    warn_if_simulated(rule.simulated)
+    rule = predictor_in(predictor)
     names = [table] if schema is None else [schema, table]
     headers = options.pairs(column, "--column", "NAME=HEADER")
     text = Query(rule, names, headers, only, alpha, site, prefix).text()
@@ -200,9 +187,6 @@ def export(
     else:
         write_text(output, text)
         say(f"Wrote {output}.")
-
-
-# `fedcredal audit`.
 
 
 @options.reads_a_table
@@ -233,12 +217,11 @@ def audit(
     """
     from fedcredal.assess.audit import audit_rows, audited
     from fedcredal.assess.findings import NOTICE, passages
-    from fedcredal.server.predictor import Predictor
+    from fedcredal.cli.received import predictor_in
     from fedcredal.site.ledger import Ledger
     from fedcredal.site.study_table import read_rows
 
-    rule = Predictor.load(predictor)
-    warn_if_simulated(rule.simulated)
+    rule = predictor_in(predictor)
     rule.study.task_with(None)  # A table cannot hold a function of the user's own.
     study, only = audited(rule, site)
     groups = [name for name in by or () if name not in ("site", columns.site)]
@@ -264,7 +247,5 @@ def audit(
         say_passages([NOTICE, *passages(result, rule.study)])
     for text in result.notes:
         warn(text)
-    if result.failed:
-        raise typer.Exit(LOW_COVERAGE)
-    if result.unclear:
-        raise typer.Exit(UNCLEAR)
+    if result.failed or result.unclear:
+        raise typer.Exit(LOW_COVERAGE if result.failed else UNCLEAR)
