@@ -1,1 +1,1 @@
-"""The study, its table of scores, and the formats that are stored."""
+"""A study's public settings, the task and the scheme that they choose, and a site's release."""

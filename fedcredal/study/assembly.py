@@ -1,4 +1,8 @@
-"""A study's task and schemes, built from its keys. Every key that is set must belong to one."""
+"""The tables of scores, tasks and schemes, and how a study's keys choose among them.
+
+The fields of a score or a scheme are the study keys that it takes. A key that is set and that
+belongs to neither is refused.
+"""
 
 from collections.abc import Container, Mapping
 from dataclasses import MISSING, dataclass, fields
@@ -38,7 +42,7 @@ from fedcredal.study.tasks.strata import Strata
 from fedcredal.study.tasks.tags import Recall, Tags
 from fedcredal.study.tasks.task import Task
 
-# The table of schemes, and the one function that picks among them.
+T = TypeVar("T")
 
 Body: TypeAlias = Annotated[
     Steps
@@ -65,12 +69,6 @@ SCHEMES: dict[str, type[Scheme]] = {
 }
 
 
-def scheme_type(keys: Mapping[str, Any]) -> type[Scheme]:
-    return next(scheme for key, scheme in SCHEMES.items() if keys.get(key))
-
-
-# The tables of scores and tasks. A score's fields are the study keys that it takes.
-
 SCORES: dict[str, type[Score]] = {
     "lac": Lac,
     "aps": Aps,
@@ -96,7 +94,7 @@ TASKS: tuple[type[Task], ...] = (
 
 
 def score_type(name: str, keys: Container[str] = ()) -> type[Score]:
-    """`keys` are those that the study sets."""
+    """The class of the score with this name, in a study that sets these `keys`."""
     if name == "recall" and "classes" not in keys:
         return PixelRecall
     if name == "absolute" and "targets" in keys:
@@ -113,17 +111,9 @@ def score_type(name: str, keys: Container[str] = ()) -> type[Score]:
     )
 
 
-def task_for(score: Score, strata: Strata) -> Task:
-    task = next(task for task in TASKS if task.suits(score, strata))
-    return task(score=score, strata=strata)
-
-
-T = TypeVar("T")
-
-
 @dataclass(frozen=True)
 class Assembly:
-    """`scheme` is for a site that is covered alone, unless all are pooled."""
+    """What a study's keys choose. `scheme` is for a site that is in none of the `pools`."""
 
     task: Task
     scheme: Scheme
@@ -131,34 +121,39 @@ class Assembly:
 
 
 def assembled(keys: Mapping[str, Any]) -> Assembly:
-    """`keys` are those of a study that are set."""
+    """The task and the schemes of a study that sets these `keys`."""
     _check_budget(keys)
-    kind = score_type(keys["score"], keys)
-    subject = "a study with `targets`" if kind is WorstTarget else f"the score {keys['score']!r}"
-    others = _keys_of(*SCORES.values(), WorstTarget, PixelRecall) - _keys_of(kind)
+    score_kind = score_type(keys["score"], keys)
+    subject = (
+        "a study with `targets`" if score_kind is WorstTarget else f"the score {keys['score']!r}"
+    )
+    others = _keys_of(*SCORES.values(), WorstTarget, PixelRecall) - _keys_of(score_kind)
     _refuse_others(keys, others & {"axes"}, "a study of anything but masks")
     _refuse_others(keys, others, subject)
-    score, strata = _built(kind, keys, subject), Strata.of(keys)
+    score, strata = _built(score_kind, keys, subject), Strata.of(keys)
     known = {**keys, "score": score, "pooled": keys["guarantee"] == "pooled"}
-    task = task_for(score, strata)
+    task = next(task for task in TASKS if task.suits(score, strata))(score=score, strata=strata)
     known |= task.scheme_keys
     if strata.divided:
         known["strata"] = strata.listed
-    first = scheme_type(known)
-    if strata.labelled and not first.poolable:
-        raise InputError(f"{first.title} does not go with {subject}")
-    pooling = first if first.adds_up else PoolScheme
-    pooled = {"pools", "keepers", *_keys_of(pooling)} if first.poolable else set()
-    others = (_keys_of(*SCHEMES.values()) | {"pools", "keepers"}) - _keys_of(first) - pooled
-    _refuse_others(known, others, first.title)
+    scheme_kind = next(scheme for key, scheme in SCHEMES.items() if known.get(key))
+    if strata.labelled and not scheme_kind.poolable:
+        raise InputError(f"{scheme_kind.title} does not go with {subject}")
+    pooling = scheme_kind if scheme_kind.adds_up else PoolScheme
+    pool_keys = {"pools", "keepers", *_keys_of(pooling)} if scheme_kind.poolable else set()
+    others = (
+        (_keys_of(*SCHEMES.values()) | {"pools", "keepers"}) - _keys_of(scheme_kind) - pool_keys
+    )
+    _refuse_others(known, others, scheme_kind.title)
     if "cutoff_range" in keys:
-        _refuse_others(keys, set() if first.poolable else {"cutoff_range"}, first.title)
+        _refuse_others(keys, set() if scheme_kind.poolable else {"cutoff_range"}, scheme_kind.title)
         known["threshold_range"] = _as_thresholds(score, keys)
     known["with_others"] = task.outcome is not None
-    scheme = _built(first, known, first.title)
-    if (first.adds_up and known["pooled"]) or "pools" in keys:
-        pool = _built(pooling, known | {"guarantee": "pooled"}, pooling.title)
-        return Assembly(task, scheme, pool)
+    scheme = _built(scheme_kind, known, scheme_kind.title)
+    if (scheme_kind.adds_up and known["pooled"]) or "pools" in keys:
+        return Assembly(
+            task, scheme, _built(pooling, known | {"guarantee": "pooled"}, pooling.title)
+        )
     return Assembly(task, scheme, None)
 
 
@@ -166,8 +161,8 @@ def score_defaults(name: Any) -> dict[str, Any]:
     """The keys that a score fills in. They are written out, so that no later default differs."""
     if not (isinstance(name, str) and name in SCORES):
         return {}
-    own = [field for field in fields(SCORES[name]) if field.default not in (None, MISSING)]
-    return {field.name: field.default for field in own} | SCORES[name].defaults
+    filled = [field for field in fields(SCORES[name]) if field.default not in (None, MISSING)]
+    return {field.name: field.default for field in filled} | SCORES[name].defaults
 
 
 def _as_thresholds(score: Score, keys: Mapping[str, Any]) -> tuple[float, float]:

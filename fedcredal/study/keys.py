@@ -1,4 +1,9 @@
-"""The types of a study's keys, each with its check."""
+"""The types of a study's keys, each with its check.
+
+A key that is declared as `Variable[...]` is one that a server may vary without asking a site's
+operator. Mark a key so only if no value of it can make a checked table fail. If a server could
+choose `classes`, say, a failure would tell it that some row has a label that it left out.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -16,10 +21,9 @@ from fedcredal.errors import InputError
 from fedcredal.privacy.sharing import checked_public_key
 from fedcredal.study.assembly import score_type
 
-# The mark of a study key that a server may vary without asking a site's operator.
-#
-# Mark a key only if no value of it can make a checked table fail. If a server could choose
-# `classes`, say, a failure would tell it that some row has a label that it left out.
+MOST_SITES = 20_000
+MOST_FEATURES = 4096
+MOST_KEEPERS = 5
 
 T = TypeVar("T")
 _MARK = "a server may vary this key"
@@ -30,11 +34,6 @@ Variable: TypeAlias = Annotated[T, _MARK]
 def variable_keys(model: type[BaseModel]) -> set[str]:
     """The keys that are declared as `Variable[...]`. Every other key is fixed."""
     return {key for key, field in model.model_fields.items() if _MARK in field.metadata}
-
-
-MOST_SITES = 20_000
-MOST_FEATURES = 4096
-MOST_KEEPERS = 5
 
 
 def checked_alpha(alpha: Any) -> float:
@@ -56,12 +55,6 @@ def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number")
     return value
-
-
-def _budget(epsilon: float) -> float:
-    if epsilon < 0.001:
-        raise ValueError("the privacy budget must be positive, and at least 0.001")
-    return epsilon
 
 
 def _known_score(score: str) -> str:
@@ -88,10 +81,6 @@ def _distinct(names: tuple[Any, ...]) -> tuple[Any, ...]:
             raise ValueError(f"each must be a name or a number, not {name!r:.60}")
     _refuse_repeats(map(name_of, names))
     return names
-
-
-def _spelled(names: tuple[Any, ...]) -> tuple[str, ...]:
-    return tuple(map(name_of, names))
 
 
 def _by_name(values: Any) -> Any:
@@ -143,7 +132,7 @@ MissRate: TypeAlias = Annotated[float, BeforeValidator(_miss_rate), AfterValidat
 Axes: TypeAlias = Annotated[int, Field(ge=1, le=8), BeforeValidator(_number)]
 UnknownMark: TypeAlias = Annotated[int | Literal["nan"], BeforeValidator(_unknown_mark)]
 Share: TypeAlias = Annotated[float, Field(gt=0, le=1)]
-Epsilon: TypeAlias = Annotated[float, BeforeValidator(_number), AfterValidator(_budget)]
+Epsilon: TypeAlias = Annotated[float, Field(ge=0.001), BeforeValidator(_number)]
 Magnitude: TypeAlias = Annotated[float, Field(ge=1e-12, le=1e15), BeforeValidator(_number)]
 ScoreName: TypeAlias = Annotated[Name, AfterValidator(_known_score)]
 Classes: TypeAlias = Annotated[
@@ -163,7 +152,7 @@ Groups: TypeAlias = Annotated[
     Field(min_length=1, max_length=1000),
     BeforeValidator(_ordered),
     AfterValidator(_distinct),
-    AfterValidator(_spelled),
+    AfterValidator(lambda names: tuple(map(name_of, names))),
 ]
 PerClass: TypeAlias = Annotated[
     Annotated[dict[str, MissRate], Field(min_length=1)] | bool, BeforeValidator(_by_name)

@@ -115,8 +115,8 @@ def output_headers(study: Study, renamed: Mapping[str, str]) -> list[str]:
 
 def headers_of(names: Iterable[str], renamed: Mapping[str, str]) -> list[str]:
     """Each name's own header in `renamed`, or else the one that its pattern `*` gives."""
-    own = {name_of(name): header for name, header in renamed.items()}
-    return [own.get(name, own.get("*", "*").replace("*", name)) for name in map(name_of, names)]
+    given = {name_of(name): header for name, header in renamed.items()}
+    return [given.get(name, given.get("*", "*").replace("*", name)) for name in map(name_of, names)]
 
 
 def enough_alone(study: Study) -> list[int]:

@@ -12,71 +12,6 @@ from fedcredal.study.layout import enough_alone
 from fedcredal.study.study import Study
 from fedcredal.types import Floats
 
-# Fitted models with scikit-learn's methods, as sources of outputs.
-
-
-def probabilities(model: Any, features: Any, classes: Sequence[Any]) -> Floats:
-    """(rows, classes) in the order of `classes`. A class that the model never saw gets 0."""
-    if not hasattr(model, "predict_proba"):
-        if hasattr(model, "get_params") and hasattr(model, "decision_function"):
-            raise InputError(
-                f"a {type(model).__name__} gives no probabilities (predict_proba). "
-                "Wrap it in scikit-learn's CalibratedClassifierCV"
-            )
-        raise _not_needed(model, "classifier", "one probability for each class, not logits")
-    if not hasattr(model, "classes_"):
-        raise InputError(f"the {type(model).__name__} has no `classes_`: fit it first")
-    known = class_places(classes)
-    own = [name_of(label) for label in model.classes_]
-    if strangers := [name for name in own if name not in known]:
-        raise InputError(
-            f"the model's class {strangers[0]!r:.60} is not among the study's classes "
-            f"({', '.join(map(name_of, classes[:12]))})"
-        )
-    given = arrays.matrix(np.asarray(model.predict_proba(features)), own)
-    ordered = np.zeros((len(given), len(classes)))
-    ordered[:, [known[name] for name in own]] = given
-    return ordered
-
-
-def tag_probabilities(model: Any, features: Any, classes: Sequence[Any]) -> Floats:
-    """(rows, classes), from a multi-label classifier that was fitted on the classes in order."""
-    if not hasattr(model, "predict_proba"):
-        raise _not_needed(model, "classifier", "one probability for each class")
-    given = model.predict_proba(features)
-    if isinstance(given, list):  # Each class has a (rows, 2) array of its own.
-        if any(own.shape[1] != 2 for own in given):
-            raise InputError("the model saw a class always, or never. Pass on its probabilities")
-        given = np.column_stack([own[:, 1] for own in given])
-    return arrays.matrix(given, classes)
-
-
-def predictions(model: Any, features: Any, columns: Sequence[str], *, one_will_do: bool) -> Floats:
-    """(rows, columns), from one regressor for each column, or one that predicts them all."""
-    models = model if isinstance(model, tuple | list) else [model]
-    for each in models:
-        if not hasattr(each, "predict") or hasattr(each, "classes_"):
-            raise _not_needed(each, "regressor", ", ".join(columns[:12]))
-    values = np.column_stack([np.asarray(each.predict(features)) for each in models])
-    if one_will_do and values.shape[1] == 1:
-        values = values.repeat(len(columns), axis=1)
-    if values.shape[1] != len(columns):
-        advice = "Give a tuple with one fitted regressor for each"
-        if values.shape[1] > len(columns):
-            advice = "For several targets, list them in the study's `targets`"
-        raise InputError(
-            f"this study needs {len(columns)} output(s) a row ({', '.join(columns[:12])}), and got "
-            f"{values.shape[1]}. {advice}"
-        )
-    return arrays.matrix(values, columns)
-
-
-def _not_needed(model: Any, kind: str, wanted: str) -> InputError:
-    return InputError(
-        f"model_outputs takes a scikit-learn {kind}, not a {type(model).__name__}. With any other "
-        f"model, leave model_outputs out: run it yourself, and pass on its outputs ({wanted})"
-    )
-
 
 def model_outputs(study: Study, model: Any, features: Any) -> Floats:
     """Run a scikit-learn model, and arrange its outputs for a study.
@@ -105,10 +40,71 @@ def model_outputs(study: Study, model: Any, features: Any) -> Floats:
     if not study.task.tabular or study.outputs:
         raise InputError("with masks or `outputs`, run the model yourself, and pass on its outputs")
     if classes := study.task.classes:
-        return probabilities(model, features, classes)
+        return _class_probabilities(model, features, classes)
     if study.classes:
-        return tag_probabilities(model, features, study.classes)
+        return _tag_probabilities(model, features, study.classes)
     if not study.scoring.labelled:
         raise InputError(f"a `{study.score}` study takes the features themselves, and no model")
+    return _predictions(study, model, features)
+
+
+def _class_probabilities(model: Any, features: Any, classes: Sequence[Any]) -> Floats:
+    """(rows, classes) in the order of `classes`. A class that the model never saw gets 0."""
+    if not hasattr(model, "predict_proba"):
+        if hasattr(model, "get_params") and hasattr(model, "decision_function"):
+            raise InputError(
+                f"a {type(model).__name__} gives no probabilities (predict_proba). "
+                "Wrap it in scikit-learn's CalibratedClassifierCV"
+            )
+        raise _not_needed(model, "classifier", "one probability for each class, not logits")
+    if not hasattr(model, "classes_"):
+        raise InputError(f"the {type(model).__name__} has no `classes_`: fit it first")
+    known = class_places(classes)
+    seen = [name_of(label) for label in model.classes_]
+    if strangers := [name for name in seen if name not in known]:
+        raise InputError(
+            f"the model's class {strangers[0]!r:.60} is not among the study's classes "
+            f"({', '.join(map(name_of, classes[:12]))})"
+        )
+    given = arrays.matrix(np.asarray(model.predict_proba(features)), seen)
+    ordered = np.zeros((len(given), len(classes)))
+    ordered[:, [known[name] for name in seen]] = given
+    return ordered
+
+
+def _tag_probabilities(model: Any, features: Any, classes: Sequence[Any]) -> Floats:
+    """(rows, classes), from a multi-label classifier that was fitted on the classes in order."""
+    if not hasattr(model, "predict_proba"):
+        raise _not_needed(model, "classifier", "one probability for each class")
+    given = model.predict_proba(features)
+    if isinstance(given, list):  # Each class has a (rows, 2) array of its own.
+        if any(pair.shape[1] != 2 for pair in given):
+            raise InputError("the model saw a class always, or never. Pass on its probabilities")
+        given = np.column_stack([pair[:, 1] for pair in given])
+    return arrays.matrix(given, classes)
+
+
+def _predictions(study: Study, model: Any, features: Any) -> Floats:
+    """(rows, columns), from one regressor for each column, or one that predicts them all."""
     columns = study.scoring.columns or ("prediction",)
-    return predictions(model, features, columns, one_will_do=bool(enough_alone(study)))
+    models = model if isinstance(model, tuple | list) else [model]
+    for each in models:
+        if not hasattr(each, "predict") or hasattr(each, "classes_"):
+            raise _not_needed(each, "regressor", ", ".join(columns[:12]))
+    values = np.column_stack([np.asarray(each.predict(features)) for each in models])
+    if enough_alone(study) and values.shape[1] == 1:
+        values = values.repeat(len(columns), axis=1)
+    if values.shape[1] != len(columns):
+        raise InputError(
+            f"the model must predict {', '.join(columns[:12])}, but its outputs have shape "
+            f"{values.shape}. Give a tuple with one fitted regressor for each. For several "
+            "targets, list them in the study's `targets`"
+        )
+    return arrays.matrix(values, columns)
+
+
+def _not_needed(model: Any, kind: str, wanted: str) -> InputError:
+    return InputError(
+        f"model_outputs takes a scikit-learn {kind}, not a {type(model).__name__}. With any other "
+        f"model, leave model_outputs out: run it yourself, and pass on its outputs ({wanted})"
+    )

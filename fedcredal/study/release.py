@@ -1,4 +1,7 @@
-"""What a site sends: the form that all its documents share, and its release."""
+"""What a site sends: the form that all its documents share, and its release for a study.
+
+Where a study has keepers, a pooled site seals its counts, as one share for each keeper.
+"""
 
 import hashlib
 import json
@@ -25,10 +28,8 @@ from fedcredal.study.keys import MOST_KEEPERS, PublicKey
 from fedcredal.study.schemes.scheme import CountedBody, Guarantee, SealedBody, Size
 from fedcredal.types import Floats, Ints
 
-# What a site sends, and how its counts are sealed for the keepers.
-
 Shape = tuple[Annotated[int, Field(ge=1, le=2048)], Annotated[int, Field(ge=1, le=1024)]]
-"""Of a table of counts: its blocks, and the cells in each."""
+"""The shape of a table of counts: its blocks, and the cells in each."""
 
 
 class Sealed(Value):
@@ -68,7 +69,7 @@ class SiteDocument(Document):
     @property
     @abstractmethod
     def count_table(self) -> Ints | None:
-        """(blocks, cells); None if it is sealed, or is not made of counts."""
+        """Its counts, as (blocks, cells). It is None if they are sealed, or there are none."""
 
     @abstractmethod
     def without_counts(self) -> Self: ...
@@ -80,7 +81,7 @@ class SiteDocument(Document):
 
     @property
     def mark(self) -> bytes:
-        """Identifies a sealed document. Its shares open for this mark alone."""
+        """A hash that identifies a sealed document. Its shares open for this mark alone."""
         sealed, made = self.sealed, self.made and self.made.isoformat()
         assert sealed
         said = [self.kind, self.subject, self.layout, self.site, self.rows, self.epsilon]
@@ -112,9 +113,6 @@ class SiteDocument(Document):
         if self.sealed and (self.count_table is not None or (self.epsilon or 0) < 1e-4):
             raise ValueError("is sealed, so it needs an epsilon, and may have no other counts")
         return self
-
-
-# What a site sends for a study: its contour.
 
 
 class Release(SiteDocument):

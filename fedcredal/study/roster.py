@@ -18,7 +18,9 @@ ONE_POOL: Mapping[str, object] = {"guarantee": "pooled", "levels": None, "pools"
 
 @dataclass(frozen=True)
 class Roster:
-    """`sites` is empty if anyone may take part. `epsilon` is None if the study is not private.
+    """A study's sites and pools, with their public sizes and budgets.
+
+    `sites` is empty if anyone may take part. `epsilon` is None if the study is not private.
 
     `open_pool` takes any site that no other pool names. `keepers` are the public keys of those
     who add the pools' noise.

@@ -1,9 +1,8 @@
-"""Everything public about a study, agreed before anyone looks at data."""
+"""Everything public about a study, agreed before anyone looks at data, and its file."""
 
 import json
 import re
 import textwrap
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -25,8 +24,8 @@ from fedcredal.study.schemes.scheme import Guarantee, Scheme
 from fedcredal.study.tasks.strata import Strata
 from fedcredal.study.tasks.task import Task
 
-# The text of a study file, with a comment above each key.
-
+MOST_BYTES = 4_000_000
+_USUAL = {"contour": "pvalue", "outputs": "probabilities"}
 _HEADING = "# Everything here is public. Every site must use the same settings.\n"
 _TABLES = ("shape", "site_epsilon", "sites", "pools", "keepers")
 _EXAMPLES = {
@@ -34,39 +33,6 @@ _EXAMPLES = {
     "model": 'model = "risk model 2.1"',
     "sites": '[sites]\nnorth = 1200\nsouth = "unknown"',
 }
-
-
-def study_text(
-    keys: Mapping[str, Any], descriptions: Mapping[str, str], *, has_cutoffs: bool = False
-) -> str:
-    """Keys that most studies should set are shown as examples if they are not."""
-    parts, examples = [_HEADING], dict(_EXAMPLES)
-    if has_cutoffs and "threshold_range" not in keys:
-        examples["cutoff_range"] = "cutoff_range = [0.01, 0.1]"
-    for key in sorted(descriptions, key=lambda key: key in _TABLES):
-        if key not in keys and key not in examples:
-            continue
-        notes = textwrap.wrap(descriptions[key], 96)
-        if key not in keys:
-            notes, lines = [*notes, *examples[key].splitlines()], []
-        elif key in _TABLES:
-            lines = [f"[{key}]", *(setting(*pair) for pair in keys[key].items())]
-        else:
-            lines = [setting(key, keys[key])]
-        parts.append("".join(f"{line}\n" for line in (*(f"# {note}" for note in notes), *lines)))
-    return "\n".join(parts)
-
-
-def setting(key: str, value: Any) -> str:
-    """A study holds printable text, finite numbers and lists, which TOML spells as JSON does."""
-    name = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else json.dumps(key, ensure_ascii=False)
-    if isinstance(value, dict):
-        return f"{name} = {{ {', '.join(setting(*pair) for pair in value.items())} }}"
-    return f"{name} = {json.dumps('unknown' if value is None else value, ensure_ascii=False)}"
-
-
-MOST_BYTES = 4_000_000
-_USUAL = {"contour": "pvalue", "outputs": "probabilities"}
 
 
 class Study(Value):
@@ -203,7 +169,7 @@ class Study(Value):
             self.check_shares_are_used()
 
     def check_shares_are_used(self) -> None:
-        """A file that has unused shares opens, and is refused when it is planned or answered."""
+        """Refuse shares that nothing uses. A file with them opens, but cannot be answered."""
         for shares, needs in (("class_shares", "per_class"), ("group_shares", "groups")):
             if getattr(self, shares) and not getattr(self, needs):
                 raise InputError(
@@ -295,7 +261,7 @@ class Study(Value):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Identifies the question that a release answers. Who takes part is no part of it."""
+        """A hash of the question that a release answers. Who takes part is no part of it."""
         return _fingerprint({k: v for k, v in self.keys_set().items() if k not in Roster.KEYS})
 
     @cached_property
@@ -347,8 +313,23 @@ class Study(Value):
         write_text(path, self.to_toml())
 
     def to_toml(self) -> str:
-        """The text of its file."""
-        return study_text(self.keys_set(), key_descriptions(), has_cutoffs=self.has_cutoffs)
+        """The text of its file. A key that most studies need is shown as an example if unset."""
+        keys, descriptions = self.keys_set(), key_descriptions()
+        parts, examples = [_HEADING], dict(_EXAMPLES)
+        if self.has_cutoffs and "threshold_range" not in keys:
+            examples["cutoff_range"] = "cutoff_range = [0.01, 0.1]"
+        for key in sorted(descriptions, key=lambda key: key in _TABLES):
+            if key not in keys and key not in examples:
+                continue
+            notes = textwrap.wrap(descriptions[key], 96)
+            if key not in keys:
+                notes, lines = [*notes, *examples[key].splitlines()], []
+            elif key in _TABLES:
+                lines = [f"[{key}]", *(setting(*pair) for pair in keys[key].items())]
+            else:
+                lines = [setting(key, keys[key])]
+            parts.append("\n".join([*(f"# {note}" for note in notes), *lines, ""]))
+        return "\n".join(parts)
 
 
 def check_study(study: object) -> None:
@@ -356,8 +337,16 @@ def check_study(study: object) -> None:
         raise InputError(f"expected a Study, not a {type(study).__name__}. Study.load reads a file")
 
 
+def setting(key: str, value: Any) -> str:
+    """One line of a study file. TOML spells a study's text, numbers and lists as JSON does."""
+    name = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else json.dumps(key, ensure_ascii=False)
+    if isinstance(value, dict):
+        return f"{name} = {{ {', '.join(setting(*pair) for pair in value.items())} }}"
+    return f"{name} = {json.dumps('unknown' if value is None else value, ensure_ascii=False)}"
+
+
 def _fingerprint(keys: dict[str, Any]) -> str:
-    """Keys that are not set play no part, so later keys can be added."""
+    """A hash of the keys that are set. Unset ones play no part, so later keys can be added."""
     if "classes" in keys:
         keys["classes"] = [name_of(label) for label in keys["classes"]]
     if "targets" in keys:  # Their order is that of the columns.

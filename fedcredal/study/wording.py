@@ -32,7 +32,7 @@ def percent(alpha: float) -> str:
 
 
 def promised(study: Study) -> str:
-    """Such as "90%", or "90% of class positive"."""
+    """The promised rates, such as "90%" or "90% of class positive"."""
     return _rates(study) + (" (people weigh equally)" if study.unit == "person" else "")
 
 
@@ -57,7 +57,7 @@ def measure(study: Study) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    """Such as "1 site" or "2,000 sites"."""
+    """A number with its noun, such as "1 site" or "2,000 sites"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

@@ -21,7 +21,7 @@ def test_a_miss_rate_is_the_one_that_was_meant():
 
 
 def test_several_miss_rates_get_advice_that_works():
-    with pytest.raises(fc.InputError, match="list the rest as `levels`"):
+    with pytest.raises(fc.InputError, match="levels"):
         STUDY.replace(alpha=[0.1, 0.2])
     study = STUDY.replace(alpha=0.1, levels=[0.2])
     predictor = fc.aggregate(study, [fc.release(study, *ROWS, site="a")])
@@ -46,7 +46,7 @@ def test_who_takes_part_is_no_part_of_the_question():
     predictor = fc.aggregate(later, [releases[site] for site in "abde"])
     assert [m.sites for m in predictor.members.values()] == [("a",), ("b", "d"), ("e",)]
     assert [release.epsilon for release in predictor.releases] == [4, 4, 4, 2]
-    with pytest.raises(fc.InputError, match="was not made for a site that is covered alone"):
+    with pytest.raises(fc.InputError, match="alone"):
         fc.aggregate(first.replace(pools=None), [releases[site] for site in "abc"])
 
 

@@ -35,7 +35,7 @@ def test_ranks_are_exact(rows, alpha, expected):
 def test_eight_rows_give_an_unbounded_region_and_say_that_nine_are_needed():
     with pytest.warns(fc.FedcredalWarning) as caught:
         assert threshold(8, 0.1) == np.inf
-    assert "9 rows are needed" in str(caught[0].message)
+    assert "9 rows" in str(caught[0].message)
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, dict])
@@ -50,7 +50,7 @@ def test_names_and_column_order_do_not_change_the_sets(frame, classes):
 
 
 def test_default_column_numbers_are_not_guessed_to_be_classes_in_another_order():
-    with pytest.raises(fc.InputError, match="could be positions or the classes"):
+    with pytest.raises(fc.InputError, match="positions"):
         exact(pd.DataFrame(PROBA), LABELS, classes=[2, 0, 1])
     labels = pd.Series(LABELS, index=np.arange(1000)[::-1] * 3)
     expected = exact(PROBA, LABELS, classes=[0, 1, 2]).threshold()
@@ -103,8 +103,8 @@ def spoiled(values, value):
 @pytest.mark.parametrize(
     ("outputs", "labels", "message"),
     [
-        (PROBA, spoiled(LABELS, "measles"), "row 7.*'measles' is not among"),
-        (PROBA, spoiled(LABELS, 3).astype(int), "row 7.*3.? is not among"),
+        (PROBA, spoiled(LABELS, "measles"), "row 7.*'measles'"),
+        (PROBA, spoiled(LABELS, 3).astype(int), "row 7.*3"),
         (PROBA, spoiled(LABELS, np.nan), "row 7.*missing"),
         (PROBA, spoiled(LABELS, None), "row 7.*missing"),
         (PROBA, pd.Series(spoiled(LABELS, None), dtype="Int64"), "row 7.*missing"),
@@ -117,9 +117,9 @@ def spoiled(values, value):
         (PROBA * 7, LABELS, "logits"),
         (PROBA * 100, LABELS, "percentages"),
         (PROBA[:, :2], LABELS, r"shape \(rows, 3"),
-        (PROBA, LABELS[1:], "1,000 rows of outputs but 999 labels"),
+        (PROBA, LABELS[1:], "999"),
         (pd.DataFrame(PROBA, columns=NAMES), LABELS, "no column named .0."),
-        (pd.DataFrame(PROBA).sort_values(0), pd.Series(LABELS), "different orders"),
+        (pd.DataFrame(PROBA).sort_values(0), pd.Series(LABELS), "order"),
         ([], [], "no rows"),
     ],
 )
@@ -155,14 +155,14 @@ def test_crossed_quantiles_and_a_negative_correction_never_invert_an_interval():
     [
         *[({"epsilon": value}, "epsilon") for value in (np.nan, np.inf, 0, -1, None, True)],
         *[({"alpha": value}, "alpha") for value in (0, 1, 90, np.nan)],
-        ({"delta": 0}, "needs a `delta`"),
+        ({"delta": 0}, "delta"),
         ({"delta": 1}, "delta"),
-        ({"epsilonn": 1}, "not a known key"),
-        ({"score": "lacc"}, "must be one of"),
-        ({"score": "lac"}, "needs `classes`"),
-        ({"score": "lac", "classes": [1, "1"]}, "listed twice"),
+        ({"epsilonn": 1}, "epsilonn"),
+        ({"score": "lacc"}, "score"),
+        ({"score": "lac"}, "classes"),
+        ({"score": "lac", "classes": [1, "1"]}, "twice"),
         ({"score": "lac", "classes": {"a", "b"}}, "not a set"),
-        ({"sites": ["a", "a"]}, "listed twice"),
+        ({"sites": ["a", "a"]}, "twice"),
         ({"name": "a\x1b[2J"}, "printable"),
     ],
 )

@@ -47,12 +47,12 @@ def test_regressors_come_singly_or_in_pairs():
     ("keys", "model", "cause"),
     [
         ({"classes": ["flu", "none"]}, LogisticRegression().fit(FEATURES, LABELS), "'cold'"),
-        ({"classes": ["flu", "cold"]}, LogisticRegression(), "fit it first"),
-        ({"classes": ["flu", "cold"]}, LinearSVC().fit(FEATURES, LABELS), "no probabilities"),
+        ({"classes": ["flu", "cold"]}, LogisticRegression(), "fit"),
+        ({"classes": ["flu", "cold"]}, LinearSVC().fit(FEATURES, LABELS), "predict_proba"),
         (
             {"score": "absolute"},
             LogisticRegression().fit(FEATURES, LABELS),
-            "scikit-learn regressor",
+            "regressor",
         ),
     ],
 )

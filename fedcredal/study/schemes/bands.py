@@ -1,4 +1,7 @@
-"""Bands of the model's probability by what happened, from which cut-offs are tested."""
+"""The scheme for the score `precision`, which tests cut-offs on noisy counts.
+
+A site counts its rows in bands of the model's probability, by what happened.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -32,7 +35,25 @@ from fedcredal.study.schemes.scheme import (
 )
 from fedcredal.types import Bools, Floats, Ints
 
-# What a site releases for the score `precision`: bands of probability by what happened.
+Tail: TypeAlias = Literal["low", "high"]
+
+# A candidate cut-off is placed by the log odds of error that the model claims there, less those
+# that are allowed. The first ones have stakes, as parts of the chance of error. A start far below
+# 0 serves over-confident models, but its band adds noise to every later test.
+_STARTS_TO_ABSTAIN = {-5.4: 0.33, -3.8: 0.0, -0.33: 0.67, 0.25: 0.0, 0.6: 0.0}
+_STARTS_FOR_A_CLASS = {-4.0: 0.12, -0.4: 0.88, 0.2: 0.0, 0.55: 0.0}
+# Below this miss rate, the errors in a class's answers are too few to bear that noise.
+_RARE_ERRORS = 0.02
+_STARTS_FOR_RARE_ERRORS = {-0.4: 0.85, 0.15: 0.15, 0.55: 0.0}
+# Close together where most models' cut-offs are, and then far enough to trace an ROC curve.
+_LATER = (0.85, 1.1, 1.35, 1.65, 2.0, 2.5, 3.2, 4.2, 5.5)
+# The part of the chance of error that is spent on not knowing the number of answers.
+_DOUBT = 0.02
+# A forecast is for a calibrated model with an AUC of about 0.9. At the main start, it answers this
+# part of a class's rows rightly, and its odds of error are this part of those that are allowed.
+_ANSWERED, _ODDS_OF_ERROR = 0.45, 0.4
+# A release is useful if such a model would decide nothing no more often than this.
+_CHANCE_OF_NOTHING = 0.1
 
 
 class BandCounts(CountedBody):
@@ -80,27 +101,6 @@ class SealedBands(SealedBody):
         return BandCounts(edges=self.edges, counts=counts.tolist())
 
 
-Tail: TypeAlias = Literal["low", "high"]
-
-# A candidate cut-off is placed by the log odds of error that the model claims there, less those
-# that are allowed. The first ones have stakes, as parts of the chance of error. A start far below
-# 0 serves over-confident models, but its band adds noise to every later test.
-_STARTS_TO_ABSTAIN = {-5.4: 0.33, -3.8: 0.0, -0.33: 0.67, 0.25: 0.0, 0.6: 0.0}
-_STARTS_FOR_A_CLASS = {-4.0: 0.12, -0.4: 0.88, 0.2: 0.0, 0.55: 0.0}
-# Below this miss rate, the errors in a class's answers are too few to bear that noise.
-_RARE_ERRORS = 0.02
-_STARTS_FOR_RARE_ERRORS = {-0.4: 0.85, 0.15: 0.15, 0.55: 0.0}
-# Close together where most models' cut-offs are, and then far enough to trace an ROC curve.
-_LATER = (0.85, 1.1, 1.35, 1.65, 2.0, 2.5, 3.2, 4.2, 5.5)
-# The part of the chance of error that is spent on not knowing the number of answers.
-_DOUBT = 0.02
-# A forecast is for a calibrated model with an AUC of about 0.9. At the main start, it answers this
-# part of a class's rows rightly, and its odds of error are this part of those that are allowed.
-_ANSWERED, _ODDS_OF_ERROR = 0.45, 0.4
-# A release is useful if such a model would decide nothing no more often than this.
-_CHANCE_OF_NOTHING = 0.1
-
-
 class Promise(NamedTuple):
     """Answers come from these `tails` of the bands, and at most `alpha` of them may be wrong."""
 
@@ -112,7 +112,7 @@ class Promise(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BandScheme(Scheme):
-    """`tails` has, for each promise within a group, the ends at which it answers."""
+    """Counts in bands. `tails` holds the ends at which each promise within a group answers."""
 
     tails: tuple[tuple[Tail, ...], ...]
     strata: tuple[Stratum, ...]
@@ -136,7 +136,7 @@ class BandScheme(Scheme):
 
     @cached_property
     def promises(self) -> tuple[Promise, ...]:
-        """They depend on the study alone, so that all members test the same candidates."""
+        """The promises within a group. They depend on the study alone, as all members need."""
         promises = []
         for tails, stratum in zip(self.tails, self.strata, strict=False):
             wanted, parts = _candidates(stratum.alpha, abstains=stratum.prevalence is None)
@@ -156,10 +156,10 @@ class BandScheme(Scheme):
         ]
         return tuple(edge for edge in np.unique(np.concatenate(cuts)).tolist() if 0 < edge < 1)
 
-    def method(self, own: Size, member: Size) -> Method | None:
-        if own.epsilon is None:
+    def method(self, site: Size, member: Size) -> Method | None:
+        if site.epsilon is None:
             return Method(None, None, partial(self._draw, None))
-        epsilon = spendable(own.epsilon)
+        epsilon = spendable(site.epsilon)
         return Method(epsilon, 0.0, partial(self._draw, epsilon)) if self.forecast(member) else None
 
     def forecast(self, member: Size) -> Forecast | None:
@@ -190,8 +190,8 @@ class BandScheme(Scheme):
         """The lowest cut-off that a promise may have, so that no row gets two answers."""
         if len(self.tails) == 1:
             return 0.5 if len(tails) == 2 else 0.0
-        own, other = (scipy.special.logit(stratum.alpha) for stratum in self.strata[:2])
-        low, high = (own, -other) if self.tails[0] == ("low",) else (other, -own)
+        first, second = (scipy.special.logit(stratum.alpha) for stratum in self.strata[:2])
+        low, high = (first, -second) if self.tails[0] == ("low",) else (second, -first)
         between = float(_off_round_numbers(scipy.special.expit((low + high) / 2)))
         return between if tails == ("high",) else 1 - between
 
@@ -221,7 +221,7 @@ class BandScheme(Scheme):
         return np.array([low & ("low" in tails), high & ("high" in tails)])
 
     def _forecast(self, member: Size, stratum: Stratum, promise: Promise) -> Forecast | None:
-        """None if a good model would more likely than not fail at the main start.
+        """A stratum's forecast, or None if a good model would mostly fail at the main start.
 
         The margin and the room for it are in wrong answers. No guarantee rests on them.
         """

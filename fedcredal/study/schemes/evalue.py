@@ -70,20 +70,20 @@ class EValueScheme(Scheme):
     def useless_because(self) -> str:
         return "a mean loss above about alpha times `cap`" if self.cap else "extreme scores"
 
-    def method(self, own: Size, member: Size) -> Method | None:
-        if own.epsilon is None:
+    def method(self, site: Size, member: Size) -> Method | None:
+        if site.epsilon is None:
             return Method(None, None, self._exact)
-        if not self.forecast(own):
+        if not self.forecast(site):
             return None
-        mechanism = self._mechanism(own.epsilon)
+        mechanism = self._mechanism(site.epsilon)
         return Method(
-            stated(mechanism.epsilon, spendable(own.epsilon)),
+            stated(mechanism.epsilon, spendable(site.epsilon)),
             stated(mechanism.delta, spendable(self.delta)),
             lambda losses, noise: LossTotal(total=mechanism(losses, noise), cap=self.cap),
         )
 
     def forecast(self, member: Size) -> Forecast | None:
-        """None if the expected losses and the most noise would lift the threshold to the cap."""
+        """There is none if the expected losses and the most noise would reach the cap."""
         room = self.alpha * (member.rows + 1) - 1
         noise = self._mechanism(member.epsilon).overshoot if member.epsilon else 0.0
         losses = member.rows * self.mean_loss / self.cap if self.cap and self.mean_loss else 0.0

@@ -28,8 +28,6 @@ from fedcredal.study.schemes.scheme import (
 )
 from fedcredal.types import Floats
 
-# A step contour as it is stored.
-
 # An exact contour with more steps than this is rounded up to multiples of 1 / MOST_STEPS.
 MOST_STEPS = 100_000
 # A study names at most 100 levels, and there are at most 102 default ones.
@@ -111,10 +109,10 @@ class LadderScheme(Scheme):
         if self.confidence and self.levels and self.levels[0] < self.alpha:
             raise InputError("`confidence` does not go with `levels` below `alpha`")
 
-    def method(self, own: Size, member: Size) -> Method | None:
-        if own.epsilon is None:
+    def method(self, site: Size, member: Size) -> Method | None:
+        if site.epsilon is None:
             return Method(None, None, self._exact)
-        tuning = self.tuning(own, levels=self.levels, confidence=self.confidence)
+        tuning = self.tuning(site, levels=self.levels, confidence=self.confidence)
         ladders = [tuned_ladder(part) for part in divided(tuning) if part]
         if not (tuned := [each[0] for each in ladders if each]):
             return None

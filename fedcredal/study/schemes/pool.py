@@ -1,4 +1,8 @@
-"""A pool: small sites release noisy counts, which the server adds up."""
+"""The scheme for a pool: small sites release noisy counts, which add up to one contour.
+
+The functions that forecast a pool's coverage are fitted to simulations, and no guarantee rests on
+them. Proof of the coverage: docs/proofs/pools.md.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -36,11 +40,18 @@ from fedcredal.study.schemes.scheme import (
 from fedcredal.study.schemes.strata import expected_rows
 from fedcredal.types import Floats, Ints
 
-# What a pooled site releases, and how the counts of a pool's sites become contours.
-
 # Sites may count in different numbers of cells: each is a refinement of those before it.
 PRIVATE_CELLS = (8, 16, 32, 64, 128, 256, 512, 1024)
 EXACT_CELLS = 4096
+MOST_STRATA = 100
+# The law of a pool's noise is tabulated, which takes too long beyond this deviation in rows.
+MOST_DEVIATION = 200_000
+_MOST_CELLS_IN_A_SPAN = 256
+# A region that would use less than a fifth of the miss rate is not worth its budget.
+_MOST_OVERSHOOT = 0.8
+# In a hull the largest threshold counts, so spread costs rows too.
+_COST_OF_SPREAD = 0.15
+_CUTOFFS_FOR_RECALL = (0.03, 0.7)
 
 
 class SpanCounts(Value):
@@ -72,7 +83,7 @@ class CellCounts(CountedBody):
 
     @model_validator(mode="after")
     def _has_others_in_the_same_cells(self) -> Self:
-        if self.others and [*map(len, self.others)] != [len(own.counts) for own in self.strata]:
+        if self.others and [*map(len, self.others)] != [len(s.counts) for s in self.strata]:
             raise ValueError("`others` must be in the cells of `strata`")
         return self
 
@@ -108,7 +119,7 @@ class SealedCells(SealedBody):
     def filled(self, counts: Ints) -> CellCounts:
         blocks = counts.tolist()
         each = zip(self.strata, blocks, strict=False)
-        strata = [SpanCounts(span=span, alpha=alpha, counts=own) for (span, alpha), own in each]
+        strata = [SpanCounts(span=span, alpha=alpha, counts=row) for (span, alpha), row in each]
         return CellCounts(strata=strata, others=blocks[len(strata) :])
 
 
@@ -150,24 +161,16 @@ def _steps(levels: Floats, knots: Floats) -> StepContour:
     return StepContour(levels[last], knots[last])
 
 
-MOST_STRATA = 100
-# The law of a pool's noise is tabulated, which takes too long beyond this deviation in rows.
-MOST_DEVIATION = 200_000
-_MOST_CELLS_IN_A_SPAN = 256
-# A region that would use less than a fifth of the miss rate is not worth its budget.
-_MOST_OVERSHOOT = 0.8
-# In a hull the largest threshold counts, so spread costs rows too.
-_COST_OF_SPREAD = 0.15
-_CUTOFFS_FOR_RECALL = (0.03, 0.7)
-
-
 @dataclass(frozen=True, kw_only=True)
 class PoolScheme(Scheme):
     threshold_range: tuple[float, float] | None = None
     confidence: float | None = None
     strata: tuple[Stratum, ...] = ()
     with_others: bool = False
-    """For an alert: also count the rows that are not cases. Those beside stratum k have -2 - k."""
+    """Whether the rows that are not cases are counted too, as they are for an alert.
+
+    They are marked -2 - k, where k is their group's stratum.
+    """
 
     title = "`pooled`"
     content = "noisy counts of scores"
@@ -190,12 +193,12 @@ class PoolScheme(Scheme):
         """Where each threshold is expected; None where nothing is known."""
         return tuple(self._span(stratum) for stratum in self.strata or (None,))
 
-    def method(self, own: Size, member: Size) -> Method | None:
-        if own.epsilon is None:
+    def method(self, site: Size, member: Size) -> Method | None:
+        if site.epsilon is None:
             return Method(None, None, partial(self._draw, EXACT_CELLS, None))
         if not (choice := self._best(member)):
             return None
-        epsilon = spendable(own.epsilon)
+        epsilon = spendable(site.epsilon)
         return Method(epsilon, 0.0, partial(self._draw, choice[0], epsilon))
 
     def forecast(self, member: Size) -> Forecast | None:
@@ -227,11 +230,11 @@ class PoolScheme(Scheme):
                 if isinstance(body, CellCounts):
                     alike.setdefault(body.strata[k].span, []).append((body.strata[k], size))
             share = (self.strata[k].full_share or self.strata[k].share) if self.strata else 1.0
-            own = [
+            found = [
                 summed_contour(cells, self.alpha, self._confidence, share)
                 for cells in alike.values()
             ]
-            highest = envelope([*own, tree_contour(trees)] if trees else own)
+            highest = envelope([*found, tree_contour(trees)] if trees else found)
             contours.append(StepContour(meant(highest.levels), highest.thresholds))
         return tuple(contours)
 
@@ -249,8 +252,8 @@ class PoolScheme(Scheme):
         places, marks = np.full(len(rows), -1), list(range(len(spans)))
         marks += [-2 - k for k in marks] if self.with_others else []
         for block, mark in enumerate(marks):
-            own, knots = strata == mark, spans[block % len(spans)].knots(cells)
-            places[own] = block * cells + np.searchsorted(-knots, -scores[own], "right")
+            marked, knots = strata == mark, spans[block % len(spans)].knots(cells)
+            places[marked] = block * cells + np.searchsorted(-knots, -scores[marked], "right")
         counts = Histogram(cells * len(marks), epsilon)(places, noise).reshape(-1, cells)
         return SealedCells(strata=list(zip(spans, self._alphas, strict=True))).filled(counts)
 
@@ -293,7 +296,7 @@ class PoolScheme(Scheme):
     def _forecast(
         self, member: Size, cells: int, stratum: Stratum | None, span: Span | None
     ) -> Forecast | None:
-        """A forecast from formulas fitted to simulations. No guarantee rests on it."""
+        """A stratum's forecast with this number of cells, or None if they would not serve."""
         alpha = stratum.alpha if stratum else self.alpha
         rows = expected_rows(stratum, member.rows) if stratum else member.rows
         total = sqrt(8 * cells) / member.epsilon if member.epsilon else 0.0
@@ -361,9 +364,8 @@ def _margin_and_gate(member: Size, cells: int, alpha: float) -> tuple[float, flo
     more, less, deviation = max(alpha, 1 - alpha), min(alpha, 1 - alpha), sqrt(8) / member.epsilon
     widest = deviation * sqrt(more**2 * (cells - 1) + less**2)
     margin = widest * usual_margin(cells, member.draws, alpha)
-    return margin, (GATE * widest + margin) / alpha - scipy.special.ndtri(alpha) * deviation * sqrt(
-        cells
-    )
+    gate = (GATE * widest + margin) / alpha - scipy.special.ndtri(alpha) * deviation * sqrt(cells)
+    return margin, gate
 
 
 def _chance_unbounded(
@@ -378,14 +380,14 @@ def _chance_unbounded(
     """The chance of no threshold, if the part `beyond` of the misses is above the highest knot."""
     variance = 8 / member.epsilon**2 if member.epsilon else 0.0
     weight, above = alpha if stratum else 1 / cells, beyond * alpha * rows
-    own, others = (1 - weight) ** 2 * variance, weight**2 * (cells - 1) * variance
+    top_variance, other_variance = (1 - weight) ** 2 * variance, weight**2 * (cells - 1) * variance
     gated = 0.0
     if stratum and variance:
         margin, gate = _margin_and_gate(member, cells, alpha)
         gated = chance_above(rows - gate, cells * variance, cells * member.draws, rows)
-        margin -= BONUS * sqrt(own + others)
-        others += alpha**2 * rows  # Its size is random too.
+        margin -= BONUS * sqrt(top_variance + other_variance)
+        other_variance += alpha**2 * rows  # Its size is random too.
     else:
-        margin = 1.1 * sqrt(variance * cells / 4) - sqrt(own + others)
+        margin = 1.1 * sqrt(variance * cells / 4) - sqrt(top_variance + other_variance)
     room = alpha * rows - above - max(margin, least_margin) - 1
-    return gated + chance_above(room, own, member.draws, others + above)
+    return gated + chance_above(room, top_variance, member.draws, other_variance + above)

@@ -60,13 +60,13 @@ class PrototypeScheme(Scheme):
         if self.guarantee == "pooled":
             raise InputError(f"{self.title} cannot be `pooled`: each site has its own centre")
 
-    def method(self, own: Size, member: Size) -> Method | None:
-        if own.epsilon is None:
+    def method(self, site: Size, member: Size) -> Method | None:
+        if site.epsilon is None:
             return Method(None, None, self._exact)
-        if not (tuned := _tuned(self, own)):
+        if not (tuned := _tuned(self, site)):
             return None
-        mechanism, tuning = tuned[0], self.tuning(own)
-        error = mechanism.error(own.rows) if isinstance(mechanism, PrototypeSuperset) else None
+        mechanism, tuning = tuned[0], self.tuning(site)
+        error = mechanism.error(site.rows) if isinstance(mechanism, PrototypeSuperset) else None
 
         def draw(points: Floats, noise: Noise) -> Ball:
             centre, contour = mechanism(points, noise)

@@ -1,4 +1,4 @@
-"""What every kind of release has."""
+"""The interface of a scheme, which is one kind of release, and the public values it uses."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
@@ -44,7 +44,7 @@ class Size(NamedTuple):
     epsilon: float | None
     draws: int = 1
     epsilons: tuple[float, ...] = ()
-    """Of each draw, if they are the keepers'."""
+    """The epsilon of each draw, if keepers add the noise."""
 
     @classmethod
     def of_pool(cls, parts: "Collection[Size]") -> "Size":
@@ -132,8 +132,11 @@ class Scheme(ABC):
     """Whether its bodies add up, so that it serves for the study's pools too."""
 
     @abstractmethod
-    def method(self, own: Size, member: Size) -> Method | None:
-        """A site's mechanism; None if it could say nothing useful. `member` is it, or its pool."""
+    def method(self, site: Size, member: Size) -> Method | None:
+        """A site's mechanism, or None if it could say nothing useful.
+
+        `member` is the size of the site's pool, or its own size if it is covered alone.
+        """
 
     @abstractmethod
     def forecast(self, member: Size) -> Forecast | None:
@@ -149,9 +152,9 @@ class Scheme(ABC):
         return body.contours(size)
 
     def thresholds(self, size: Size, levels: Sequence[float]) -> Thresholds:
-        """For simulations: a site's thresholds at its promised levels, just as a release has them.
+        """A function that draws a site's thresholds at its promised levels, as a release has them.
 
-        A subclass may give the same ones more quickly.
+        Simulations and previews use it. A subclass may give the same ones more quickly.
         """
         method = self.method(size, size)
         assert method
@@ -210,14 +213,13 @@ def worst(forecasts: Sequence[Forecast | None]) -> Forecast | None:
     return max(filter(None, forecasts), key=lambda f: f.overshoot / (f.alpha * (f.rows + 1)))
 
 
-# Bodies that are tables of counts, which add up over a pool and can be sealed for keepers.
-
-
 class CountedBody(Value):
+    """A body that is a table of counts, which add up over a pool and can be sealed for keepers."""
+
     @property
     @abstractmethod
     def table(self) -> Ints:
-        """(blocks, cells)."""
+        """The counts, as (blocks, cells)."""
 
     @abstractmethod
     def without_counts(self) -> "SealedBody": ...
@@ -229,7 +231,7 @@ class SealedBody(Value):
     @property
     @abstractmethod
     def layout(self) -> str:
-        """Counts are added only to those of the same layout."""
+        """What its cells mean. Counts are added only to those of the same layout."""
 
     @abstractmethod
     def takes(self, shape: tuple[int, int]) -> bool:

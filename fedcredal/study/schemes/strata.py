@@ -60,12 +60,12 @@ class StrataScheme(Scheme):
     def each_confidence(self) -> float | None:
         return confidence_of_each(self.confidence, len(self.strata))
 
-    def method(self, own: Size, member: Size) -> Method | None:
-        if own.epsilon is None:
+    def method(self, site: Size, member: Size) -> Method | None:
+        if site.epsilon is None:
             return Method(None, None, self._exact)
-        if not (tuned := _tuned(self, own)):
+        if not (tuned := _tuned(self, site)):
             return None
-        ladders, tuning = tuned[0], self.tuning(own)
+        ladders, tuning = tuned[0], self.tuning(site)
         return Method(
             stated(ladders.epsilon, tuning.epsilon),
             stated(ladders.delta, tuning.delta),
@@ -82,8 +82,8 @@ class StrataScheme(Scheme):
         elif tuned := _tuned(self, member):
             each = zip(self.strata, expected, tuned[0].ladders, tuned[1], strict=True)
             for (name, alpha, *_), rows, ladder, overshoots in each:
-                own = ladder_forecast(ladder, overshoots, alpha, rows, lenient=True)
-                found.append(replace(own, stratum=name))
+                forecast = ladder_forecast(ladder, overshoots, alpha, rows, lenient=True)
+                found.append(replace(forecast, stratum=name))
         return worst(found) if found else None
 
     def fits(self, body: Any) -> bool:

@@ -1,7 +1,7 @@
 """Classification: one label a row, and a set of classes that holds it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -10,14 +10,14 @@ import numpy as np
 
 from fedcredal.conformal.class_scores import ClassScore, passing, within
 from fedcredal.conformal.contour import Contour
-from fedcredal.conformal.rows import count, least
+from fedcredal.conformal.rows import count, in_blocks, least
 from fedcredal.conformal.score import Score
 from fedcredal.data import arrays
 from fedcredal.data.names import name_of
 from fedcredal.errors import InputError
 from fedcredal.privacy.noise import Noise
 from fedcredal.study.tasks.strata import Strata, in_groups
-from fedcredal.study.tasks.task import Cut, Outcomes, Task, Words, checked_blocks, for_each_block
+from fedcredal.study.tasks.task import Cut, Outcomes, Task, Words, block_rows, checked_blocks
 from fedcredal.types import Bools, Floats, Ints
 
 _EACH_CLASS = Words(
@@ -48,6 +48,7 @@ class ClassSets(Task):
     score: ClassScore
 
     predicts = "predict_set"
+    has_numeric_labels = False
     added: ClassVar[tuple[str, ...]] = ("set", "set_size")
 
     @property
@@ -71,16 +72,7 @@ class ClassSets(Task):
         )
 
     def regions(self, outputs: Floats, cut: Cut) -> Bools:
-        sets = np.empty(outputs.shape, dtype=bool)
-
-        def fill(rows: slice, block: Floats) -> None:
-            if self.strata.divided:
-                sets[rows] = self.sets_of(self.score.every(block), _part(cut, rows))
-            else:
-                sets[rows] = self.score.region(block, float(cut.thresholds[0]))
-
-        for_each_block(self.score, outputs, fill)
-        return sets
+        return self._by_blocks(self._sets, outputs, cut, np.empty(outputs.shape, dtype=bool))
 
     def sets_of(self, scores: Floats, cut: Cut) -> Bools:
         """The sets, from every class's score."""
@@ -100,32 +92,20 @@ class ClassSets(Task):
     def plausibilities(self, outputs: Floats, candidates: Any, cut: Cut) -> Floats:
         if candidates is not None:
             raise InputError("give `candidates`, the labels to ask about, for regression only")
-        values = np.empty(outputs.shape)
-
-        def fill(rows: slice, block: Floats) -> None:
-            scores = self.score.every(block)
-            values[rows] = self.plausibilities_of(scores, _part(cut, rows))
-
-        for_each_block(self.score, outputs, fill)
-        return values
+        return self._by_blocks(
+            lambda block, part: self.plausibilities_of(self.score.every(block), part),
+            outputs,
+            cut,
+            np.empty(outputs.shape),
+        )
 
     def plausibilities_of(self, scores: Floats, cut: Cut) -> Floats:
-        """(rows, classes), from every class's score. The likeliest class is lifted."""
+        """Each class's plausibility, from its score. The likeliest class is lifted to 1."""
         return np.maximum(self._read(cut.contours, scores, cut.groups), scores == least(scores))
 
     def credibilities(self, outputs: Floats, cut: Cut) -> Floats:
         """Each row's top class's plausibility before it is lifted. With no contour, that is 1."""
-        values = np.empty(len(outputs))
-
-        def fill(rows: slice, block: Floats) -> None:
-            scores = self.score.every(block)
-            unlifted = self._read(cut.contours, scores, _part(cut, rows).groups)
-            if self.flagged_classes is not None:
-                unlifted[:, ~self.flagged_classes] = 1
-            values[rows] = np.where(scores == least(scores), unlifted, 0).max(axis=1)
-
-        for_each_block(self.score, outputs, fill)
-        return values
+        return self._by_blocks(self._credibilities, outputs, cut, np.empty(len(outputs)))
 
     @property
     def cost_name(self) -> str:
@@ -143,16 +123,43 @@ class ClassSets(Task):
         columns, flags = spelled(sets, self.score.classes), self._flagged(sets)
         return columns if flags is None else [*columns, flags]
 
-    def contour_labels(self, at: Sequence[float]) -> Sequence[Any]:
-        if at:
-            raise InputError("--at is for regression. With classes, give --contours")
-        return self.score.classes
-
     @property
-    def steps(self) -> list[str]:
+    def steps(self) -> Sequence[str]:
         return [
             "The set holds each class whose score is at most t, and always the likeliest class."
         ]
+
+    def _by_blocks(
+        self, work: Callable[[Floats, Cut], Any], outputs: Floats, cut: Cut, found: Any
+    ) -> Any:
+        """Fill `found` with the `work` on each block of outputs, which is checked first."""
+
+        def fill(rows: slice) -> None:
+            part = cut if cut.groups is None else cut._replace(groups=cut.groups[rows])
+            found[rows] = work(outputs[rows], part)
+
+        def check_and_fill(rows: slice) -> None:
+            arrays.check_probabilities(outputs[rows], rows.start)
+            fill(rows)
+
+        if self.score.needs_scorer:  # A function of the user's own may not bear threads.
+            for rows, _ in checked_blocks(self.score, outputs):
+                fill(rows)
+        else:
+            in_blocks(check_and_fill, len(outputs), block_rows(outputs))
+        return found
+
+    def _sets(self, outputs: Floats, cut: Cut) -> Bools:
+        if self.strata.divided:
+            return self.sets_of(self.score.every(outputs), cut)
+        return self.score.region(outputs, float(cut.thresholds[0]))
+
+    def _credibilities(self, outputs: Floats, cut: Cut) -> Floats:
+        scores = self.score.every(outputs)
+        unlifted = self._read(cut.contours, scores, cut.groups)
+        if self.flagged_classes is not None:
+            unlifted[:, ~self.flagged_classes] = 1
+        return np.where(scores == least(scores), unlifted, 0).max(axis=1)
 
     def _read(self, contours: Sequence[Contour], scores: Floats, groups: Ints | None) -> Floats:
         return in_groups(contours, scores, groups)
@@ -192,7 +199,10 @@ class PerClassSets(ClassSets):
     def with_strata(
         self, outputs: Floats, labels: Any, groups: Ints | None, scores: Floats
     ) -> Floats:
-        """A row that is not a case has the outcome's score too, and -2 less its group's place."""
+        """In an alert, the rows that are not cases are counted too, at the outcome's score.
+
+        They are marked -2 - k, where k is their group's stratum.
+        """
         values = super().with_strata(outputs, labels, groups, scores)
         if self.outcome is not None:
             others = np.flatnonzero(labels != self.outcome)
@@ -209,7 +219,7 @@ class PerClassSets(ClassSets):
         return None if (self._places >= 0).all() else self._places >= 0
 
     @property
-    def steps(self) -> list[str]:
+    def steps(self) -> Sequence[str]:
         first = "The set holds each listed class whose score is at most its own t."
         if self.flagged_classes is None:
             return [first, "If there is none, it holds the likeliest class."]
@@ -237,13 +247,10 @@ class LikeliestSets(PerClassSets):
 
     sets_of = ClassSets.sets_of
     plausibilities_of = ClassSets.plausibilities_of
-
-    @property
-    def steps(self) -> list[str]:
-        return [
-            "The set holds each class whose score is at most its own t, and always the likeliest "
-            "class."
-        ]
+    steps = (
+        "The set holds each class whose score is at most its own t, and always the likeliest "
+        "class.",
+    )
 
 
 def spelled(sets: Bools, classes: Sequence[Any]) -> list[Any]:
@@ -263,7 +270,3 @@ def spelled(sets: Bools, classes: Sequence[Any]) -> list[Any]:
         distinct = sets[first]
     lookup = np.array(names, dtype=object)
     return [(["|".join(lookup[row]) for row in distinct], codes), distinct.sum(axis=1)[codes]]
-
-
-def _part(cut: Cut, rows: slice) -> Cut:
-    return cut if cut.groups is None else cut._replace(groups=cut.groups[rows])

@@ -15,7 +15,7 @@ from fedcredal.errors import InputError
 from fedcredal.privacy.noise import Noise
 from fedcredal.study.schemes.bands import Tail
 from fedcredal.study.tasks.class_sets import ClassSets
-from fedcredal.study.tasks.task import Cut, Outcomes, Words, for_each_block
+from fedcredal.study.tasks.task import Cut, Outcomes, Words
 from fedcredal.types import Bools, Floats, Ints
 
 _ANSWERS = Words(
@@ -70,6 +70,7 @@ class Decisions(ClassSets):
     score: Precision
 
     abstains = True
+    cost_name = _ANSWERS.size
 
     def __post_init__(self) -> None:
         if self.strata.classes and len(self.classes) > 2:
@@ -114,18 +115,16 @@ class Decisions(ClassSets):
     def answers(self, outputs: Floats, cut: Cut) -> Ints:
         """Each row's class, or -1 for no answer. A row in no listed group gets none."""
         table = np.pad(cut.thresholds.reshape(-1, len(self.tails)), (0, 1), constant_values=inf)
-        table, answers = table[:, self._promises[:2]], np.empty(len(outputs), dtype=np.int64)
+        table = table[:, self._promises[:2]]
 
-        def fill(rows: slice, block: Floats) -> None:
-            low, high = table[0 if cut.groups is None else cut.groups[rows]].T
+        def answered(block: Floats, part: Cut) -> Ints:
+            low, high = table[0 if part.groups is None else part.groups].T
             if block.shape[1] == 2:
-                answers[rows] = 2 * (block[:, 1] > high) + (block[:, 1] <= 1 - low) - 1
-            else:
-                top = block.argmax(axis=1)
-                answers[rows] = np.where(block[np.arange(len(top)), top] > high, top, -1)
+                return 2 * (block[:, 1] > high) + (block[:, 1] <= 1 - low) - 1
+            top = block.argmax(axis=1)
+            return np.where(block[np.arange(len(top)), top] > high, top, -1)
 
-        for_each_block(self.score, outputs, fill)
-        return answers
+        return self._by_blocks(answered, outputs, cut, np.empty(len(outputs), dtype=np.int64))
 
     def regions(self, outputs: Floats, cut: Cut) -> Bools:
         answers = self.answers(outputs, cut)[:, None]
@@ -148,10 +147,6 @@ class Decisions(ClassSets):
     def plausibilities(self, outputs: Floats, candidates: Any, cut: Cut) -> Floats:
         raise InputError("the score 'precision' has no contour over the classes: use `risk`")
 
-    @property
-    def cost_name(self) -> str:
-        return self.words.size
-
     def cost(self, outcomes: Outcomes, cut: Cut) -> Bools:
         return outcomes.size == 1
 
@@ -164,7 +159,7 @@ class Decisions(ClassSets):
         return [*super().cells(outputs, cut), (names, self.answers(outputs, cut) + 1)]
 
     @property
-    def steps(self) -> list[str]:
+    def steps(self) -> Sequence[str]:
         top = " Only the likeliest class can be." if len(self.classes) > 2 else ""
         return [f"If no class is the answer, the set holds them all.{top}"]
 

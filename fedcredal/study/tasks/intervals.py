@@ -1,6 +1,6 @@
 """Intervals for one number a row, for several at once, and for times that may be censored.
 
-See docs/proofs/tasks.md.
+Proof: docs/proofs/tasks.md.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,11 +21,14 @@ from fedcredal.study.tasks.strata import Strata, in_groups
 from fedcredal.study.tasks.task import Cut, Outcomes, Task, Words, checked, headers_for
 from fedcredal.types import Bools, Floats
 
-# Regression: one number a row, and an interval that holds it.
+# The score of a time that is covered at any threshold.
+_ALWAYS_COVERED = -1e20
 
 
 @dataclass(frozen=True, kw_only=True)
 class Intervals(Task):
+    """Regression: one number a row, and an interval that holds it."""
+
     score: IntervalScore
 
     predicts = "predict_interval"
@@ -37,14 +40,14 @@ class Intervals(Task):
         if self.score.positive and (values <= 0).any():
             row = int((values <= 0).argmax())
             raise RowError(row, f"a ratio needs a positive label, but this one is {values[row]:g}")
-        return within_range(values, self.score.label_range)
+        return _within_range(values, self.score.label_range)
 
     def scores(self, outputs: Floats, labels: Floats, noise: Noise) -> Floats:
         return super().scores(self.score.bounded(outputs), labels, noise)
 
     def regions(self, outputs: Floats, cut: Cut) -> Floats:
         bounded = checked(self.score, outputs)
-        ends = self.score.region(bounded, self._own_thresholds(cut))
+        ends = self.score.region(bounded, self._row_thresholds(cut))
         if bounded is not outputs:  # An end that an infinite output put far out is open.
             far = (ends * [-1, 1] > FAR / 4) & np.isinf(outputs).any(axis=1, keepdims=True)
             ends[far] *= np.inf
@@ -88,15 +91,12 @@ class Intervals(Task):
         return steps
 
 
-def within_range(labels: Floats, ends: tuple[float, float] | None) -> Floats:
+def _within_range(labels: Floats, ends: tuple[float, float] | None) -> Floats:
     if ends and (outside := labels != labels.clip(*ends)).any():
         where = tuple(np.argwhere(outside)[0])
         problem = f"the label {labels[where]:g} is outside the study's `label_range`"
         raise RowError(int(where[0]), f"{problem} {list(ends)}")
     return labels
-
-
-# Several numbers a row, and intervals that hold all of them at once.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +138,8 @@ class WorstTarget(Score):
 
 @dataclass(frozen=True, kw_only=True)
 class Targets(Task):
+    """Several numbers a row, and intervals that hold all of them at once."""
+
     score: WorstTarget
 
     predicts = Intervals.predicts
@@ -152,10 +154,10 @@ class Targets(Task):
 
     def labels(self, labels: Any) -> Floats:
         values = arrays.finite(arrays.label_matrix(labels, self.score.columns), "labels")
-        return within_range(values, self.score.label_range)
+        return _within_range(values, self.score.label_range)
 
     def regions(self, outputs: Floats, cut: Cut) -> Floats:
-        """(rows, targets, 2)."""
+        """Each target's interval, as (rows, targets, 2)."""
         flat = self.score.flat(checked(self.score, outputs))
         return self._each.regions(flat, self._flat(cut)).reshape(*outputs.shape, 2)
 
@@ -208,24 +210,11 @@ class Targets(Task):
         return cut._replace(groups=groups)
 
 
-# Times, of which some are only lower bounds. Proof: docs/proofs/tasks.md.
-
-_ALWAYS_COVERED = -1e20
-_EARLY = "of the rows are censored before the horizon"
-_ADVICE = (
-    "Each must be covered at every time from its end to the horizon. Use only those who entered "
-    "at least a horizon before the export, or agree on a shorter `horizon`"
-)
-
-
-def _early(labels: Floats) -> float:
-    return float((labels[:, 0] < labels[:, 1]).mean())
-
-
 class CensoredTimes(Intervals):
     """Intervals for min(time, horizon). A row's labels are the least and the most that can be."""
 
     words = replace(Intervals.words, share_of="of the times up to the horizon")
+    is_open = False
 
     def __post_init__(self) -> None:
         if (ends := self.score.label_range) and not ends[0] < self.horizon <= ends[1]:
@@ -256,11 +245,14 @@ class CensoredTimes(Intervals):
         return np.where(least < most, -1 - least, least)
 
     def remark(self, labels: Floats) -> str | None:
-        if _early(labels) <= self.strata.alpha / 2:
+        early = float((labels[:, 0] < labels[:, 1]).mean())
+        if early <= self.strata.alpha / 2:
             return None
         return (
-            f"{_early(labels):.0%} {_EARLY}, which widens the intervals or leaves their coverage "
-            f"undetermined. {_ADVICE}"
+            f"{early:.0%} of the rows are censored before the horizon, which widens the intervals "
+            "or leaves their coverage undetermined. Each must be covered at every time from its "
+            "end to the horizon. Use only those who entered at least a horizon before the export, "
+            "or agree on a shorter `horizon`"
         )
 
     def scores(self, outputs: Floats, labels: Floats, noise: Noise) -> Floats:
@@ -294,10 +286,6 @@ class CensoredTimes(Intervals):
             values[times == self.score.centre(outputs).clip(0, self.horizon)[:, None]] = 1.0
         low = max(self.score.label_range[0], 0) if self.score.label_range else 0
         return np.where((low <= times) & (times <= self.horizon), values, 0.0)
-
-    @property
-    def is_open(self) -> bool:
-        return False
 
     @property
     def steps(self) -> list[str]:

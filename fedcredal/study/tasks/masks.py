@@ -35,10 +35,7 @@ class PixelRecall(Recall):
     axes: int | None = None
 
     in_words = "A pixel's score is 1 minus its probability."
-
-    @property
-    def columns(self) -> None:  # type: ignore[override]
-        return None
+    columns = None  # type: ignore[assignment]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +62,8 @@ class Masks(Tags):
         by_cutoff="Mark each pixel whose risk is at least the cut-off. A mask may be empty.",
     )
     tabular = False
+    cost_name = words.size
+    steps = ("The mask holds each pixel whose score is at most t. It may be empty.",)
 
     def summarised(
         self, outputs: Any, labels: Any, thresholds: Iterable[float] = ()
@@ -127,19 +126,11 @@ class Masks(Tags):
         found = np.where(self.amounts(len(labels), labels) > 0, recall, np.nan)
         if not (sizes := labels[:, QUANTILES + 1 : -1]).size:
             return Outcomes(found, count(outputs >= least) / _SAMPLED)
-        own = least == list(map(self.score.least_probability, cut.thresholds.tolist()))
-        return Outcomes(found, (sizes * own).max(axis=1))
+        at_cutoff = least == list(map(self.score.least_probability, cut.thresholds.tolist()))
+        return Outcomes(found, (sizes * at_cutoff).max(axis=1))
 
     def plausibilities(self, *arguments: Any, **options: Any) -> Floats:
         raise InputError("masks have no contour: use predict_set, with a list of miss rates")
-
-    @property
-    def cost_name(self) -> str:
-        return "share of pixels"
-
-    @property
-    def steps(self) -> list[str]:
-        return ["The mask holds each pixel whose score is at most t. It may be empty."]
 
     def _items(self, outputs: Any, labels: Any) -> Iterator[Any]:
         """Pairs (outputs, mask), each of one case or of a batch."""
@@ -222,11 +213,11 @@ class Masks(Tags):
             if scans.size < 2:
                 raise RowError(done, batches.NOT_PIXELS)
             size = batches.batch_shape(scans.shape, axes, done)[0] if axes and cutoffs.ndim else 1
-            own = cutoffs[done : done + size] if cutoffs.ndim else cutoffs
-            if own.size < size:
+            bars = cutoffs[done : done + size] if cutoffs.ndim else cutoffs
+            if bars.size < size:
                 raise InputError("there are more cases than groups")
             found = self._reaching(
-                scans.reshape(size, -1), own, logits=self.score.logits, first=done
+                scans.reshape(size, -1), bars, logits=self.score.logits, first=done
             )
             yield found.reshape(scans.shape)
             done += size

@@ -1,6 +1,6 @@
 """A user's own score, or a loss that falls as a threshold rises.
 
-See docs/proofs/tasks.md.
+Proof: docs/proofs/tasks.md.
 """
 
 from collections.abc import Callable
@@ -18,17 +18,39 @@ from fedcredal.data import arrays
 from fedcredal.errors import InputError, RowError
 from fedcredal.privacy.noise import Noise, uniform
 from fedcredal.study.tasks.strata import in_groups
-from fedcredal.study.tasks.task import Cut, Outcomes, ThresholdOnly, Words, checked
+from fedcredal.study.tasks.task import Cut, Outcomes, Task, Words, checked
 from fedcredal.types import Floats
 
-# A number a row, with any score. Its region is the labels that score at most the threshold.
+LossFunction: TypeAlias = Callable[[Floats, Floats, Floats], ArrayLike]
+"""(outputs, labels, one threshold a row) -> one loss a row, from 0 to 1."""
+Scorer: TypeAlias = ScoreFunction | LossFunction | Embedding
+"""The function behind a custom score, a loss, or a prototype's embedding."""
+
+_FARTHEST = 1e20
+_HALVINGS = 48
+# Later thresholds come so near a jump in the loss that rounding could decide its side.
+_CHECKED_HALVINGS = 16
+_TRIED = (-_FARTHEST, -1e3, -1.0, 0.0, 0.01, 0.1, 0.5, 0.9, 0.99, 1.0, 10.0, 1e3, _FARTHEST)
+
+
+class ThresholdOnly(Task):
+    """Its regions have no size that is known, so a rule's cost is its threshold."""
+
+    cost_name = "threshold"
+
+    def cost(self, outcomes: Outcomes, cut: Cut) -> Floats:
+        return np.broadcast_to(self._row_thresholds(cut), len(outcomes.size))
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnScores(ThresholdOnly):
-    """The regions need not be intervals, so they are known only through `plausibilities`."""
+    """A number a row, with any score. Its region is the labels that score at most the threshold.
+
+    The regions need not be intervals, so they are known only through `plausibilities`.
+    """
 
     score: CustomScore
+    steps = ("The region holds every label whose score is at most t.",)
 
     def prepared(self, outputs: Floats, scores: Floats) -> Floats:
         return scores
@@ -37,7 +59,7 @@ class OwnScores(ThresholdOnly):
         self, outputs: Floats, labels: Floats, cut: Cut, prepared: Floats | None = None
     ) -> Outcomes:
         scores = self.score.calibration(outputs, labels) if prepared is None else prepared
-        return Outcomes(scores <= self._own_thresholds(cut), np.full(len(scores), np.nan))
+        return Outcomes(scores <= self._row_thresholds(cut), np.full(len(scores), np.nan))
 
     def plausibilities(self, outputs: Floats, candidates: Any, cut: Cut) -> Floats:
         score = self.score
@@ -45,31 +67,15 @@ class OwnScores(ThresholdOnly):
         scores = np.column_stack([score.of(outputs, label) for label in labels.T])
         return in_groups(cut.contours, scores, cut.groups)
 
-    @property
-    def steps(self) -> list[str]:
-        return ["The region holds every label whose score is at most t."]
-
 
 def checked_candidates(candidates: Any, rows: int) -> Floats:
-    """(rows, candidates): the labels to ask about."""
+    """The labels to ask about, as (rows, candidates)."""
     if candidates is None:
         raise InputError("give `candidates`, the labels to ask about, for regression only")
     labels = np.atleast_2d(arrays.finite(arrays.numbers(candidates, "labels"), "labels"))
     if labels.ndim != 2 or len(labels) not in (1, rows) or not labels.size:
         raise InputError("candidates must have shape (candidates,) or (rows, candidates)")
     return np.broadcast_to(labels, (rows, labels.shape[1]))
-
-
-# A user's own loss, which falls as a threshold rises. Proof: docs/proofs/tasks.md.
-
-LossFunction: TypeAlias = Callable[[Floats, Floats, Floats], ArrayLike]
-"""(outputs, labels, one threshold a row) -> one loss a row, from 0 to 1."""
-
-_FARTHEST = 1e20
-_HALVINGS = 48
-# Later thresholds come so near a jump in the loss that rounding could decide its side.
-_CHECKED_HALVINGS = 16
-_TRIED = (-_FARTHEST, -1e3, -1.0, 0.0, 0.01, 0.1, 0.5, 0.9, 0.99, 1.0, 10.0, 1e3, _FARTHEST)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,10 +85,7 @@ class Loss(Score):
     scorer: LossFunction | None = None
     domain: ClassVar[Domain] = "signed"
     in_words = "The loss is given by the consortium's own function, which no file holds."
-
-    @property
-    def needs_scorer(self) -> bool:
-        return True
+    needs_scorer = True
 
     def at(self, outputs: Floats, labels: Floats, thresholds: float | Floats) -> Floats:
         assert self.scorer
@@ -111,6 +114,7 @@ class Losses(ThresholdOnly):
         share_of="(that is, 1 less the mean loss)",
     )
     drawn = True
+    steps = ("Make each region at the threshold t.",)
 
     def labels(self, labels: Any) -> Floats:
         return arrays.finite(arrays.numbers(labels, "labels"), "labels")
@@ -126,7 +130,7 @@ class Losses(ThresholdOnly):
             before = losses
 
     def scores(self, outputs: Floats, labels: Floats, noise: Noise) -> Floats:
-        """By bisection, on a scale that is even in the threshold's order of magnitude."""
+        """Each row's score, found by bisection on a scale that is even in orders of magnitude."""
         bars, unit = uniform(noise, len(labels)), 1 / _FARTHEST
         high = np.full(len(labels), np.arcsinh(_FARTHEST / unit))
         low, found = -high, np.full(len(labels), np.inf)
@@ -143,16 +147,12 @@ class Losses(ThresholdOnly):
     def outcomes(
         self, outputs: Floats, labels: Floats, cut: Cut, prepared: Floats | None = None
     ) -> Outcomes:
-        thresholds = np.clip(self._own_thresholds(cut), -_FARTHEST, _FARTHEST)
+        thresholds = np.clip(self._row_thresholds(cut), -_FARTHEST, _FARTHEST)
         losses = np.nan_to_num(self.score.at(outputs, labels, thresholds), nan=1.0)
         return Outcomes(1 - losses.clip(0, 1), np.full(len(labels), np.nan))
 
     def plausibilities(self, *arguments: Any, **options: Any) -> Floats:
         raise InputError("a loss has no contour: make the regions at the predictor's `threshold`")
-
-    @property
-    def steps(self) -> list[str]:
-        return ["Make each region at the threshold t."]
 
     def _check_each_is_alone(
         self, outputs: Floats, labels: Floats, thresholds: Floats, losses: Floats
@@ -164,8 +164,3 @@ class Losses(ThresholdOnly):
                 "the loss function gave a row another loss when called on fewer rows. Privacy "
                 "and coverage need each loss to depend on its own row alone, with its threshold"
             )
-
-
-# The function behind a custom score, a loss, or a prototype's embedding.
-
-Scorer: TypeAlias = ScoreFunction | LossFunction | Embedding

@@ -1,6 +1,6 @@
 """Outliers: rows with no label, and a union of balls that holds a new one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -22,8 +22,11 @@ class Points(Task):
     balls: tuple[tuple[Ball, Size], ...] = ()
     level: float = 0.0
 
+    has_numeric_labels = False
     added = ("p_value", "inside")
     words = Words(binding="has the largest ball, and the region is one ball for each site")
+    cost_name = "radius"
+    steps = ("The region holds the points that lie in any of these balls.",)
 
     def fitted(self, bodies: Iterable[tuple[Any, Size]], level: float) -> Self:
         return replace(self, balls=tuple(bodies), level=level)
@@ -53,19 +56,6 @@ class Points(Task):
             raise InputError("a prototype's rows are themselves the candidates: give only those")
         return self.p_values(outputs, lifted=True)
 
-    @property
-    def cost_name(self) -> str:
-        return "radius"
-
     def cells(self, outputs: Floats, cut: Cut) -> list[Any]:
         values = self.p_values(outputs)
         return [values, values > self.level]
-
-    def contour_labels(self, at: Sequence[float]) -> Sequence[Any]:
-        if at:
-            raise InputError("--at is for regression. With classes, give --contours")
-        return ()
-
-    @property
-    def steps(self) -> list[str]:
-        return ["The region holds the points that lie in any of these balls."]

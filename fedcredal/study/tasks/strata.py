@@ -49,16 +49,6 @@ class Division:
         places = {part.name: k for k, part in enumerate(self.listed)}
         return np.array([*(places.get(name, -1) for name in self.among), -1])
 
-    @property
-    def missing_guess(self) -> str | None:
-        if self.guessed:
-            return None
-        return (
-            f"`{self.noun}_shares`, a rough share of the rows for each listed {self.noun}, as in "
-            f'{self.noun}_shares = {{ "{self.listed[-1].name}" = 0.05 }}. A {self.noun} that is '
-            "too rare at a site gets a region that says nothing"
-        )
-
 
 @dataclass(frozen=True)
 class Strata:
@@ -115,7 +105,7 @@ class Strata:
         """
         if self.by_answer or not (self.classes and self.of_people):
             return np.ones(len(self.classes.listed) if self.classes else 1)
-        shares = np.array([own.share for own in self.classes.listed])
+        shares = np.array([part.share for part in self.classes.listed])
         rarity = 1 / shares if shares.all() else np.ones(len(shares))
         return rarity / rarity.sum()
 
@@ -128,14 +118,14 @@ class Strata:
             return tuple(g._replace(share=g.share * (self.labelled or 1)) for g in groups)
         return tuple(
             Stratum(
-                f"{own.name}, {group.name}" if group.name else own.name,
-                own.alpha,
-                own.share * chance * group.share,
-                prevalence=own.share,
-                full_share=own.share * group.share,
+                f"{of_class.name}, {group.name}" if group.name else of_class.name,
+                of_class.alpha,
+                of_class.share * chance * group.share,
+                prevalence=of_class.share,
+                full_share=of_class.share * group.share,
             )
             for group in groups
-            for own, chance in zip(self.classes.listed, self.chances.tolist(), strict=True)
+            for of_class, chance in zip(self.classes.listed, self.chances.tolist(), strict=True)
         )
 
     def __len__(self) -> int:
@@ -153,7 +143,7 @@ class Strata:
 
     @cached_property
     def names(self) -> tuple[str | None, ...]:
-        """The one stratum of a plain study has no name."""
+        """Each stratum's name. The one stratum of a plain study has none."""
         return tuple(stratum.name or None for stratum in self.listed)
 
     @property
@@ -162,20 +152,30 @@ class Strata:
 
     @property
     def missing_guess(self) -> str | None:
-        guesses = (division.missing_guess for division in reversed(self._divisions))
-        return next(filter(None, guesses), None)
+        """The shares that the study has yet to guess, in words."""
+        for division in reversed(self._divisions):
+            if not division.guessed:
+                noun, name = division.noun, division.listed[-1].name
+                return (
+                    f"`{noun}_shares`, a rough share of the rows for each listed {noun}, as in "
+                    f'{noun}_shares = {{ "{name}" = 0.05 }}. A {noun} that is too rare at a site '
+                    "gets a region that says nothing"
+                )
+        return None
 
     def places(self, rows: int, labels: Any, groups: Ints | None) -> Ints:
         """Each row's stratum, or -1. If that goes `by_answer`, it is the first of its group."""
         if not self.classes:
             return np.zeros(rows, dtype=np.int64) if groups is None else groups
-        own = np.zeros(rows, dtype=np.int64) if self.by_answer else self.classes.positions[labels]
+        places = (
+            np.zeros(rows, dtype=np.int64) if self.by_answer else self.classes.positions[labels]
+        )
         if groups is None:
-            return own
-        return np.where((own < 0) | (groups < 0), -1, groups * len(self.classes.listed) + own)
+            return places
+        return np.where((places < 0) | (groups < 0), -1, groups * len(self.classes.listed) + places)
 
     def thresholds_of(self, thresholds: Floats, groups: Ints | None) -> Floats:
-        """(listed classes or 1,), or with groups (rows, that).
+        """A threshold for each listed class, or else just one. With groups, each row has its own.
 
         A row in no listed group has no promise, and gets the widest region.
         """
@@ -195,8 +195,8 @@ def in_groups(contours: Sequence[Contour], scores: Floats, groups: Ints | None) 
         return contours[0](scores)
     values = np.zeros(scores.shape)
     for k, contour in enumerate(contours):
-        own = (groups == k) | (groups < 0)
-        values[own] = np.maximum(values[own], contour(scores[own]))
+        rows = (groups == k) | (groups < 0)
+        values[rows] = np.maximum(values[rows], contour(scores[rows]))
     return values
 
 

@@ -92,6 +92,9 @@ class Tags(Task):
         by_cutoff="Give a case each tag whose risk is at least the cut-off. It may get none.",
     )
     drawn = True
+    has_numeric_labels = False
+    cost_name = "set size"
+    steps = ("The set holds each class whose score is at most t. It may be empty.",)
 
     def __post_init__(self) -> None:
         if self.strata.classes:
@@ -129,12 +132,11 @@ class Tags(Task):
         return whole and batches.is_floating(outputs)
 
     def sets(self, outputs: Any, thresholds: Floats, groups: Any) -> Any:
-        """`groups` is each case's, or one for all of them, or None."""
-        values, cutoffs = (
-            batches.array_of(outputs, "outputs"),
-            self._cutoffs_for(thresholds, groups),
+        """The sets, from the model's outputs. `groups` is each case's, one for all, or None."""
+        values = batches.array_of(outputs, "outputs")
+        return self._reaching(
+            values, self._cutoffs_for(thresholds, groups), logits=self.score.logits
         )
-        return self._reaching(values, cutoffs, logits=self.score.logits)
 
     def outcomes(
         self, outputs: Floats, labels: Floats, cut: Cut, prepared: Floats | None = None
@@ -153,21 +155,8 @@ class Tags(Task):
     def with_cutoffs(self) -> Sequence[Any]:
         return self.score.classes
 
-    @property
-    def cost_name(self) -> str:
-        return "set size"
-
     def cells(self, outputs: Floats, cut: Cut) -> list[Any]:
         return spelled(self.regions(outputs, cut), self.score.classes)
-
-    def contour_labels(self, at: Sequence[float]) -> Sequence[Any]:
-        if at:
-            raise InputError("--at is for regression. With classes, give --contours")
-        return self.score.classes
-
-    @property
-    def steps(self) -> list[str]:
-        return ["The set holds each class whose score is at most t. It may be empty."]
 
     def _cutoffs(self, cut: Cut) -> Floats:
         """The least probability in a set: one number, or with groups a column."""

@@ -1,14 +1,13 @@
-"""What every kind of prediction has."""
+"""The interface of a task, which is one kind of prediction, and the checks of a model's outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self, get_type_hints
 
 import numpy as np
 
 from fedcredal.conformal.contour import Contour
-from fedcredal.conformal.rows import in_blocks
 from fedcredal.conformal.score import Score
 from fedcredal.data import arrays
 from fedcredal.data.names import name_of
@@ -18,7 +17,10 @@ from fedcredal.study.schemes.scheme import Size
 from fedcredal.study.tasks.strata import Strata
 from fedcredal.types import Bools, Floats, Ints
 
-# The words in which a kind of prediction is spoken of.
+# More invalid rows than this share are a fault in the code that made them, and no accident.
+MOST_INVALID = 0.01
+# Work on this many values at a time stays in the processor's cache.
+_BLOCK_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,8 @@ class Task(ABC):
     """The first columns that a table of its predictions gains."""
     tabular: ClassVar[bool] = True
     """Whether a case is one row of a table."""
+    has_numeric_labels: ClassVar[bool] = True
+    """Whether a label is a number, so that the user must say where a contour is wanted."""
     drawn: ClassVar[bool] = False
     """Whether a row's score is drawn at random, so that covering it controls a loss."""
     abstains: ClassVar[bool] = False
@@ -176,7 +180,7 @@ class Task(ABC):
     def with_strata(
         self, outputs: Floats, labels: Any, groups: Ints | None, scores: Floats
     ) -> Floats:
-        """(rows, 2): what a mechanism reads, where strata are private. Below 0 is in none."""
+        """Each row's score and stratum, in two columns. A stratum below 0 means none."""
         return np.column_stack([scores, self.places(len(scores), labels, groups)])
 
     def fitted(self, bodies: Iterable[tuple[Any, Size]], level: float) -> Self:
@@ -206,12 +210,12 @@ class Task(ABC):
 
     @property
     def outcome(self) -> int | None:
-        """For an alert for one class by a cut-off on its risk: that class's position."""
+        """The position of the class, if this is an alert for one class by a cut-off on its risk."""
         return None
 
     @property
     def flagged_classes(self) -> Bools | None:
-        """For an alert: a row is flagged if one of these classes is in its set."""
+        """The classes for which a row is flagged, if this is an alert."""
         return None
 
     @property
@@ -233,30 +237,23 @@ class Task(ABC):
 
     def contour_labels(self, at: Sequence[float]) -> Sequence[Any]:
         """The outcomes at which a table gives the contour, if the user asks for it `at` these."""
-        if not at:
-            raise InputError("for regression, say where the contour is wanted: --at LABEL")
-        return at
+        if self.has_numeric_labels:
+            if not at:
+                raise InputError("for regression, say where the contour is wanted: --at LABEL")
+            return at
+        if at:
+            raise InputError("--at is for regression. With classes, give --contours")
+        return getattr(self.score, "classes", ())
 
     @property
     @abstractmethod
-    def steps(self) -> list[str]:
+    def steps(self) -> Sequence[str]:
         """How to make a region by hand, once the score is known."""
 
-    def _own_thresholds(self, cut: Cut) -> float | Floats:
+    def _row_thresholds(self, cut: Cut) -> float | Floats:
         """Each row's threshold, where classes have none of their own."""
-        own = self.strata.thresholds_of(cut.thresholds, cut.groups)
-        return float(own[0]) if own.ndim == 1 else own[:, 0]
-
-
-class ThresholdOnly(Task):
-    """Its regions have no size that is known, so a rule's cost is its threshold."""
-
-    @property
-    def cost_name(self) -> str:
-        return "threshold"
-
-    def cost(self, outcomes: Outcomes, cut: Cut) -> Floats:
-        return np.broadcast_to(self._own_thresholds(cut), len(outcomes.size))
+        thresholds = self.strata.thresholds_of(cut.thresholds, cut.groups)
+        return float(thresholds[0]) if thresholds.ndim == 1 else thresholds[:, 0]
 
 
 def headers_for(label: str, names: Iterable[Any]) -> list[str]:
@@ -265,22 +262,15 @@ def headers_for(label: str, names: Iterable[Any]) -> list[str]:
     return [pattern.replace("*", name_of(name)) for name in names]
 
 
-# A matrix of outputs in blocks of rows, each checked as it is reached.
-
-# More invalid rows than this share are a fault in the code that made them, and no accident.
-MOST_INVALID = 0.01
-# Work on this many values at a time stays in the processor's cache.
-_BLOCK_VALUES = 2**18
-
-
 def checked_blocks(score: Score, outputs: Floats) -> Iterator[tuple[slice, Floats]]:
+    """The outputs in blocks of rows, each checked as it is reached."""
     if not score.probabilities:
         accepted = score.accepts(arrays.finite(score.bounded(outputs), "outputs"))
         if not np.all(accepted):
             raise RowError(int(np.argmin(accepted)), score.requirement)
         yield slice(None), outputs
         return
-    step = _block_rows(outputs)
+    step = block_rows(outputs)
     for start in range(0, len(outputs), step):
         rows = slice(start, start + step)
         arrays.check_probabilities(outputs[rows], start)
@@ -314,19 +304,6 @@ def mended(score: Score, outputs: Floats) -> tuple[Floats, Bools | None]:
     return np.where(sound[:, None], outputs, 1 / outputs.shape[1]), ~sound
 
 
-def for_each_block(score: Score, outputs: Floats, work: Callable[[slice, Floats], None]) -> None:
-    """Call `work` on each of the `checked_blocks` of probabilities, on several cores."""
-
-    def check_and_work(rows: slice) -> None:
-        arrays.check_probabilities(outputs[rows], rows.start)
-        work(rows, outputs[rows])
-
-    if score.needs_scorer:  # A function of the user's own may not bear threads.
-        for block in checked_blocks(score, outputs):
-            work(*block)
-    else:
-        in_blocks(check_and_work, len(outputs), _block_rows(outputs))
-
-
-def _block_rows(outputs: Floats) -> int:
+def block_rows(outputs: Floats) -> int:
+    """How many rows to work on at a time."""
     return max(_BLOCK_VALUES // outputs.shape[1], 1)

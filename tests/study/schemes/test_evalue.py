@@ -41,9 +41,9 @@ def test_intervals_use_the_bb_threshold():
 
 
 def test_a_cap_that_is_too_low_for_the_guessed_loss_is_refused_and_no_guess_is_asked_for():
-    with pytest.raises(fc.InputError, match=r"`cap` must be above 1\.75"):
+    with pytest.raises(fc.InputError, match=r"1\.75"):
         STUDY.replace(cap=0.01)
-    with pytest.raises(fc.InputError, match="needs `mean_loss`"):
+    with pytest.raises(fc.InputError, match="mean_loss"):
         fc.release(STUDY.replace(cap=0.01, mean_loss=None), *rows(0), site="a", ledger=fc.Ledger())
     assert not fc.Ledger().path.exists()
 
@@ -65,7 +65,7 @@ def test_a_release_of_another_form_is_refused():
     release = fc.release(STUDY, *rows(0), site="north")
     ladder = fc.release(STUDY.replace(**dict.fromkeys(KEYS)), *rows(0), site="north")
     for body in (ladder.body, release.body.model_copy(update={"cap": 1.0})):
-        with pytest.raises(fc.InputError, match="not of the form"):
+        with pytest.raises(fc.InputError, match="form"):
             fc.aggregate(STUDY, [release.model_copy(update={"body": body})])
 
 

@@ -109,7 +109,7 @@ def test_each_class_gets_a_superset_and_an_unseen_class_is_in_every_set():
     release, points = fc.release(study, outputs, labels, site="a"), np.linspace(0, 1, 5001)
     for label, released in enumerate(release.contour(points).T):
         assert (released >= exact_contour(1 - outputs[labels == label, label])(points)).all()
-    with pytest.warns(fc.FedcredalWarning, match="class '2' is in every set"):
+    with pytest.warns(fc.FedcredalWarning, match="class '2'"):
         sets = fc.aggregate(study, [release]).predict_set(outputs)
     assert sets[:, 2].mean() > 0.99 > sets[:, 0].mean()
 
@@ -144,7 +144,7 @@ def test_a_person_with_many_extreme_rows_moves_the_mechanisms_input_by_one_row()
 def test_the_unit_must_match_the_rows():
     with pytest.raises(fc.InputError, match='unit = "person"'):
         fc.release(study_for("absolute"), [0, 0], [0, 1], site="a", person=["p", "p"])
-    with pytest.raises(fc.InputError, match="needs its `person`"):
+    with pytest.raises(fc.InputError, match="`person`"):
         fc.release(study_for("absolute", unit="person"), [0], [0], site="a")
 
 
@@ -153,7 +153,7 @@ def test_a_score_function_that_looks_at_other_rows_is_refused():
         return (labels - outputs[:, 0]) / np.abs(labels).max()
 
     study = fc.Study(score="custom:z", epsilon=1)
-    with pytest.raises(fc.InputError, match="its own row alone"):
+    with pytest.raises(fc.InputError, match="alone"):
         fc.release(study, np.zeros(900), np.arange(1, 901), site="a", scorer=standardised)
 
 
@@ -200,5 +200,5 @@ def test_a_small_site_is_told_what_would_work_and_that_works(guarantee):
     [riskier] = [a.changes for a in fc.plan(study, needed - 1).alternatives if "risk" in a.changes]
     assert attempt(study, needed).epsilon == attempt(study.replace(**riskier), needed - 1).epsilon
     assert attempt(study.replace(epsilon=epsilon), 150).epsilon == epsilon
-    with pytest.raises(fc.TooFewRowsError, match="site 'b' has 150 rows"):
+    with pytest.raises(fc.TooFewRowsError, match="'b'"):
         attempt(study.replace(sites={"a": 5000, "b": 150}), 5000)

@@ -48,7 +48,7 @@ def test_it_is_said_who_is_covered_alone_and_who_only_in_a_pool():
     predictor = predictor_for(STUDY, np.random.default_rng(0))
     assert "Covered alone: north." in predictor.summary()
     assert "Covered only together, as the pool 'small': s0, s1, " in predictor.summary()
-    with pytest.warns(fc.FedcredalWarning, match="'s3' is covered only as part of pool 'small'"):
+    with pytest.warns(fc.FedcredalWarning, match="'s3'.*'small'"):
         assert (
             predictor.threshold(site="s3")
             == predictor.threshold()

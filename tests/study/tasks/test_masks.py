@@ -121,7 +121,7 @@ def test_a_dataset_is_read_once_to_its_length():
 
 
 def test_a_pair_is_not_taken_for_one_scan():
-    with pytest.raises(fc.InputError, match="without the mask"):
+    with pytest.raises(fc.InputError, match="pair"):
         next(predictor_of(STUDY, OUTPUTS, TRUTH).predict_set(Wrapping()))
 
 

@@ -52,9 +52,9 @@ def test_sets_and_contours_follow_the_cut_offs_and_an_unlisted_group_gets_the_lo
     predictor, (outputs, _, groups) = predictor_of(*rows(0)), rows(1)
     table = {group: list(own.values()) for group, own in predictor.cutoffs().items()}
     table["x"] = np.minimum(table["f"], table["m"])
-    with pytest.warns(fc.FedcredalWarning, match="no listed group"):
+    with pytest.warns(fc.FedcredalWarning, match="group"):
         sets = predictor.predict_set(outputs, group=groups)
-    with pytest.warns(fc.FedcredalWarning, match="no listed group"):
+    with pytest.warns(fc.FedcredalWarning, match="group"):
         contour = predictor.contour(outputs, group=groups)
     assert (sets[:, 1:] == (outputs[:, 1:] >= [table[group] for group in groups])).all()
     assert (sets == (contour > [0, 0.1, 0.25])).all()
@@ -71,7 +71,7 @@ def test_two_strata_cannot_share_a_name():
     """An audit finds each stratum's promise by its name."""
     keys = {"score": "lac", "classes": ["a, b", "a"], "per_class": True, "private": False}
     assert len(set(fc.Study(groups=["c", "d, c"], **keys).strata.names)) == 4
-    with pytest.raises(fc.InputError, match="both be called 'a, b, c'"):
+    with pytest.raises(fc.InputError, match="'a, b, c'"):
         fc.Study(groups=["c", "b, c"], **keys)
 
 

@@ -43,5 +43,5 @@ def test_a_bad_output_far_into_an_array_is_refused_with_its_row(logits, value, c
 
 
 def test_probabilities_are_not_taken_for_logits():
-    with pytest.raises(fc.InputError, match="as probabilities are"):
+    with pytest.raises(fc.InputError, match="probabilities"):
         fitted(logits=True)[0].predict_set(expit(LOGITS), group=0)

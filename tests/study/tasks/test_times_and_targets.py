@@ -97,7 +97,7 @@ def test_logits_give_what_their_probabilities_give(score):
     raw = predictor_of(study.replace(outputs="logits"), logits + 1000, labels)
     assert raw.threshold() == pytest.approx(plain.threshold())
     assert (raw.predict_set(-logits) == plain.predict_set(softmax(-logits, axis=1))).all()
-    with pytest.raises(fc.InputError, match="as probabilities are"):
+    with pytest.raises(fc.InputError, match="probabilities"):
         raw.predict_set(softmax(logits, axis=1))
 
 

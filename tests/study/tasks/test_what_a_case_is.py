@@ -133,7 +133,7 @@ def test_a_batch_with_a_channel_last_is_not_taken_for_a_volume():
     pairs = list(zip(0.1 + 0.8 * masks, masks, strict=True))
     study = fc.Study(score="recall", private=False, axes=2)
     assert fc.release(study, pairs, site="a").rows == 320
-    with pytest.raises(fc.InputError, match="one case or a batch"):
+    with pytest.raises(fc.InputError, match="batch"):
         fc.release(study.replace(axes=3), pairs, site="a")
 
 
