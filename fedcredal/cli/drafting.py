@@ -233,7 +233,7 @@ class _Top:
 
     def _repeats(self, place: int) -> bool:
         cells = self._frame[str(place)]
-        return holds_names(cells) and any_repeats(identifiers_in(cells, cell_name))
+        return holds_names(cells) and any_repeats(identifiers_in(cells))
 
     def are_logits(self, headers: Sequence[str]) -> bool:
         """Whether these columns hold logits. Rounding, or a code such as -1, is not enough."""

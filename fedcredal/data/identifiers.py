@@ -14,8 +14,7 @@ import numpy as np
 import polars as pl
 
 from fedcredal.data.batches import untracked
-from fedcredal.data.names import MISSING, name_of
-from fedcredal.data.names import cell_name as cell_name
+from fedcredal.data.names import MISSING, cell_name, name_of
 from fedcredal.data.names import find_columns as find_columns
 from fedcredal.errors import InputError, RowError
 from fedcredal.types import Ints
@@ -57,7 +56,7 @@ def text_codes(cells: pl.Series) -> tuple[list[str], Ints]:
     return distinct.to_list(), codes.to_physical().to_numpy().astype(np.int64)
 
 
-def spelled(text: pl.Series, spell: Callable[[str], str] = name_of) -> pl.Series:
+def spelled(text: pl.Series, spell: Callable[[str], str]) -> pl.Series:
     """Each cell's name. `spell` sees only the odd ones, because it would not change the others."""
     odd = text.str.contains(_ODD).arg_true()
     if not len(odd):
@@ -68,7 +67,7 @@ def spelled(text: pl.Series, spell: Callable[[str], str] = name_of) -> pl.Series
     return text.clone().scatter(odd, names)
 
 
-def identifiers_in(cells: pl.Series, spell: Callable[[str], str] = name_of) -> pl.Series:
+def identifiers_in(cells: pl.Series, spell: Callable[[str], str] = cell_name) -> pl.Series:
     """Each row's identifier. Any usual way of writing "missing" is ""."""
     text = as_text(cells)
     if _whole_numbers(text) is not None:
