@@ -1,4 +1,8 @@
-"""Whether a study may be answered. Only public values are read, so a refusal says nothing more."""
+"""Whether a study may be answered, and which other study would work if it may not.
+
+It forecasts what sites and pools can expect at their sizes, searches for better studies, and admits
+or refuses a site. Only public values are read, so a refusal says nothing about the rows.
+"""
 
 from bisect import bisect_left
 from collections import Counter
@@ -22,14 +26,21 @@ from fedcredal.study.schemes.scheme import Forecast, Method, Scheme, Size, usefu
 from fedcredal.study.study import Study, setting
 from fedcredal.study.wording import measure
 
-# What a study's members can expect at their sizes, and how much they would need.
-
+# The round values that advice chooses from.
 EPSILONS = (
     *(0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 1.0, 1.25, 1.5),
     *(2.0, 2.5, 3.0, 3.5, 4.0, 5.0, 6.0, 8.0, 10.0, 12.0, 16.0),
 )
 # Beyond this many sizes, a site's figures are those of a round size just below its own.
 _FEW_SIZES = 50
+# Beyond this, a study protects too little to be advised.
+_MOST_EPSILON = 4
+# With more different sizes than this, pools are cut only at round ones.
+_MOST_SIZES_TRIED = 30
+_ROUND_SIZES = [int(step * 10**power) for power in range(1, 9) for step in (1, 1.5, 2, 3, 4, 5, 7)]
+# Rough sizes, and rows that are surveyed or held back, leave at least this part of what was stated.
+_AS_STATED = 0.5
+_NAME: TypeAdapter[str] = TypeAdapter(Name)
 
 
 @lru_cache(maxsize=4096)
@@ -87,15 +98,6 @@ def _rough_forecast(scheme: Scheme, size: Size) -> Forecast | None:
     return forecast_for(scheme, size._replace(rows=max(marks)))
 
 
-# The search for a study that works. A refusal prints the best, and `plan` prints them all.
-
-# Beyond this, a study protects too little to be advised.
-_MOST_EPSILON = 4
-# With more different sizes than this, pools are cut only at round ones.
-_MOST_SIZES_TRIED = 30
-_ROUND_SIZES = [int(step * 10**power) for power in range(1, 9) for step in (1, 1.5, 2, 3, 4, 5, 7)]
-
-
 @dataclass(frozen=True)
 class Alternative:
     """A study that every member of a known size can answer: `study.replace(**changes)`.
@@ -118,7 +120,7 @@ class Alternative:
 
 
 def alternatives(study: Study) -> Iterator[Alternative]:
-    """The studies that would work at the stated sizes, the best first.
+    """The studies that would work at the stated sizes, the best first. `plan` prints them all.
 
     Those that keep the study's epsilon and its risk come first. Among them the useful ones lead,
     then those that need no keepers, and then those that cover the most sites alone.
@@ -265,13 +267,8 @@ def _in_words(changed: Study, changes: Mapping[str, Any], *, keepers: bool) -> s
     return " ".join(str(sentence) for sentence in sentences if sentence)
 
 
-_NAME: TypeAdapter[str] = TypeAdapter(Name)
-# Rough sizes, and rows that are surveyed or held back, leave at least this part of what was stated.
-_AS_STATED = 0.5
-
-
 def site_name(site: str, what: str = "site") -> str:
-    """`site` as releases spell it."""
+    """The name of a site or a cohort, checked and spelled as releases spell it."""
     with explained(f"invalid {what} name"):
         return _NAME.validate_python(site)
 
@@ -302,11 +299,11 @@ def admitted(study: Study, rows: int, site: str, spared: int = 0) -> Method:
     if study.sites is not None and site not in study.sites:
         raise InputError(f"site {site!r} is not among the study's sites ({listed(study.sites)})")
     check_roster(study)
-    own = study.roster.size(site, rows)
+    site_size = study.roster.size(site, rows)
     if pool := study.roster.pool_of(site):
-        _check_stated_size(study, pool, site, own)
-        return _in_pool(study, pool, own, site, rows - spared)
-    return _alone(study, site, own)
+        _check_stated_size(study, pool, site, site_size)
+        return _in_pool(study, pool, site_size, site, rows - spared)
+    return _alone(study, site, site_size)
 
 
 @lru_cache(maxsize=64)
@@ -324,11 +321,8 @@ def check_roster(study: Study) -> None:
 def _alone(study: Study, site: str, size: Size) -> Method:
     if method := _method(study.scheme, size, size):
         return method
-    rare = (
-        f", which gives too few of each listed {study.strata.noun}"
-        if study.strata.noun
-        else ", too few"
-    )
+    noun = study.strata.noun
+    rare = f", which gives too few of each listed {noun}" if noun else ", too few"
     raise TooFewRowsError(
         f"site {site!r} has {size.rows:,} {study.units}{rare} for an informative release with "
         f"guarantee = {study.guarantee!r}, epsilon = {size.epsilon:g} and alpha = {study.alpha:g}.",
@@ -337,27 +331,31 @@ def _alone(study: Study, site: str, size: Size) -> Method:
     )
 
 
-def _check_stated_size(study: Study, pool: str, site: str, own: Size) -> None:
+def _check_stated_size(study: Study, pool: str, site: str, site_size: Size) -> None:
     """Refuse a pooled site that is so far below its stated size that the pool may be too small.
 
     The pool's other sites are taken to be as far off.
     """
     stated, size = study.roster.sites.get(site), study.roster.pool_size(pool)[0]
-    if not (study.private and stated) or own.rows >= _AS_STATED * stated:
+    if not (study.private and stated) or site_size.rows >= _AS_STATED * stated:
         return
-    if not _method(study.scheme_at(site), own, size._replace(rows=size.rows * own.rows // stated)):
+    if not _method(
+        study.scheme_at(site), site_size, size._replace(rows=size.rows * site_size.rows // stated)
+    ):
         raise TooFewRowsError(
-            f"site {site!r} has {own.rows:,} {study.units}, but the study states {stated:,}. If "
-            f"the other sites are as far off, the pool {pool!r} has too few.",
+            f"site {site!r} has {site_size.rows:,} {study.units}, but the study states "
+            f"{stated:,}. If the other sites are as far off, the pool {pool!r} has too few.",
             "Nothing was spent. Correct the sizes in the study's `sites`, which voids no release",
         )
 
 
-def _in_pool(study: Study, pool: str, own: Size, site: str | None = None, rows: int = 0) -> Method:
+def _in_pool(
+    study: Study, pool: str, site_size: Size, site: str | None = None, rows: int = 0
+) -> Method:
     """A pooled site's method. If some sizes are unknown, the known rows must be useful alone."""
     scheme = study.assembly.pool_scheme or study.scheme
     size, known = study.roster.pool_size(pool, site, rows)
-    method, forecast = _method(scheme, own, size), forecast_for(scheme, size)
+    method, forecast = _method(scheme, site_size, size), forecast_for(scheme, size)
     if method and (known or not study.private or (forecast and forecast.useful)):
         return method
     if not known:
@@ -386,5 +384,5 @@ def _remedy(study: Study, scheme: Scheme, size: Size, actual: dict[str, int]) ->
 
 
 @lru_cache(maxsize=4096)
-def _method(scheme: Scheme, own: Size, member: Size) -> Method | None:
-    return scheme.method(own, member)
+def _method(scheme: Scheme, site_size: Size, member: Size) -> Method | None:
+    return scheme.method(site_size, member)

@@ -99,7 +99,7 @@ def check_unchanged(question: Question[D], rows: SiteRows, ledger: Ledger) -> No
 def looked_up(
     file: LedgerFile | None, study: Study, site: str, rows: SiteRows
 ) -> tuple[Account, TableKeys]:
-    """A site's account, and its table in the ledger's keys."""
+    """The site's account in an open ledger, and its table as that ledger's keyed hashes."""
 
     def spelled() -> Keys:
         return spending.everyone_in((e for e in account.entries if e.keeps_zeros), account.people)
@@ -134,6 +134,7 @@ def _again(
     table: TableKeys,
     keep: Callable[[Bools], None] | None,
 ) -> Answer[D]:
+    """Return a stored answer. Only the operator may be told that it no longer fits the table."""
     if question.to.from_operator and question.is_changed(entry, account, table):
         raise BudgetError(
             f"site {question.site!r} has already made this {question.kind}, from other rows: "
@@ -212,7 +213,7 @@ def _entry(
     table: TableKeys,
     ledger: Ledger,
 ) -> LedgerEntry:
-    """An entry with no document yet."""
+    """The ledger's entry for a new answer, whose document is still to be drawn."""
     epsilon, delta = (None if amount is None else Decimal(str(amount)) for amount in cost)
     return LedgerEntry(
         time=datetime.now(UTC).isoformat(timespec="seconds"),

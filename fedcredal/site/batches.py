@@ -38,20 +38,13 @@ class Batch(Generic[D]):
     counts: Ints
     epsilons: tuple[float, ...]
 
-    @classmethod
-    def alone(cls, document: D) -> "Batch[D]":
-        """Of a site that added its own noise."""
-        counts = document.count_table
-        assert counts is not None
-        return cls((document,), counts, (document.epsilon,) if document.epsilon else ())
-
     @property
     def size(self) -> Size:
         return Size.of_draws(sum(document.rows for document in self.documents), self.epsilons)
 
     @property
     def variance(self) -> float:
-        """Of the noise in each count."""
+        """The variance of the noise in each count."""
         return sum(noise_variance(epsilon, self.counts.size) for epsilon in self.epsilons)
 
 
@@ -72,7 +65,7 @@ def terms_of(documents: Collection[SiteDocument]) -> tuple[tuple[int, int], floa
     """
     shapes = {document.sealed.shape for document in documents if document.sealed}
     blocks, cells = min(shapes)
-    if any(own[0] != blocks or own[1] % cells for own in shapes):
+    if any(shape[0] != blocks or shape[1] % cells for shape in shapes):
         raise InputError("the sites' counts are in cells that cannot be added up")
     return (blocks, cells), min((d.epsilon or 0.0) / d.sealed_weight for d in documents)
 
@@ -86,7 +79,11 @@ def apart(given: Iterable[D | Tally]) -> tuple[list[D], list[Tally]]:
 
 def batches_of(study: Study, documents: Sequence[D], tallies: Sequence[Tally]) -> list[Batch[D]]:
     """The counts of every checked document that has any: alone, or as the keepers added them up."""
-    alone = [Batch.alone(document) for document in documents if document.count_table is not None]
+    alone = [
+        Batch((document,), counts, (document.epsilon,) if document.epsilon else ())
+        for document in documents
+        if (counts := document.count_table) is not None
+    ]
     return alone + opened(study, documents, tallies)
 
 
@@ -115,7 +112,7 @@ def _sums(
         awaited = sorted(study.roster.sites.keys() - {a.site for a in answers})
         wait = f" If a file will still come from {listed(awaited)}, wait for it." if awaited else ""
         raise InputError(
-            f"the pooled sites' counts are sealed, and there is no tally from the keeper(s) "
+            f"the pooled sites' counts are sealed, and there is no tally from "
             f"{listed(sorted(idle))}. Have each keeper tally these same files (`fedcredal keeper "
             f"tally`), and give the tallies with them.{wait} {if_a_keeper_is_lost(kind)}"
         )

@@ -1,4 +1,4 @@
-"""Frames and arrays, handed to the reader."""
+"""Reads a site's rows from frames and arrays in memory, by handing them to the Reader."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -111,7 +111,10 @@ def checked_rows(
     remembered: PersonColumn | None = None,
     **columns: Any,
 ) -> SiteRows:
-    """A site's rows. The keywords are as in a Purpose, and the `columns` as `read_frame` takes."""
+    """A site's rows, checked against the study. Any notes for the operator are logged.
+
+    The keywords are those of a Purpose, and `read_frame` describes the `columns`.
+    """
     check_study(study)
     purpose = Purpose(site, (), private, labelled, bears_invalid, remembered)
     reading = read_frame(study, outputs, labels, purpose, columns)
@@ -129,9 +132,11 @@ def read_frame(
     renamed: Mapping[str, str] | None = None,
     thresholds: Iterable[float] = (),
 ) -> Reading:
-    """`columns` has each role's values, or its header in a frame, and the values of "by NAME".
+    """Read the rows of a frame or of arrays.
 
-    Masks are measured at the `thresholds` as they stream past.
+    `columns` maps a role, such as "person", to its values or to its header in the frame. It maps
+    "by NAME" to the values of a column that is to be kept. Masks are measured at the `thresholds`
+    as they stream past.
     """
     if unknown := columns.keys() - {*ROLES, *(f"by {name}" for name in purpose.by)}:
         raise InputError(f"{listed(unknown)} is not a column that rows may have: {listed(ROLES)}")
@@ -164,7 +169,7 @@ def read_frame(
         *(() if frame.header is None else frame.output_keys),
     ]
     reader = Reader(frame.layout, purpose, beside, taken)
-    keep = reader.own_rows(frame.column_at)
+    keep = reader.site_mask(frame.column_at)
     reader.beside.update({role: _taken(values, keep) for role, values in beside.items()})
     try:
         reader.add(
@@ -179,12 +184,9 @@ def read_frame(
 
 def _whole(role: str, values: Any, rows: int) -> Any:
     """A column that may have come in batches, or as one value for all the rows."""
-    one_for_all = np.isscalar(values) and role in ("censored", "event")
-    return (
-        np.full(rows, values)
-        if one_for_all
-        else batches.unbatched(batches.listed_once(values), rows)
-    )
+    if np.isscalar(values) and role in ("censored", "event"):
+        return np.full(rows, values)
+    return batches.unbatched(batches.listed_once(values), rows)
 
 
 def _taken(values: Any, keep: Bools | None) -> Any:

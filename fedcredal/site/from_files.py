@@ -81,13 +81,13 @@ def _write_rows(draft: Path, table: TableRows, chosen: Bools) -> None:
     """Copy the rows with all their columns, and with numbers that need no stated decimal mark."""
     source, lines = table.source, table.lines[chosen]
 
-    def own(frame: pl.DataFrame) -> pl.DataFrame:
+    def chosen_rows(frame: pl.DataFrame) -> pl.DataFrame:
         places = frame[LINE].to_numpy()
         return frame.filter(
             lines[np.minimum(np.searchsorted(lines, places), len(lines) - 1)] == places
         )
 
-    frames = (frame for frame in map(own, source.frames(as_text=True)) if len(frame))
+    frames = (frame for frame in map(chosen_rows, source.frames(as_text=True)) if len(frame))
     if not source.table.is_comma_separated or source.columns.decimal or separator_of(draft) != ",":
         frames = (source.typed(source.with_numbers(frame)) for frame in frames)
     # A float32 in its shortest spelling would be read back as a slightly different number.

@@ -98,17 +98,17 @@ class Keeper:
         return cls(path)
 
     def check_ready(self) -> None:
-        """Raise unless it could open shares and record a sum now."""
+        """Raise an error unless this keeper could open shares and record a sum now."""
         hpke()
         with self._opened(write=True) as database:
             self._own_key(database)
             database.execute(f"PRAGMA user_version = {VERSION}")
 
     def prove(self, challenges: Iterable[bytes]) -> bytes | None:
-        """What is in the challenge that was sealed to its key, if there is one."""
+        """Open the challenge that was sealed to this keeper's key, if there is one."""
         with self._opened(write=False) as database:
             key = self._own_key(database)
-        return next(filter(None, (key.open(own, CHALLENGE) for own in challenges)), None)
+        return next(filter(None, (key.open(sealed, CHALLENGE) for sealed in challenges)), None)
 
     def check(
         self, documents: Iterable[SiteDocument], *, study: Study | None = None, anyway: bool = False
@@ -125,7 +125,7 @@ class Keeper:
             given, _, batches = _sorted_out(database, documents, study, anyway=anyway)
             key = self._own_key(database)
         for batch in batches:
-            terms_of(batch)
+            terms_of(batch)  # This refuses cells that cannot be added up.
             for document in batch:
                 self._share(key, document)
         return batch_name(given)
@@ -201,6 +201,7 @@ class Keeper:
         return np.frombuffer(opened, dtype="<u8").reshape(sealed.shape)
 
     def _own_key(self, database: sqlite3.Connection) -> PrivateKey:
+        """The key in the file, which must still be the one that this keeper was opened with."""
         if (key := _key(database)).public_key != self.public_key:
             raise OSError("it is now another keeper's file")
         return key

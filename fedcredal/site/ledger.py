@@ -1,4 +1,8 @@
-"""A site's record of what it has released, and the budget that limits it."""
+"""A site's record of what it has released, and the budget that limits it.
+
+A Ledger is what the user holds. An Account is one site's view of it during a transaction. Neither
+ever sees a row.
+"""
 
 import logging
 import os
@@ -22,18 +26,139 @@ from fedcredal.site.admission import site_name
 from fedcredal.site.ledger_file import FIRST_RELEASE, Budget, LedgerEntry, LedgerFile
 from fedcredal.site.parts import Split
 from fedcredal.site.rows import PersonColumn
-from fedcredal.site.spending import Paid, Totals, linked
+from fedcredal.site.spending import Paid, Totals
 from fedcredal.site.table_keys import NO_KEYS
 from fedcredal.study.release import Release
 from fedcredal.study.study import Study
 from fedcredal.types import Keys
 
-# One site's entries in an open ledger, and what its budget allows. It never sees a row.
+log = logging.getLogger("fedcredal.ledger")
+
+
+class Ledger:
+    """A site's budget. Each release is debited and stored before it can be written or sent.
+
+    Parameters
+    ----------
+    path : str or Path, optional
+        The ledger's file, which the first release starts. By default it is $FEDCREDAL_LEDGER, or
+        one in the user's state folder: the one that the commands use.
+    budget : float or (float, float), optional
+        Epsilon, or (epsilon, delta): the most that any person may have paid, over all cohorts.
+        Rows with no identifier may pay it in each cohort. Delta defaults to 1e-5. With no budget,
+        each may be in one release, of at most epsilon = 4 and delta = 1e-5.
+    allow_non_private : bool
+        Whether to answer a study that says `private = false`.
+    identity : str, optional
+        The `identity` that the file must have. Another ledger, or none, is then refused.
+    must_exist : bool
+        Refuse a missing file, and never start one.
+
+    Examples
+    --------
+    >>> import tempfile, fedcredal as fc
+    >>> ledger = Ledger(tempfile.mkdtemp() + "/ledger.sqlite", budget=3)
+    >>> study, rows = fc.Study(score="absolute", epsilon=1), ([0] * 1000, range(1000))
+    >>> first = fc.release(study, *rows, site="north", ledger=ledger)
+    >>> fc.release(study, *rows, site="north", ledger=ledger) == first, len(ledger.entries())
+    (True, 1)
+    """
+
+    def __init__(
+        self,
+        path: PathLike | None = None,
+        budget: Any = None,
+        *,
+        allow_non_private: bool = False,
+        identity: str | None = None,
+        must_exist: bool = False,
+    ) -> None:
+        path = path or os.environ.get("FEDCREDAL_LEDGER")
+        default = user_state_path("fedcredal", appauthor=False) / "ledger.sqlite"
+        self.path = Path(path or default).expanduser().absolute()
+        self.budget = None if budget is None else Budget.of(budget)
+        self.allow_non_private = allow_non_private
+        self.identity = identity
+        self.must_exist = must_exist or identity is not None
+        self._entries_seen = 0
+
+    def entries(self, site: str | None = None) -> list[LedgerEntry]:
+        """Everything released, oldest first; or what counts against one site's budget."""
+        with self.opened(write=False) as file:
+            entries = file.entries() if file else []
+        return entries if site is None else spending.linked(entries, site_name(site))
+
+    def stored(self, study: Study, site: str, cohort: str | None = None) -> Release | None:
+        """The site's latest release for this study, if there is one. No table is needed."""
+        entries = (e for e in reversed(self.entries()) if e.study in study.fingerprints)
+        return next(
+            (e.release for e in entries if e.is_of("release", site_name(site), cohort)), None
+        )
+
+    def totals(self, site: str) -> Totals:
+        """What a site's people and rows have paid."""
+        with self.opened(write=False) as file:
+            return Account(file, site_name(site)).totals()
+
+    def person_column(self, site: str) -> PersonColumn | None:
+        """The column that last named the site's people, or else its answer that none does."""
+        with self.opened(write=False) as file:
+            said = file.person_columns([site_name(site)]) if file else []
+        named = [column for column, _ in said if column.header != NO_COLUMN]
+        return named[-1] if named else said[-1][0] if said else None
+
+    def same_identifiers(self, site: str, header: str) -> None:
+        """Record that this column holds the same identifiers as all the site's earlier tables.
+
+        It is for a column that was renamed, or for a ledger from before fedcredal 0.4. If it is not
+        true, people who return are taken for new ones, and can pay more than the ledger shows.
+        """
+        if name_of(header) in ("", NO_COLUMN) or not self.totals(site).people:
+            raise InputError(
+                f"{header!r} is no header, or site {site!r} has no identified people in {self.path}"
+            )
+        with self.opened(write=True) as file:
+            assert file
+            file.add_person_column(site_name(site), PersonColumn(name_of(header)), same=True)
+
+    def start(self) -> bool:
+        """Make the file if this ledger has never had one, and say whether it did."""
+        if new := not (self.must_exist or self.path.exists()):
+            ledger_file.create(self.path)
+        with self.opened(write=True):
+            return new
+
+    @contextmanager
+    def opened(self, *, write: bool) -> Iterator[LedgerFile | None]:
+        """A transaction; None for a reader of a ledger that has not been started.
+
+        Once the file has been seen, it must stay the same ledger, and lose no entry.
+        """
+        unused = not (self.must_exist or self.path.exists())
+        if unused and not write:
+            yield None
+            return
+        if unused:
+            ledger_file.create(self.path)
+            log.warning("Started a new ledger, in which nothing has been spent: %s", self.path)
+        with ledger_file.opened(self.path, write=write) as file:
+            self._recognise(file)
+            yield file
+            seen = len(file.entries())
+        self._entries_seen = seen
+
+    def _recognise(self, file: LedgerFile) -> None:
+        self.identity, self.must_exist = self.identity or file.identity, True
+        if file.identity != self.identity or len(file.entries()) < self._entries_seen:
+            raise BudgetError(
+                f"{self.path} is not the ledger that was in use, or is an older copy of it, so it "
+                "does not show all that was spent. Put the right one back. Nothing was released"
+            )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Account:
-    """One site's entries in a ledger. With no `file` it is empty.
+    """One site's entries in a ledger, and what its budget allows. With no `file` it is empty.
 
     Entries under other site names count too, if they used a table with these `marks`.
     """
@@ -50,12 +175,12 @@ class Account:
     def people(self, entry: LedgerEntry) -> Keys:
         """The identified people of an entry's table, sorted."""
         if entry.number not in self._people:
-            self._people[entry.number] = self.array(entry.number, "people")
+            self._people[entry.number] = self._array(entry, "people")
         return self._people[entry.number]
 
     def sketch(self, entry: LedgerEntry) -> Keys:
         """The smallest keys of the rows that an entry used."""
-        return self.array(entry.number, "rows")
+        return self._array(entry, "rows")
 
     def split(self, name: str | None) -> Split | None:
         """The split of this name, or None if it is of an older format, which kept no record."""
@@ -187,128 +312,5 @@ class Account:
             f"{shlex.quote(header)}"
         )
 
-    def array(self, owner: int | str, name: str) -> Keys:
-        return self.file.arrays(owner, name).get(name, NO_KEYS) if self.file else NO_KEYS
-
-
-log = logging.getLogger("fedcredal.ledger")
-
-
-class Ledger:
-    """A site's budget. Each release is debited and stored before it can be written or sent.
-
-    Parameters
-    ----------
-    path : str or Path, optional
-        The ledger's file, which the first release starts. By default it is $FEDCREDAL_LEDGER, or
-        one in the user's state folder: the one that the commands use.
-    budget : float or (float, float), optional
-        Epsilon, or (epsilon, delta): the most that any person may have paid, over all cohorts.
-        Rows with no identifier may pay it in each cohort. Delta defaults to 1e-5. With no budget,
-        each may be in one release, of at most epsilon = 4 and delta = 1e-5.
-    allow_non_private : bool
-        Whether to answer a study that says `private = false`.
-    identity : str, optional
-        The `identity` that the file must have. Another ledger, or none, is then refused.
-    must_exist : bool
-        Refuse a missing file, and never start one.
-
-    Examples
-    --------
-    >>> import tempfile, fedcredal as fc
-    >>> ledger = Ledger(tempfile.mkdtemp() + "/ledger.sqlite", budget=3)
-    >>> study, rows = fc.Study(score="absolute", epsilon=1), ([0] * 1000, range(1000))
-    >>> first = fc.release(study, *rows, site="north", ledger=ledger)
-    >>> fc.release(study, *rows, site="north", ledger=ledger) == first, len(ledger.entries())
-    (True, 1)
-    """
-
-    def __init__(
-        self,
-        path: PathLike | None = None,
-        budget: Any = None,
-        *,
-        allow_non_private: bool = False,
-        identity: str | None = None,
-        must_exist: bool = False,
-    ) -> None:
-        path = path or os.environ.get("FEDCREDAL_LEDGER")
-        default = user_state_path("fedcredal", appauthor=False) / "ledger.sqlite"
-        self.path = Path(path or default).expanduser().absolute()
-        self.budget = None if budget is None else Budget.of(budget)
-        self.allow_non_private = allow_non_private
-        self.identity = identity
-        self.must_exist = must_exist or identity is not None
-        self._entries_seen = 0
-
-    def entries(self, site: str | None = None) -> list[LedgerEntry]:
-        """Everything released, oldest first; or what counts against one site's budget."""
-        with self.opened(write=False) as file:
-            entries = file.entries() if file else []
-        return entries if site is None else linked(entries, site_name(site))
-
-    def stored(self, study: Study, site: str, cohort: str | None = None) -> Release | None:
-        """The site's latest release for this study, if there is one. No table is needed."""
-        entries = (e for e in reversed(self.entries()) if e.study in study.fingerprints)
-        own = (entry for entry in entries if entry.is_of("release", site_name(site), cohort))
-        return next((entry.release for entry in own), None)
-
-    def totals(self, site: str) -> Totals:
-        """What a site's people and rows have paid."""
-        with self.opened(write=False) as file:
-            return Account(file, site_name(site)).totals()
-
-    def person_column(self, site: str) -> PersonColumn | None:
-        """The column that last named the site's people, or else its answer that none does."""
-        with self.opened(write=False) as file:
-            said = file.person_columns([site_name(site)]) if file else []
-        named = [column for column, _ in said if column.header != NO_COLUMN]
-        return named[-1] if named else said[-1][0] if said else None
-
-    def same_identifiers(self, site: str, header: str) -> None:
-        """Record that this column holds the same identifiers as all the site's earlier tables.
-
-        It is for a column that was renamed, or for a ledger from before fedcredal 0.4. If it is not
-        true, people who return are taken for new ones, and can pay more than the ledger shows.
-        """
-        if name_of(header) in ("", NO_COLUMN) or not self.totals(site).people:
-            raise InputError(
-                f"{header!r} is no header, or site {site!r} has no identified people in {self.path}"
-            )
-        with self.opened(write=True) as file:
-            assert file
-            file.add_person_column(site_name(site), PersonColumn(name_of(header)), same=True)
-
-    def start(self) -> bool:
-        """Make the file if this ledger has never had one, and say whether it did."""
-        if new := not (self.must_exist or self.path.exists()):
-            ledger_file.create(self.path)
-        with self.opened(write=True):
-            return new
-
-    @contextmanager
-    def opened(self, *, write: bool) -> Iterator[LedgerFile | None]:
-        """A transaction; None for a reader of a ledger that has not been started.
-
-        Once the file has been seen, it must stay the same ledger, and lose no entry.
-        """
-        unused = not (self.must_exist or self.path.exists())
-        if unused and not write:
-            yield None
-            return
-        if unused:
-            ledger_file.create(self.path)
-            log.warning("Started a new ledger, in which nothing has been spent: %s", self.path)
-        with ledger_file.opened(self.path, write=write) as file:
-            self._recognise(file)
-            yield file
-            seen = len(file.entries())
-        self._entries_seen = seen
-
-    def _recognise(self, file: LedgerFile) -> None:
-        self.identity, self.must_exist = self.identity or file.identity, True
-        if file.identity != self.identity or len(file.entries()) < self._entries_seen:
-            raise BudgetError(
-                f"{self.path} is not the ledger that was in use, or is an older copy of it, so it "
-                "does not show all that was spent. Put the right one back. Nothing was released"
-            )
+    def _array(self, entry: LedgerEntry, name: str) -> Keys:
+        return self.file.arrays(entry.number, name).get(name, NO_KEYS) if self.file else NO_KEYS

@@ -1,4 +1,7 @@
-"""The ledger's SQLite file. Each use is one transaction, which excludes all other writers."""
+"""The ledger's SQLite file, its entries, and the exact amounts of privacy loss that they record.
+
+Each use of the file is one transaction, which excludes all other writers.
+"""
 
 import hashlib
 import json
@@ -17,19 +20,22 @@ import numpy as np
 from fedcredal.data import files
 from fedcredal.data.values import composed
 from fedcredal.errors import InputError
-from fedcredal.site.parts import Part
 from fedcredal.site.rows import PersonColumn
 from fedcredal.stored.migrations import VERSION, migrated
 from fedcredal.study.release import Release
 from fedcredal.types import Keys
 
-# Amounts of privacy loss, in exact decimals.
+Kind = Literal["release", "survey", "recheck"]
 
+_APPLICATION = int.from_bytes(b"fcrl")
+_MISSING = "it is missing, and a new one would forget what was spent. Put it back"
 # Enough digits to add any floats exactly.
 _EXACT = Context(prec=1000)
 
 
 class Budget(NamedTuple):
+    """An amount of privacy loss, in exact decimals: a cost, a total or a limit."""
+
     epsilon: Decimal
     delta: Decimal
 
@@ -72,11 +78,7 @@ class Budget(NamedTuple):
 
 
 FIRST_RELEASE = Budget(Decimal(4), Decimal("1e-5"))
-
-
-# One line of a ledger.
-
-Kind = Literal["release", "survey", "recheck"]
+"""The most that a site's one release may cost if its ledger has no budget."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,10 +124,6 @@ class LedgerEntry:
     def cost(self) -> Budget | None:
         return None if self.epsilon is None else Budget(self.epsilon, self.delta or Decimal(0))
 
-    @property
-    def part(self) -> Part:
-        return Part(self.split, self.start, self.stop)
-
     def is_of(self, kind: Kind, site: str, cohort: str | None) -> bool:
         return (self.kind, self.site) == (kind, site) and self.is_in(cohort)
 
@@ -133,8 +131,6 @@ class LedgerEntry:
         return (self.cohort or "").casefold() == (cohort or "").casefold()
 
 
-_APPLICATION = int.from_bytes(b"fcrl")
-_MISSING = "it is missing, and a new one would forget what was spent. Put it back"
 _COLUMNS = [column.name for column in fields(LedgerEntry)][:-1]
 
 
@@ -208,8 +204,7 @@ def create(path: Path) -> None:
         migrated(database, 0)
 
     with _reporting(path):
-        if not path.exists():
-            files.create(path, fill)
+        files.create(path, fill)
 
 
 @contextmanager

@@ -73,8 +73,9 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class Policy:
-    """The `studies` that a site agreed to; and with `variants`, others that cost it no more.
+    """The `studies` that a site has agreed to answer.
 
+    With `variants`, it also answers studies that read its rows in the same way and cost no more.
     `model` is the model behind its rows, if the site names it.
     """
 
@@ -93,7 +94,7 @@ class Policy:
     def check(
         self, study: Study, site: str, *, epsilon: float | None = None, any_model: bool = False
     ) -> Study:
-        """The first agreed study that reads the rows as this one does. It must be on offer.
+        """Refuse a study that is not on offer, or return the first agreed one that it matches.
 
         `epsilon` is what the request costs, if that is not the study's own. With `any_model`, the
         request brings its own weights.
@@ -106,14 +107,17 @@ class Policy:
             raise Refusal(Code.OTHER_MODEL, f"the study is for {study.model!r}, not {self.model!r}")
         ignored = {"model"} if any_model else set()
         asked = self._fixed_keys(study, ignored)
-        agreed = [own for own in self.studies if self._fixed_keys(own, ignored) == asked]
+        agreed = [offer for offer in self.studies if self._fixed_keys(offer, ignored) == asked]
         if not agreed:
-            own = self._fixed_keys(self.studies[0], ignored)
-            others = sorted(key for key in asked | own if asked.get(key) != own.get(key))
+            first = self._fixed_keys(self.studies[0], ignored)
+            others = sorted(key for key in asked | first if asked.get(key) != first.get(key))
             code = Code.OTHER_MODEL if others == ["model"] else Code.NOT_OFFERED
             raise Refusal(code, f"it differs from the first of `studies` in: {', '.join(others)}")
         cost = _cost(study, site) if epsilon is None else (epsilon, 0.0)
-        if not any(cost[0] <= e and cost[1] <= d for e, d in (_cost(own, site) for own in agreed)):
+        limits = (_cost(offer, site) for offer in agreed)
+        if not any(
+            cost[0] <= most_epsilon and cost[1] <= most_delta for most_epsilon, most_delta in limits
+        ):
             raise Refusal(
                 Code.NOT_OFFERED,
                 f"at epsilon = {cost[0]:g} and delta = {cost[1]:g} it costs more than the study "
@@ -123,8 +127,10 @@ class Policy:
 
     def trusts_keepers(self, study: Study, site: str) -> bool:
         """Whether an agreed study has the site seal for these keepers. A server can vary pools."""
-        rosters = (own.roster for own in self.studies)
-        return any(own.keepers == study.roster.keepers and own.pool_of(site) for own in rosters)
+        return any(
+            offer.roster.keepers == study.roster.keepers and offer.roster.pool_of(site)
+            for offer in self.studies
+        )
 
     def _fixed_keys(self, study: Study, ignored: set[str]) -> dict[str, Any]:
         if self.variants:
@@ -154,6 +160,5 @@ def _columns(study: Study) -> dict[str, Any]:
 
 
 def _cost(study: Study, site: str) -> tuple[float, float]:
-    return study.roster.epsilon_at(
-        site
-    ) or 0.0, study.delta if study.guarantee == "superset" else 0.0
+    delta = study.delta if study.guarantee == "superset" else 0.0
+    return study.roster.epsilon_at(site) or 0.0, delta

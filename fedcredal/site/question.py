@@ -32,9 +32,12 @@ Cost: TypeAlias = tuple[float | None, float | None]
 class Respondent:
     """The site that a question is put to, and its own settings, which no message can hold.
 
-    A `from_operator` question comes from the site's operator, who may be told that the table has
-    changed. A `simulated` one is paid for in no lasting ledger, and its document says so.
-    `hold_back` is the share of units that a release keeps for an audit or a recheck.
+    `from_operator` is true if the site's operator asks, and false if a server does. Only the
+    operator gets refusals that depend on the rows, such as that the table has changed.
+
+    With `own_noise`, a pooled site adds its noise itself, and leaves none to the keepers. A
+    `simulated` answer is paid for in no lasting ledger, and its document says so. `hold_back` is
+    the share of units that a release keeps for an audit or a recheck.
     """
 
     site: str
@@ -114,7 +117,8 @@ class Question(Value, Generic[D]):
             raise InputError(f"{title} is not of the form that was asked for")
 
     @abstractmethod
-    def fits(self, document: D) -> bool: ...
+    def fits(self, document: D) -> bool:
+        """Whether the document has the form that was asked for."""
 
     @property
     def subjects(self) -> Collection[str]:
@@ -146,14 +150,15 @@ class Question(Value, Generic[D]):
 
     @abstractmethod
     def select(self, account: Account, table: TableKeys) -> Selection:
-        """The units that it reads."""
+        """Choose the units of the table that the answer is made from."""
 
     @abstractmethod
     def cost(self, size: int) -> Cost:
         """What each of so many units pays. Too few are refused."""
 
     @abstractmethod
-    def mechanism(self, sample: Sample, noise: Noise) -> D: ...
+    def mechanism(self, sample: Sample, noise: Noise) -> D:
+        """The document that this sample and this noise give."""
 
     @property
     def keepers(self) -> tuple[str, ...]:
@@ -193,8 +198,8 @@ class Question(Value, Generic[D]):
         self, entries: Iterable[LedgerEntry], kind: Kind, subjects: Collection[str] | None = None
     ) -> list[LedgerEntry]:
         """The site's entries of a kind in this cohort; only those for `subjects`, if given."""
-        own = (entry for entry in entries if entry.is_of(kind, self.site, self.cohort))
-        return [entry for entry in own if subjects is None or entry.study in subjects]
+        of_kind = (entry for entry in entries if entry.is_of(kind, self.site, self.cohort))
+        return [entry for entry in of_kind if subjects is None or entry.study in subjects]
 
     def heading(self, size: int, noise: Noise) -> dict[str, Any]:
         """The public keys that every document has."""

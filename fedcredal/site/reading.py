@@ -1,4 +1,4 @@
-"""The one reader. Files, frames and arrays all hand it their rows, in batches."""
+"""The Reader, which checks a site's rows. Files, frames and arrays all hand it batches."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -22,11 +22,21 @@ from fedcredal.types import Bools, Coded, Floats
 class Purpose:
     """What the rows are read for.
 
-    With a `site`, only the rows that are marked with it are read. `by` names more columns to keep.
-    If nothing `private` is to be made, people with several rows need no protection. Unless it
-    `needs_labels`, an alert's may be absent. If it `bears_invalid`, a few rows of outputs may be
-    invalid, and get the worst score. The site's `remembered` answer says which column names
-    people, unless the table does.
+    Attributes
+    ----------
+    site
+        If the table has a column of sites, only the rows that are marked with this one are read.
+    by
+        The names of further columns to keep.
+    private
+        Whether something private will be made. If not, a person may have several rows.
+    needs_labels
+        If this is false, the rows of an alert may come without labels.
+    bears_invalid
+        If this is true, a row whose outputs are not valid gets the worst score instead of causing
+        an error, as long as such rows are few. A site that answers a server reads in this way.
+    remembered
+        The site's earlier answer to which column names people. It holds unless the table says.
     """
 
     site: str | None = None
@@ -68,7 +78,7 @@ class Reader:
         self._parts: dict[Any, list[Any]] = defaultdict(list)
         self._left_out, self._unlisted = Counter[str](), set[str]()
 
-    def own_rows(self, column_at: Callable[[int], Any]) -> Bools | None:
+    def site_mask(self, column_at: Callable[[int], Any]) -> Bools | None:
         """Which rows of a batch are the site's, or None if all are."""
         if (column := self._column("site", column_at)) is None:
             return None
@@ -197,9 +207,9 @@ def _all_or_none(labels: Any) -> Any:
 
 def _merged(parts: Sequence[Coded], name: str, rows: int) -> Coded:
     """The batches' names as one column."""
-    names = sorted({name for own, _ in parts for name in own})
+    names = sorted({name for seen, _ in parts for name in seen})
     places = {name: k for k, name in enumerate(names)}
-    codes = np.concatenate([np.array([places[n] for n in own])[codes] for own, codes in parts])
+    codes = np.concatenate([np.array([places[n] for n in seen])[codes] for seen, codes in parts])
     if len(codes) != rows:
         raise InputError(f"{name!r} must have one value for each of the {rows:,} rows")
     return names, codes

@@ -7,12 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedcredal.errors import (
-    BudgetError,
-    FedcredalWarning,
-    InputError,
-    TableConflictError,
-)
+from fedcredal.errors import BudgetError, FedcredalWarning, InputError, TableConflictError
 from fedcredal.privacy.noise import Noise
 from fedcredal.site.admission import admitted, forecast_for, least_rows, missing_guess
 from fedcredal.site.answering import answer
@@ -30,48 +25,6 @@ from fedcredal.study.schemes.scheme import SealedBody
 from fedcredal.study.study import Study
 from fedcredal.study.tasks.own_scores import Scorer
 from fedcredal.types import Bools
-
-# Finding the parts of a surveyed table again.
-
-
-def survey_of(question: Question[Any], account: Account) -> LedgerEntry | None:
-    """The site's survey of this cohort, for the question's model."""
-    surveys = question.earlier(account.entries, "survey")
-    return next((entry for entry in reversed(surveys) if entry.model == question.study.model), None)
-
-
-def part_of(
-    survey: LedgerEntry,
-    question: Question[Any],
-    account: Account,
-    table: TableKeys,
-    held: int | None,
-) -> Selection:
-    """The units that were surveyed; or given how many are `held` back, those that calibrate."""
-    name, size, drawn = survey.split, survey.stop - survey.start, None
-    if not (split := account.split(name)):
-        # Format 2 recorded the surveyed units alone. The others get their places now.
-        rows = account.array(survey.number, "rows")
-        split = drawn = Split.around(table, account.people(survey), rows, size)
-        if any(e.split == name and e.kind == "release" for e in account.entries):
-            name = Split.new_name()
-    if split:
-        first = len(split.places) - size
-        part = Part(name, first, len(split.places)) if held is None else Part(name, held, first)
-        selection = split.select(table, part)
-        # Each lost unit takes the worst score. A server must not move the limit, through alpha.
-        limit = min(MOST_LOST, question.study.alpha / 5) if question.to.from_operator else MOST_LOST
-        if selection and selection.blanks <= limit * selection.size:
-            ends = (survey.start, survey.stop) if held is None else (held, survey.start)
-            back = selection.held if held else None
-            return replace(selection, part=Part(name, *ends), held=back, drawn=drawn)
-    raise TableConflictError(
-        f"the table has changed since site {question.site!r} was surveyed, so the surveyed rows "
-        "cannot be told from the rest. Nothing was spent. Use the table as it was, in any order: "
-        "a row is found by its identifier, its label and its outputs, to the last digit. "
-        "Or release for a study whose shape, if any, was refined without this site's survey: all "
-        "the rows then calibrate, and pay for both (--budget)"
-    )
 
 
 def release(
@@ -288,6 +241,49 @@ class ReleaseQuestion(Question[Release]):
                 f"a share of {self.to.hold_back:g} holds back none of {size:,} {self.study.units}"
             )
         return held
+
+
+def survey_of(question: Question[Any], account: Account) -> LedgerEntry | None:
+    """The site's survey of this cohort, for the question's model."""
+    surveys = question.earlier(account.entries, "survey")
+    return next((entry for entry in reversed(surveys) if entry.model == question.study.model), None)
+
+
+def part_of(
+    survey: LedgerEntry,
+    question: Question[Any],
+    account: Account,
+    table: TableKeys,
+    held: int | None,
+) -> Selection:
+    """Find a part of a surveyed table again, or refuse a table that has changed too much.
+
+    If `held` is None, the part is the units that were surveyed. Otherwise it is those that
+    calibrate, after so many are held back.
+    """
+    name, size, drawn = survey.split, survey.stop - survey.start, None
+    if not (split := account.split(name)):
+        # Format 2 recorded the surveyed units alone. The others get their places now.
+        split = drawn = Split.around(table, account.people(survey), account.sketch(survey), size)
+        if any(e.split == name and e.kind == "release" for e in account.entries):
+            name = Split.new_name()
+    if split:
+        first = len(split.places) - size
+        part = Part(name, first, len(split.places)) if held is None else Part(name, held, first)
+        selection = split.select(table, part)
+        # Each lost unit takes the worst score. A server must not move the limit, through alpha.
+        limit = min(MOST_LOST, question.study.alpha / 5) if question.to.from_operator else MOST_LOST
+        if selection and selection.blanks <= limit * selection.size:
+            ends = (survey.start, survey.stop) if held is None else (held, survey.start)
+            back = selection.held if held else None
+            return replace(selection, part=Part(name, *ends), held=back, drawn=drawn)
+    raise TableConflictError(
+        f"the table has changed since site {question.site!r} was surveyed, so the surveyed rows "
+        "cannot be told from the rest. Nothing was spent. Use the table as it was, in any order: "
+        "a row is found by its identifier, its label and its outputs, to the last digit. "
+        "Or release for a study whose shape, if any, was refined without this site's survey: all "
+        "the rows then calibrate, and pay for both (--budget)"
+    )
 
 
 def check_private(study: Study, allowed: bool) -> None:

@@ -1,4 +1,8 @@
-"""The columns that say whose a row is, whether it is censored, and its model, site and group."""
+"""The columns that say whose a row is, whether it is censored, and its model, site and group.
+
+The site says which column names people, and which says that a time is only a lower bound. A header
+or a column's values never choose one: they can only raise the question.
+"""
 
 import json
 import re
@@ -7,9 +11,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from fedcredal.data import arrays
-from fedcredal.data.identifiers import PersonLike
+from fedcredal.data.identifiers import PersonLike, any_repeats, as_cells, identifiers_in, numbered
 from fedcredal.data.names import (
     MISSING,
     NO_COLUMN,
@@ -25,9 +30,13 @@ from fedcredal.study.layout import Layout
 from fedcredal.study.study import Study
 from fedcredal.types import Coded, Floats, Ints
 
-# Whose each row is, in a file or a frame.
-#
-# The site says which column names people. Values never choose it: they can only raise the question.
+# Headers that raise the question whether a column is about censoring.
+_SUGGESTING = {
+    "censored": re.compile(r"(?i)(.*[\W_]|is)?(cnsr|cens|censor(ed|ing)?)([\W_].*)?"),
+    "event": re.compile(r"(?i)(.*[\W_]|is)?event([\W_].*)?"),
+    "either": re.compile(r"(?i)(os.?|fu.?|vital.?)?stat(us)?"),
+}
+_NONE = f'give --column censored={NO_COLUMN} (in Python, censored="{NO_COLUMN}")'
 
 
 class People(NamedTuple):
@@ -126,9 +135,6 @@ class PersonFinder:
 
 
 def _identifiers(study: Study, column: Any) -> Any:
-    # This imports polars, which is slow, so it waits until there is a column of identifiers.
-    from fedcredal.data.identifiers import as_cells, identifiers_in
-
     identifiers = identifiers_in(as_cells(column), cell_name)
     if study.unit == "person" and len(missing := (identifiers == "").arg_true()):
         raise RowError(missing[0], "the person's identifier is missing. Fix or remove the row")
@@ -140,10 +146,6 @@ def _people(study: Study, parts: list[Any], header: str) -> People:
         return People(
             np.unique(identifiers, return_inverse=True)[1], identifiers, PersonColumn(header)
         )
-    import polars as pl
-
-    from fedcredal.data.identifiers import any_repeats, numbered
-
     identifiers = pl.concat(parts)
     if study.unit == "person":
         return People(numbered(identifiers), identifiers, PersonColumn(header))
@@ -162,16 +164,6 @@ def _how_to_state(header: str) -> str:
         f"give --column {shlex.quote(f'person={header}')} (in Python, person={quoted}; in a site "
         f"file, person = {quoted} among the `columns`)"
     )
-
-
-# Which times are only lower bounds. The site says so, and is asked if a column suggests it.
-
-_SUGGESTING = {
-    "censored": re.compile(r"(?i)(.*[\W_]|is)?(cnsr|cens|censor(ed|ing)?)([\W_].*)?"),
-    "event": re.compile(r"(?i)(.*[\W_]|is)?event([\W_].*)?"),
-    "either": re.compile(r"(?i)(os.?|fu.?|vital.?)?stat(us)?"),
-}
-_NONE = f'give --column censored={NO_COLUMN} (in Python, censored="{NO_COLUMN}")'
 
 
 class Censoring:
@@ -242,9 +234,6 @@ class Censoring:
             )
 
 
-# The columns that mark a row with its model, its site and its group.
-
-
 def check_model(study: Study, name: str | None = None, column: Any = None) -> None:
     """Refuse if this `name`, or one in this `column`, is not the study's model."""
     if study.model is None:
@@ -266,7 +255,7 @@ def sites_in(column: Any, known: Collection[str]) -> Coded:
             raise RowError(
                 int((codes == code).argmax()), "'site' is missing. Fix or remove the row"
             )
-    refuse_near_misses("site", names, codes, known, "list both in the study")
+    _refuse_near_misses("site", names, codes, known, "list both in the study")
     return names, codes
 
 
@@ -286,12 +275,12 @@ def groups_in(study: Study, column: Any, rows: int) -> tuple[Ints | None, list[s
     if len(codes) != rows:
         raise InputError(f"there are {rows:,} rows of outputs but {len(codes):,} groups")
     places = {name: k for k, name in enumerate(study.groups)}
-    refuse_near_misses("group", names, codes, places, "list both in the study's `groups`")
+    _refuse_near_misses("group", names, codes, places, "list both in the study's `groups`")
     positions = np.array([places.get(name, -1) for name in names], dtype=np.int64)[codes]
     return positions, [name for name in names if name not in places]
 
 
-def refuse_near_misses(
+def _refuse_near_misses(
     what: str, names: Sequence[str], codes: Ints, known: Collection[str], remedy: str
 ) -> None:
     """A name that is nearly a known one would silently be taken for a stranger."""

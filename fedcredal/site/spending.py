@@ -82,12 +82,12 @@ def linked(entries: list[LedgerEntry], site: str, marks: Iterable[str] = ()) -> 
     """The site's entries, and those of every name under which the same table was used."""
     names, known, found = {site.casefold()}, set(marks), -1
     while True:
-        own = [e for e in entries if e.site.casefold() in names or known & {*e.marks.split()}]
-        if len(own) == found:
-            return own
-        found = len(own)
-        names |= {entry.site.casefold() for entry in own}
-        known = known.union(*(entry.marks.split() for entry in own))
+        matching = [e for e in entries if e.site.casefold() in names or known & {*e.marks.split()}]
+        if len(matching) == found:
+            return matching
+        found = len(matching)
+        names |= {entry.site.casefold() for entry in matching}
+        known = known.union(*(entry.marks.split() for entry in matching))
 
 
 def by_cohort(entries: Iterable[LedgerEntry]) -> dict[str | None, list[LedgerEntry]]:
@@ -96,7 +96,7 @@ def by_cohort(entries: Iterable[LedgerEntry]) -> dict[str | None, list[LedgerEnt
     for entry in entries:
         if entry.cost:
             cohorts[(entry.cohort or "").casefold()].append(entry)
-    return {own[0].cohort: own for own in cohorts.values()}
+    return {cohort[0].cohort: cohort for cohort in cohorts.values()}
 
 
 def most_paid(entries: Iterable[LedgerEntry]) -> Paid:
@@ -111,15 +111,18 @@ def most_paid(entries: Iterable[LedgerEntry]) -> Paid:
     return Paid.total(
         [
             Paid.highest(
-                Paid.total([paid for other, paid in own if other.start <= entry.start < other.stop])
-                for entry, _ in own
+                Paid.total(
+                    [paid for other, paid in parts if other.start <= entry.start < other.stop]
+                )
+                for entry, _ in parts
             )
-            for own in splits.values()
+            for parts in splits.values()
         ]
     )
 
 
 def everyone_in(entries: Iterable[LedgerEntry], people_of: PeopleOf) -> Keys:
+    """The identified people of all these entries, sorted and without repeats."""
     keys = np.sort(np.concatenate([NO_KEYS, *map(people_of, entries)]))
     return keys[np.append(True, keys[1:] != keys[:-1])] if len(keys) else keys
 

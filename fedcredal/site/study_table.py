@@ -1,4 +1,4 @@
-"""A study's columns in a table file, handed to the reader."""
+"""Reads a site's rows from a file: finds a study's columns, and hands them to the Reader."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,8 +19,6 @@ from fedcredal.study.layout import Layout, completed, enough_alone, output_heade
 from fedcredal.study.study import Study
 from fedcredal.types import Floats, Ints
 
-# A study's columns in a table, and their numbers.
-
 _ADVICE = (
     ". If one has another name, give --column NAME=HEADER. "
     "If that is not its header, give --header-line"
@@ -36,9 +34,9 @@ class Batch:
 
 
 class StudyTable:
-    """A table whose header has the columns that a study needs, and `label` if it is `labelled`.
+    """A table file whose header has the columns that a study needs.
 
-    If that is None, the column `label` is read if it is there.
+    `labelled` says whether the labels are read. If it is None, they are read if they are there.
     """
 
     def __init__(
@@ -62,13 +60,12 @@ class StudyTable:
         )
         self.has, self.role = self.layout.has, self.layout.role
         self._used: set[int] = set()
-        self.output_names = self.layout.output_names
         if labelled is None:
             labelled = self.role("label") is not None
         self.label_names = label = self.layout.labels() if labelled else []
-        self._numeric = self.output_names + ([] if study.task.classes else label)
+        self._numeric = self.layout.output_names + ([] if study.task.classes else label)
         self._yes_or_no = set(label if study.strata.labelled else ())
-        for name in (*self.output_names, *label, *([columns.group] if study.groups else [])):
+        for name in (*self.layout.output_names, *label, *([columns.group] if study.groups else [])):
             self.require(name)
         self._places = [self.layout.place(name) for name in self._numeric]
         self._numbers = Numbers(columns.decimal, plain_points=self.table.is_comma_separated)
@@ -125,7 +122,7 @@ class StudyTable:
 
     def outputs(self, batch: Batch) -> Floats:
         """The model's outputs in the study's order, not yet checked."""
-        values = batch.numbers[:, : len(self.output_names)]
+        values = batch.numbers[:, : len(self.layout.output_names)]
         return completed(self.study, values, self.layout.only)
 
     def labels(self, batch: Batch) -> Any:
@@ -134,15 +131,13 @@ class StudyTable:
             return None
         if self.study.task.classes:
             return self.cells(batch.cells, self.label_names[0])
-        values = batch.numbers[:, len(self.output_names) :]
+        values = batch.numbers[:, len(self.layout.output_names) :]
         return values if self.study.targets or self.study.classes else values[:, 0]
 
     def typed(self, batch: Batch) -> pl.DataFrame:
         """The batch's cells, with numbers in place of the text that they were read from."""
-        schema, pairs = (
-            batch.cells.schema,
-            zip(map(str, self._places), batch.numbers.T, strict=True),
-        )
+        schema = batch.cells.schema
+        pairs = zip(map(str, self._places), batch.numbers.T, strict=True)
         numbers = [pl.Series(*pair) for pair in pairs if schema[pair[0]] == pl.String]
         return batch.cells.with_columns(numbers) if numbers else batch.cells
 
@@ -164,9 +159,6 @@ class StudyTable:
         except InputError as error:
             raise InputError(f"{self.table.path}: {error}") from None
         return Batch(frame, numbers)
-
-
-# A file, handed to the reader.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -199,14 +191,14 @@ def read_rows(
     if reader.people and reader.people.place is not None:
         table.check_calculated(reader.people.place)
 
-    def own_frames() -> Iterator[pl.DataFrame]:
+    def site_frames() -> Iterator[pl.DataFrame]:
         for frame in source.frames(progress):
             with table.located(frame[LINE]):
-                keep = reader.own_rows(partial(source.column_at, frame))
+                keep = reader.site_mask(partial(source.column_at, frame))
             if keep is None or keep.any():
                 yield frame if keep is None else frame.filter(keep)
 
-    for batch in source.batches(own_frames()):
+    for batch in source.batches(site_frames()):
         with table.located(batch.cells[LINE]):
             column_at = partial(source.column_at, batch.cells)
             reader.add(source.outputs(batch), source.labels(batch), column_at)

@@ -29,12 +29,20 @@ from fedcredal.study.study import Study
 from fedcredal.study.threshold_guess import range_around
 from fedcredal.types import Floats, Ints
 
-# The public cells of a survey: predictions by residuals.
-
+# The public cells of a survey are predictions by residuals.
 PREDICTION_BINS = 16
 RESIDUAL_BINS = 24
 # Residual bins grow in proportion between these multiples of the width of the prediction range.
 _FINEST, _WIDEST = 0.008, 3.0
+# A site spares at most this share of its rows.
+SHARE = 0.3
+# At epsilon = 1, fewer rows than the first add more noise than they tell, and the second is plenty.
+_FEWEST, _MOST = 150, 6000
+
+_Counts = Annotated[
+    tuple[NoisyCount, ...],
+    Field(min_length=RESIDUAL_BINS, max_length=RESIDUAL_BINS),
+]
 
 
 @dataclass(frozen=True)
@@ -53,27 +61,14 @@ class Bins:
     def residuals(self) -> Floats:
         """The inner edges of the bins of label - prediction."""
         reach = np.arcsinh(_WIDEST / _FINEST)
-        return (
-            (self.high - self.low)
-            * _FINEST
-            * np.sinh(np.linspace(-reach, reach, RESIDUAL_BINS - 1))
-        )
+        multiples = np.sinh(np.linspace(-reach, reach, RESIDUAL_BINS - 1))
+        return (self.high - self.low) * _FINEST * multiples
 
     def cells(self, predictions: Floats, labels: Floats) -> Ints:
         """Each row's cell, counting along the residuals first."""
         with np.errstate(over="ignore"):
             residuals = np.searchsorted(self.residuals, labels - predictions)
         return np.searchsorted(self.predictions[1:-1], predictions) * RESIDUAL_BINS + residuals
-
-
-SHARE = 0.3
-# At epsilon = 1, fewer rows than the first add more noise than they tell, and the second is plenty.
-_FEWEST, _MOST = 150, 6000
-
-_Counts = Annotated[
-    tuple[NoisyCount, ...],
-    Field(min_length=RESIDUAL_BINS, max_length=RESIDUAL_BINS),
-]
 
 
 class Survey(SiteDocument):
@@ -184,6 +179,7 @@ def survey(
 
 
 def check_surveyable(study: Study) -> Bins:
+    """The bins of the study's survey. A study that cannot have one is refused."""
     if study.targets or study.horizon:
         raise InputError("a study with `targets` or a `horizon` has no shape to learn")
     if not isinstance(study.scoring, Absolute):
@@ -195,7 +191,7 @@ def check_surveyable(study: Study) -> Bins:
     return Bins(*study.prediction_range)
 
 
-def spare_rows(size: Size) -> int:
+def _spare_rows(size: Size) -> int:
     epsilon = min(size.epsilon or 1.0, 1.0)
     spared = min(int(SHARE * size.rows), int(_MOST / epsilon))
     return spared if spared * epsilon >= _FEWEST else 0
@@ -215,13 +211,12 @@ def survey_size(study: Study, site: str, rows: int) -> int:
     """How many of its rows or people a site spares. It follows from public values."""
     study = as_refined(study)
     admitted(study, rows, site)
-    pool, own = study.roster.pool_of(site), study.roster.size(site, rows)
-    whole = study.roster.pool_size(pool, site, rows)[0] if pool else own
+    pool, size = study.roster.pool_of(site), study.roster.size(site, rows)
+    whole = study.roster.pool_size(pool, site, rows)[0] if pool else size
     # With keepers the noise is the pool's, so a small site's few rows are worth adding.
     together = bool(pool and study.roster.keepers)
-    if not (
-        spared := round(rows * spare_rows(whole) / whole.rows) if together else spare_rows(own)
-    ):
+    spared = round(rows * _spare_rows(whole) / whole.rows) if together else _spare_rows(size)
+    if not spared:
         return 0
     others = whole.rows - rows  # Each site of a pool may spare as much, and it must bear that.
     try:

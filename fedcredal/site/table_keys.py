@@ -1,4 +1,7 @@
-"""A table as keyed hashes: all that a ledger ever sees or keeps of its rows and its people."""
+"""A table as keyed hashes: all that a ledger ever sees or keeps of its rows and its people.
+
+The hashes can show that rows were copied from one table to another. To notice none proves nothing.
+"""
 
 import hashlib
 import hmac
@@ -20,7 +23,10 @@ NO_KEYS: Keys = np.zeros(0, dtype=np.uint64)
 MOST_ROW_KEYS = 2**16
 # Tables with fewer different rows can be equal by chance.
 _TELLING_ROWS = 20
+# Rows are hashed so many at a time, to bound the memory that it takes.
 _BLOCK_ROWS = 2**15
+# The chance that two tables of different rows are said to overlap.
+FALSE_ALARM = 1e-6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -169,30 +175,24 @@ def _mix(keys: Keys) -> Keys:
     return keys
 
 
-# Noticing rows that were copied from one table to another. To notice none proves nothing.
-
-# The chance that two tables of different rows are said to overlap.
-FALSE_ALARM = 1e-6
-
-
 def copied(table: TableKeys, marks: set[str], rows: Keys, people: Keys = NO_KEYS) -> str | None:
     """In words, what a table shares with an earlier one, which had these marks and this sketch.
 
     The rows of the sorted `people` are left out: their identifiers account for them.
     """
-    own, units = table.row_keys[table.sketch], table.rows.people
-    if not (table.marks & marks or among(own, rows).any()):
+    sketch, units = table.row_keys[table.sketch], table.rows.people
+    if not (table.marks & marks or among(sketch, rows).any()):
         return None
-    strangers = np.ones(len(own), dtype=bool)
+    strangers = np.ones(len(sketch), dtype=bool)
     if len(people):
         strangers = ~among(
             table.people[table.sketch if units is None else units[table.sketch]], people
         )
     if table.marks & marks and strangers.all():
         return "the same rows"
-    ends = [keys[-1] for keys in (own, rows) if len(keys) == MOST_ROW_KEYS]
+    ends = [keys[-1] for keys in (sketch, rows) if len(keys) == MOST_ROW_KEYS]
     end = min(ends, default=np.uint64(2**64 - 1))
-    share = shared_rows(rows[rows < end], own[strangers & (own < end)])
+    share = shared_rows(rows[rows < end], sketch[strangers & (sketch < end)])
     return f"about {max(share * strangers.mean(), 0.01):.0%} of the same rows" if share else None
 
 

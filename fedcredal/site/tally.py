@@ -1,4 +1,7 @@
-"""What a keeper sends to the server, and what is said when a pool cannot go on."""
+"""What a keeper sends to the server, and what is said when a pool cannot go on.
+
+Keepers and the server give the same advice: the step that works, and what it costs.
+"""
 
 from base64 import b64decode, b64encode
 from collections import Counter
@@ -16,7 +19,7 @@ from fedcredal.study.keys import PublicKey
 from fedcredal.study.release import Shape, SiteDocument
 from fedcredal.types import Keys
 
-# What a keeper sends to the server.
+FROM_THE_LEDGER = "(a site can export what it sent, at no cost, with `fedcredal ledger --export`)"
 
 
 class Sum(Value):
@@ -69,18 +72,13 @@ class Tally(Document):
 
     @property
     def marks(self) -> list[str]:
-        """Of all the documents that it adds up."""
+        """The marks of all the documents that it adds up."""
         return [mark for added in self.sums for mark in added.sites.values()]
 
 
 def batch_name(marks: Iterable[str]) -> str:
     """A short name for the sealed documents with these marks, in any order."""
     return digest(sorted(marks))[:12]
-
-
-# What keepers and the server say when a pool cannot go on: the step that works, and its cost.
-
-FROM_THE_LEDGER = "(a site can export what it sent, at no cost, with `fedcredal ledger --export`)"
 
 
 class DocumentError(InputError):

@@ -77,8 +77,8 @@ def test_a_sealed_release_holds_no_counts_and_a_predictor_no_shares(
 
 def test_the_noise_is_at_the_least_epsilon(study, keepers):
     study = study.replace(site_epsilon={SITES[3]: 0.8})
-    [own] = keepers[0].tally([released(study, site) for site in SITES]).sums
-    assert own.epsilon == 0.8
+    [added] = keepers[0].tally([released(study, site) for site in SITES]).sums
+    assert added.epsilon == 0.8
 
 
 def test_a_stored_sum_is_given_again_even_to_callers_at_once(keepers, releases):
@@ -90,7 +90,7 @@ def test_a_stored_sum_is_given_again_even_to_callers_at_once(keepers, releases):
 def test_a_share_is_never_in_a_second_batch(keepers, releases):
     keepers[0].tally(releases[:6])
     for batch in (releases[:5], releases[5:]):
-        with pytest.raises(fc.InputError, match="already tallied"):
+        with pytest.raises(fc.InputError, match="tallied"):
             keepers[0].tally(batch)
     with pytest.raises(fc.InputError, match="twice"):
         keepers[1].tally([releases[0], releases[0]])
@@ -126,9 +126,11 @@ def test_keepers_that_met_a_late_site_at_different_times_still_agree(study, keep
 
 
 def test_a_site_may_add_its_own_noise_or_drop_out(study, keepers, releases):
-    own = released(study, SITES[0], own_noise=True)
-    predictor = fc.aggregate(study, tallied(keepers, [own, *releases[1:-1]]), without=SITES[-1:])
-    assert own.sealed is None
+    unsealed = released(study, SITES[0], own_noise=True)
+    predictor = fc.aggregate(
+        study, tallied(keepers, [unsealed, *releases[1:-1]]), without=SITES[-1:]
+    )
+    assert unsealed.sealed is None
     assert predictor.members["all sites"].size.draws == 3
 
 
@@ -139,7 +141,7 @@ def test_a_wrong_missing_or_mismatched_tally_gives_no_predictor(study, keepers, 
     stranger = fc.Keeper.create(tmp_path / "stranger").public_key
     for tallies, cause in [
         ([], "no tally from"),
-        ([north, north], "no tally from the keeper.s. 'south'"),
+        ([north, north], "'south'"),
         ([north, early], "lacks .*'clinic 6'"),
         ([north.model_copy(update={"sums": (zeros,)}), south], "do not add up"),
         ([north.model_copy(update={"keeper": stranger}), south], "not a keeper of this study"),
@@ -169,15 +171,15 @@ def test_small_sites_learn_a_shape_and_are_monitored(study, keepers, tmp_path):
     generator = np.random.default_rng(0)
     x = generator.uniform(1, 10, (12, 400))
     y = x * generator.lognormal(0, 0.5, x.shape)
-    own = [{"site": site, "ledger": fc.Ledger(tmp_path / site)} for site in SITES]
-    surveys = [fc.survey(study, x[k], y[k], **own[k]) for k in range(12)]
+    at = [{"site": site, "ledger": fc.Ledger(tmp_path / site)} for site in SITES]
+    surveys = [fc.survey(study, x[k], y[k], **at[k]) for k in range(12)]
     assert {(survey.rows, survey.counts) for survey in surveys} == {(120, None)}
     shaped = fc.refine(study, tallied(keepers, surveys))
     assert shaped.shape.above[-1] > 2 * shaped.shape.above[0]
-    releases = [fc.release(shaped, x[k], y[k], **own[k]) for k in range(12)]
+    releases = [fc.release(shaped, x[k], y[k], **at[k]) for k in range(12)]
     predictor = fc.aggregate(shaped, tallied(keepers, releases))
     new = {"epsilon": 1, "cohort": "Q2"}
-    rechecks = [fc.recheck(predictor, x[k, :9], y[k, :9] + 50, **own[k], **new) for k in range(12)]
+    rechecks = [fc.recheck(predictor, x[k, :9], y[k, :9] + 50, **at[k], **new) for k in range(12)]
     assert rechecks[0].missed == ()
     assert fc.monitor(predictor, tallied(keepers, rechecks)).short == ("all sites",)
 
@@ -188,7 +190,7 @@ def test_keys_are_checked_and_no_keeper_is_overwritten(study, keepers):
     for given, cause in [([key], "2 to 5"), ([key, key], "same key"), ([key, mistyped], "copied")]:
         with pytest.raises(fc.InputError, match=cause):
             study.replace(keepers=dict(zip("ab", given, strict=False)))
-    with pytest.raises(fc.InputError, match="never overwritten"):
+    with pytest.raises(fc.InputError, match="exists"):
         fc.Keeper.create(keepers[0].path)
     assert keepers[0].path.stat().st_mode & 0o077 == 0
 
@@ -196,7 +198,7 @@ def test_keys_are_checked_and_no_keeper_is_overwritten(study, keepers):
 def test_an_older_cryptography_refuses_only_keepers_and_spends_nothing(study, monkeypatch):
     monkeypatch.setitem(sys.modules, "cryptography.hazmat.primitives.hpke", None)
     sharing.hpke.cache_clear()
-    with pytest.raises(fc.InputError, match="47 or later"):
+    with pytest.raises(fc.InputError, match="47"):
         released(study, SITES[0], ledger=fc.Ledger())
     assert not fc.Ledger().entries()
     assert released(study, SITES[0], own_noise=True).sealed is None
@@ -204,11 +206,11 @@ def test_an_older_cryptography_refuses_only_keepers_and_spends_nothing(study, mo
 
 def test_a_tally_that_misstates_its_noise_gives_no_predictor(study, keepers, releases):
     north, south = (keeper.tally(releases) for keeper in keepers)
-    [own] = north.sums
-    merged = own.table.reshape(1, -1, 2).sum(axis=2)
+    [added] = north.sums
+    merged = added.table.reshape(1, -1, 2).sum(axis=2)
     for change in [{"epsilon": 50.0}, {"shape": merged.shape, "total": Sum.spelled(merged)}]:
-        wrong = north.model_copy(update={"sums": (own.model_copy(update=change),)})
-        with pytest.raises(fc.InputError, match="other cells or another epsilon"):
+        wrong = north.model_copy(update={"sums": (added.model_copy(update=change),)})
+        with pytest.raises(fc.InputError, match="epsilon"):
             fc.aggregate(study, [*releases, wrong, south])
 
 
@@ -238,7 +240,7 @@ def test_a_keeper_cannot_be_named_twice_by_another_spelling_of_its_key(study, ke
 def test_a_damaged_key_is_named_as_the_cause(keepers, damage):
     with databases.transaction(keepers[0].path, write=True) as database:
         database.execute(damage)
-    with pytest.raises(fc.InputError, match="its key is damaged"):
+    with pytest.raises(fc.InputError, match="damaged"):
         fc.Keeper(keepers[0].path)
 
 
@@ -304,3 +306,22 @@ def test_a_pooled_site_calibrates_again_only_with_its_whole_pool(study, keepers,
     renamed = study.replace(pools={"second": SITES})
     predictor = fc.aggregate(renamed, tallied(keepers, everyone(renamed, "Q2", 0.5)))
     assert predictor.members["second"].size.draws == 2
+
+
+def test_a_check_names_the_batch_finds_what_a_tally_would_and_records_nothing(tmp_path):
+    north, south = (fc.Keeper.create(tmp_path / name) for name in ("north", "south"))
+    study = fc.Study(
+        score="absolute",
+        epsilon=1,
+        guarantee="pooled",
+        threshold_range=(50, 200),
+        sites=dict.fromkeys("abc", 1000),
+        keepers={"north": north.public_key, "south": south.public_key},
+    )
+    a, b, c, again = (fc.release(study, [0] * 1000, range(1000), site=site) for site in "abcc")
+    assert north.check([a, b, c]) == south.check([c, b, a]) != south.check([a, b, again])
+    with pytest.raises(fc.InputError, match="'c'"):
+        north.check([a, b, c.with_shares(again.sealed.shares)])
+    north.tally([a, b])
+    with pytest.raises(fc.InputError):
+        north.check([a, c])

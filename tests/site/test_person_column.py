@@ -79,7 +79,7 @@ def test_the_command_that_the_refusal_shows_lets_a_renamed_column_through(capsys
     release(later, "Q2", 2)
     spent = json.loads(run("ledger --json", capsys))["spent"]["a"]
     assert (spent["epsilon"], spent["person_column"]) == ("2", "MRN no")
-    assert [(own["people"], own["epsilon"]) for own in spent["people"]] == [(1000, "2")]
+    assert [(paid["people"], paid["epsilon"]) for paid in spent["people"]] == [(1000, "2")]
 
 
 def test_identifiers_that_an_older_version_guessed_count_only_once_they_are_confirmed(tmp_path):

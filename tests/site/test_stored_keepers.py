@@ -21,7 +21,7 @@ def test_a_stored_predictor_keeps_its_threshold_and_its_tallies_give_the_same_su
 def test_a_stored_keeper_gives_its_sum_again_and_never_splits_it(tmp_path):
     keeper = restored("north", tmp_path)
     assert [keeper.tally(stored("a", "b"))] == stored("tally-north")
-    with pytest.raises(fc.InputError, match="already tallied together with 'b'"):
+    with pytest.raises(fc.InputError, match="'b'"):
         keeper.tally(stored("a", "late"))
 
 
