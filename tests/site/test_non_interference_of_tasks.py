@@ -10,7 +10,7 @@ from fedcredal.site.frames import checked_rows
 from fedcredal.site.policy import Policy
 from tests.steps import question_of
 
-SIZE, NOISY = 600, {"body", "counts", "missed", "covered"}
+SIZE, NOISY = 600, {"body", "counts", "missed", "covered", "undetermined"}
 TASKS = {
     "tags": ({"score": "recall", "classes": ["a", "b"]}, (2,)),
     "logits": ({"score": "recall", "classes": ["a", "b"], "outputs": "logits"}, (2,)),
