@@ -1,4 +1,7 @@
-"""Each method as a calibrator: the sites' calibration rows in, a rule out."""
+"""Each method as a calibrator, which takes the sites' calibration rows and gives a rule.
+
+The product's methods run in this process, with its own mechanisms and sums, and seeded noise.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -32,13 +35,19 @@ from fedcredal.study.schemes.scheme import Scheme, Size, Thresholds
 from fedcredal.study.study import Study
 from fedcredal.types import Bools, Floats, Ints
 
-# A consortium in this process: the product's own mechanisms and sums, with seeded noise.
+# These baselines are told the range of the whole table's scores.
+_GIVEN_THE_RANGE = ("pps", "p-coqs")
+# The methods of a repeat share a survey, and fitting its shape is most of their work. The surveys
+# themselves would be too large to keep as keys.
+_fitted: dict[tuple[Study, str], Study] = {}
+_MOST_FITTED = 1024
 
 
 @dataclass
 class InProcess:
-    """`rows` has the rows of `scored` that each site has left to calibrate on, in random order.
+    """A consortium whose sites all answer in this process.
 
+    `rows` has the rows of `scored` that each site has left to calibrate on, in random order.
     Each person is down to one row already.
     """
 
@@ -83,7 +92,10 @@ def answered(
 def _tallied(
     exact: list[SiteDocument], pool: str, keepers: tuple[str, ...], noise: SeededNoise
 ) -> Iterator[SiteDocument | Tally]:
-    """The shares' masks would cancel. So the first keeper gets the counts, and the others zeros."""
+    """A pool's sealed documents, and then each keeper's tally of them.
+
+    Real shares have masks that cancel. So here the first keeper gets the counts, the rest zeros.
+    """
     shares = [(np.asarray(d.count_table) * d.sealed_weight).astype(np.uint64) for d in exact]
     shape = min(share.shape for share in shares)
     epsilon = min((d.epsilon or 0.0) / d.sealed_weight for d in exact)
@@ -98,16 +110,11 @@ def _tallied(
         shares = [np.zeros(shape, dtype=np.uint64)]
 
 
-# These are told the range of the whole table's scores.
-_GIVEN_THE_RANGE = ("pps", "p-coqs")
-# The methods of a repeat share a survey, and fitting its shape is most of their work. The surveys
-# themselves would be too large to keep as keys.
-_fitted: dict[tuple[Study, str], Study] = {}
-_MOST_FITTED = 1024
-
-
 class Calibrated(NamedTuple):
-    """One rule, or one for each site. `binds` is (sites, strata): who set each threshold."""
+    """A method's rule, or its rule for each site.
+
+    `binds` has shape (sites, strata), and is true where that site set that stratum's threshold.
+    """
 
     rules: list[Rule]
     binds: Bools | None = None
@@ -120,8 +127,8 @@ Calibrator: TypeAlias = Callable[[list[Ints], np.random.Generator], Calibrated]
 class SweepCell:
     """One method in one setting. `epsilon` and `delta` are None where it has no use for them.
 
-    With a `survey`, it first learns the intervals' shape, as the first of those methods does that
-    the product accepts. The survey has a use for `epsilon` even where the method has none.
+    If `survey` lists any methods, the intervals' shape is learned first, by the survey of the
+    first one that the product accepts. That survey uses `epsilon`, even if `method` does not.
     """
 
     method: str
@@ -159,8 +166,9 @@ def without_privacy(study: Study, **keys: object) -> Study:
 def roster_keys(base: Study, sites: Sequence[SimulatedSite]) -> dict[str, object]:
     """The study's roster, cut to these sites and with their sizes."""
     sizes, pools = {site.name: site.rows for site in sites}, dict[str, list[str]]()
-    for site in (site for site in sites if site.pool):
-        pools.setdefault(site.pool or "", []).append(site.name)
+    for site in sites:
+        if site.pool:
+            pools.setdefault(site.pool, []).append(site.name)
     epsilons = {name: e for name, e in (base.site_epsilon or {}).items() if name in sizes}
     return {"sites": sizes, "pools": pools, "site_epsilon": epsilons, "surveyed": None}
 
@@ -190,13 +198,14 @@ def survey_study(cell: SweepCell, base: Study, sites: list[SimulatedSite]) -> St
     for method in cell.survey:
         with suppress(CannotRun):
             delta = cell.delta if method == cell.method else None
-            return product_study(replace(cell, method=method, delta=delta), base, sites)
+            return _product_study(replace(cell, method=method, delta=delta), base, sites)
     return None
 
 
 def _one_round(
     cell: SweepCell, scored: Scored, sites: list[SimulatedSite]
 ) -> dict[str | None, Calibrator]:
+    """The calibrators for a cell whose intervals need no survey, or have had theirs."""
     base = scored.study
     if base.task.abstains and cell.method in ("local", "centralized"):
         return {None: partial(_exact_tests, cell.method, cell.study(base, sites), scored)}
@@ -225,12 +234,12 @@ def _one_round(
             f"{bins:,} bins": partial(_largest, method(bins, *ends), scored)
             for bins in methods.BIN_CHOICES
         }
-    study = product_study(cell, base, sites)
+    study = _product_study(cell, base, sites)
     note = "single sites are NOT covered" if cell.method == "pooled" else None
     return {note: partial(_product, study, scored)}
 
 
-def product_study(cell: SweepCell, base: Study, sites: list[SimulatedSite]) -> Study:
+def _product_study(cell: SweepCell, base: Study, sites: list[SimulatedSite]) -> Study:
     """The cell's study, unless the product would refuse it."""
     try:
         study = cell.study(base, sites)
@@ -277,22 +286,25 @@ def _shaped(study: Study, surveys: list[Any]) -> Study:
 def _product(
     study: Study, scored: Scored, rows: list[Ints], generator: np.random.Generator
 ) -> Calibrated:
-    """The thresholds that `run` gives, without the other levels and the solve, which go unread."""
+    """The thresholds that `run` would give, found more quickly.
+
+    It skips the other levels and the credal solve, which a simulation does not read.
+    """
     levels, roster, sites = study.strata.levels, study.roster, list(study.sites or ())
     members: dict[str, Sequence[float]] = {}
     question, asked = ReleaseQuestion(study=study), []
-    for site, own, seed in zip(sites, rows, generator.spawn(len(rows)), strict=True):
-        values, noise = scored.read(own), SeededNoise(seed)
+    for site, drawn, seed in zip(sites, rows, generator.spawn(len(rows)), strict=True):
+        values, noise = scored.read(drawn), SeededNoise(seed)
         if roster.pool_of(site) or study.task.abstains:
             asked.append((question.at(site), Sample(values), noise))
         else:
-            size = roster.size(site, len(own))
+            size = roster.size(site, len(drawn))
             members[site] = _thresholds(study.scheme, size, levels)(values, noise)
     releases, tallies = apart(answered(asked, generator))
     scheme = study.assembly.pool_scheme or study.scheme
     summed = parts_of(study, releases, opened(study, releases, tallies))
     contours = {name: scheme.combine(parts) for name, parts in summed.items()}
-    members |= {name: _at_levels(own, levels) for name, own in contours.items()}
+    members |= {name: _at_levels(contours[name], levels) for name in contours}
     names, thresholds = np.array(list(members)), np.array(list(members.values()))
     binds = np.array([roster.member_name(s) for s in sites])[:, None] == names[thresholds.argmax(0)]
     shared = thresholds.max(axis=0)
@@ -312,17 +324,19 @@ def _thresholds(scheme: Scheme, size: Size, levels: tuple[float, ...]) -> Thresh
 
 
 def _rules(scored: Scored, *thresholds: Sequence[float]) -> list[Rule]:
-    return [Rule(scored.study, np.array(own), scorer=scored.scorer) for own in thresholds]
+    return [Rule(scored.study, np.array(row), scorer=scored.scorer) for row in thresholds]
 
 
 def _split_conformal(
     method: str, levels: Sequence[float], scored: Scored, rows: list[Ints], _: np.random.Generator
 ) -> Calibrated:
     rows = [np.concatenate(rows)] if method == "centralized" else rows
-    values = (scored.read(own) for own in rows)
+    values = (scored.read(drawn) for drawn in rows)
     sites = [by_stratum(v, scored.strata) if scored.study.strata.divided else [v] for v in values]
     if method == "local":
-        return Calibrated(_rules(scored, *(list(map(methods.local, own, levels)) for own in sites)))
+        return Calibrated(
+            _rules(scored, *(list(map(methods.local, strata, levels)) for strata in sites))
+        )
     return Calibrated(_rules(scored, list(map(methods.pooled, zip(*sites, strict=True), levels))))
 
 
@@ -333,8 +347,8 @@ def _exact_tests(
     rows = [np.concatenate(rows)] if method == "centralized" else rows
     levels, noise = study.strata.levels, SeededNoise(generator)
     found = (
-        _thresholds(study.scheme, Size(len(own), None), levels)(scored.read(own), noise)
-        for own in rows
+        _thresholds(study.scheme, Size(len(drawn), None), levels)(scored.read(drawn), noise)
+        for drawn in rows
     )
     return Calibrated(_rules(scored, *found))
 
@@ -342,7 +356,7 @@ def _exact_tests(
 def _quantiles(
     alpha: float, size: int, scored: Scored, rows: list[Ints], _: np.random.Generator
 ) -> Calibrated:
-    sites = [scored.values[own[:size]] for own in rows]
+    sites = [scored.values[drawn[:size]] for drawn in rows]
     return Calibrated(_rules(scored, [methods.quantile_of_quantiles(sites, alpha)]))
 
 
@@ -352,6 +366,7 @@ def _largest(
     rows: list[Ints],
     generator: np.random.Generator,
 ) -> Calibrated:
-    thresholds = np.array([method(scored.values[own], generator) for own in rows])
+    """A private baseline at each site, and then the largest of their thresholds."""
+    thresholds = np.array([method(scored.values[drawn], generator) for drawn in rows])
     binds = np.arange(len(rows))[:, None] == thresholds.argmax()
     return Calibrated(_rules(scored, [thresholds.max()]), binds)

@@ -1,4 +1,4 @@
-"""Sites as fixed populations of rows, and the random draws of calibration and test rows."""
+"""What a simulation draws on: seeded noise, a table's scored rows, and sites that share them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,11 +14,19 @@ from fedcredal.study.tasks import own_scores
 from fedcredal.study.tasks.task import Cut
 from fedcredal.types import Bools, Floats, Ints
 
-# Reproducible noise for simulations, with the same law as OpenDP's.
+ALERT_MEASURES = ("flagged", "specificity", "precision", "group_share")
+MEASURES = ("coverage", "size", "threshold", "binds", "share", *ALERT_MEASURES)
+# To calibrate on more than this share of a site's rows, they are drawn with replacement.
+_MOST_SHARE = 0.9
+# More test rows than this take time and add little: repeats are what narrow an interval.
+_MOST_TEST_ROWS = 5_000
 
 
 class SeededNoise:
-    """Repeatable noise. It protects nobody, so a release made with it is marked as simulated."""
+    """Repeatable noise, with the same law as OpenDP's.
+
+    It protects nobody, so a release made with it is marked as simulated.
+    """
 
     simulated = True
 
@@ -47,15 +55,12 @@ class SeededNoise:
         return self._generator.permutation(size)
 
 
-# Rows scored once, and what a rule achieves on them.
-
-ALERT_MEASURES = ("flagged", "specificity", "precision", "group_share")
-MEASURES = ("coverage", "size", "threshold", "binds", "share", *ALERT_MEASURES)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Scored:
-    """A table's rows. `values` are what the site's step reads, and `prepared` is the task's."""
+    """A table's rows, scored once for all repeats.
+
+    `values` are what a site's mechanism reads. `prepared` is what the task needs to form regions.
+    """
 
     study: Study
     rows: SiteRows
@@ -129,13 +134,6 @@ class Scored:
         figures = [card.shares(name) for name in ALERT_MEASURES[:-1]]
         figures.append(card.counts.sum(axis=1) / np.bincount(site, minlength=sites).repeat(width))
         return np.stack(figures, -1).reshape(sites, width, -1).repeat(self.strata // width, axis=1)
-
-
-CALIBRATION_SHARE = 0.75
-# To calibrate on more than this share of a site's rows, they are drawn with replacement.
-_MOST_SHARE = 0.9
-# More test rows than this take time and add little: repeats are what narrow an interval.
-_MOST_TEST_ROWS = 5_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,7 +50,7 @@ class Draw:
         runtime: Runtime = "embedded",
         survey: Study | None = None,
     ) -> "Draw":
-        """The rows and, but for a deployment, the noise are those of this repeat of a sweep.
+        """Run one repeat of a sweep again, with its rows and, unless it is deployed, its noise.
 
         `survey` is the study whose survey gives this one its shape.
         """
@@ -98,19 +98,19 @@ class Draw:
         `hull`: the hull of those. `private`: the hull of the releases. The last three share
         their levels, so their differences are the sites' disagreement and the privacy noise.
         """
-        own, rounded = [], []
+        unrounded, rounded = [], []
         hull = private = np.zeros(())
         for site, released in self.released.items():
             exact = self.plausibilities(self.exact[site])
             levelled = exact
             if isinstance(steps := released[0], StepContour) and self.predictor.study.private:
                 levelled = np.where(exact, steps.values[np.searchsorted(steps.levels, exact)], 0)
-            own.append(_imprecision(exact))
+            unrounded.append(_imprecision(exact))
             rounded.append(_imprecision(levelled))
             hull = np.maximum(hull, levelled)
             private = np.maximum(private, self.plausibilities(released))
         return {
-            "exact": float(np.mean(own)),
+            "exact": float(np.mean(unrounded)),
             "levels": float(np.mean(rounded)),
             "hull": _imprecision(hull),
             "private": _imprecision(private),

@@ -91,12 +91,9 @@ def write_draw(out: Path, predictor: Predictor) -> None:
     for earlier in list(out.glob(_RELEASES)):
         earlier.unlink()
     for release in predictor.releases:
-        release.save(_release_file(out, release.site))
+        name = re.sub(r"[^A-Za-z0-9_]+", "-", release.site).strip("-")[:60]
+        if name != release.site or not name.isupper():
+            # A hash keeps apart names that differ only in case, or in what a file name cannot hold.
+            name += f"-{digest(release.site)[:6]}"
+        release.save(out / "releases" / f"{name}.json")
     predictor.save(out / "predictor.json")
-
-
-def _release_file(out: Path, site: str) -> Path:
-    plain = re.sub(r"[^A-Za-z0-9_]+", "-", site).strip("-")[:60]
-    # The hash keeps apart names that differ only in what a file name cannot hold, or in case.
-    unique = plain == site and site.isupper()
-    return out / "releases" / (f"{plain}.json" if unique else f"{plain}-{digest(site)[:6]}.json")

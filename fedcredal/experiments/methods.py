@@ -1,4 +1,7 @@
-"""The methods that simulations compare: what each promises, and the baselines' thresholds."""
+"""The methods that simulations compare: what each promises, and the baselines' thresholds.
+
+The baselines are for comparison only. A baseline's region is the scores up to its threshold.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,14 +16,16 @@ from scipy.special import betainc, betaincinv, log_ndtr, ndtr, roots_legendre
 from fedcredal.conformal.contour import decimal, rank
 from fedcredal.types import Floats, Ints
 
-# The methods that simulations compare, and what each promises.
-
 GUARANTEES = ("superset", "coverage", "pooled")
 EVERY_SITE = "every site"
 OWN_SITE = "each site, with a rule of its own"
 POOLED_ONLY = "the pooled rows only: single sites are NOT covered"
 # How the `note` of a method with no results begins.
 TOO_FEW, UNSUITED = "refused", "does not apply"
+# The numbers of bins that Private Prediction Sets may choose from.
+BIN_CHOICES = (100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000)
+# P-COQS bisects until its range is this narrow.
+_PRECISION = 1e-10
 
 
 class CannotRun(Exception):
@@ -29,6 +34,8 @@ class CannotRun(Exception):
 
 @dataclass(frozen=True)
 class Contender:
+    """How a report names a method, whom it promises to cover, and its kind of privacy."""
+
     title: str
     promise: str
     privacy: Literal["none", "pure", "approximate"]
@@ -47,12 +54,6 @@ METHODS = {
     "pooled": Contender("Private pooled (sites NOT covered)", POOLED_ONLY, "pure"),
 }
 BASELINES = tuple(method for method in METHODS if method not in GUARANTEES)
-
-
-# Other methods' thresholds, for comparison only. A region is the scores up to its threshold.
-
-BIN_CHOICES = (100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000)
-_PRECISION = 1e-10
 
 
 def _smallest(scores: Floats, position: int) -> float:
@@ -150,10 +151,10 @@ class PrivatePredictionSets:
         Each score's bin is a run, and so are the empty bins between two scores.
         """
         rows, q = len(scores), self.quantile(len(scores))
-        own = np.searchsorted(self.edges[:-1], np.sort(scores))
-        below = np.flatnonzero(np.append(True, own[1:] > own[:-1]))
+        bins = np.searchsorted(self.edges[:-1], np.sort(scores))
+        below = np.flatnonzero(np.append(True, bins[1:] > bins[:-1]))
         counts = np.append(below, rows).repeat(2)
-        bounds = np.append(np.append(0, own[below].repeat(2)), self.bins)
+        bounds = np.append(np.append(0, bins[below].repeat(2)), self.bins)
         bounds[2:-1:2] += 1
         weights = np.maximum(counts[:-1] / q, (rows - counts[1:]) / (1 - q))
         chances = np.exp(self.epsilon * min(q, 1 - q) / 2 * (weights.min() - weights))

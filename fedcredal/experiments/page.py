@@ -1,4 +1,4 @@
-"""Everything that a simulation writes: its tables, its figures, one draw, and the HTML report."""
+"""What a simulation reports: its findings in plain words, and the files and page that it writes."""
 
 from collections.abc import Mapping
 from math import isfinite
@@ -32,14 +32,14 @@ from fedcredal.present.rendering import rendered, svg
 from fedcredal.study.study import Study
 from fedcredal.study.wording import measure
 
-# What a simulation found, in plain words.
-
 Row: TypeAlias = dict[str, Any]
 
 _NOT_PRIVATE = {
     "exact-hull": "The hull, with no privacy,",
     "centralized": "Calibrating on the pooled rows",
 }
+_IMPRECISION_REPEATS = 10
+_MOST_TABLE_ROWS = 400
 
 
 def findings(summary: pl.DataFrame, study: Study) -> list[str]:
@@ -74,6 +74,7 @@ def rate(share: float | None, margin: float | None = None) -> str:
 
 
 def amount(size: float) -> str:
+    """A region's size, to four significant figures."""
     if not isfinite(size):
         return "unbounded"
     return f"{size:,.0f}" if 999.95 <= abs(size) < 1e9 else f"{size:#.4g}"
@@ -84,10 +85,6 @@ def margin_of(size: float, margin: float) -> str:
     mean = amount(size)
     places = len(mean.partition(".")[2])
     return f"{margin:.1e}" if "e" in mean else f"{margin:,.{places}f}"
-
-
-def _private(row: Row) -> bool:
-    return METHODS[row["method"]].privacy != "none"
 
 
 def _lowest(row: Row) -> str:
@@ -144,13 +141,15 @@ def _swing(row: Row, size: str) -> str:
 
 
 def _costs(lead: Row, ran: dict[str, Row], size: str) -> str:
+    """What privacy adds to the size, and what sharing one rule does."""
+
     def more(row: Row | None, than: Row | None) -> str | None:
         if not (row and than and isfinite(row["size"]) and 0 < than["size"] < float("inf")):
             return None
         return f"{row['size'] / than['size'] - 1:+.1%}"
 
     hull, parts = ran.get("exact-hull"), []
-    if _private(lead) and (change := more(lead, hull)):
+    if METHODS[lead["method"]].privacy != "none" and (change := more(lead, hull)):
         parts.append(f"Privacy changes the {size} by {change}, against the hull without it.")
     if change := more(hull, ran.get("local")):
         parts.append(
@@ -169,12 +168,6 @@ def _refusal(row: Row, budgets: pl.DataFrame) -> str:
     )
     works = budgets.filter(method=row["method"]).drop_nulls("repeats")["epsilon"].to_list()
     return said + (f" It is large enough at epsilon = {min(works):g}." if works else "")
-
-
-_IMPRECISION_REPEATS = 10
-_MOST_TABLE_ROWS = 400
-_FIGURES = ["coverage", "contours", "simplex-exact", "simplex-released", "drivers"]
-_FIGURES += [f"{measure}-{factor}" for measure in ("size", "worst") for factor in FACTORS]
 
 
 def publish(
@@ -200,8 +193,8 @@ def publish(
     setting = reference(summary, scored.study)
     setting = nearest(summary, **setting | {"epsilon": cell.epsilon or setting["epsilon"]})
     pictures = {name: svg(f) for name, f in _figures(results, draw, cell.method, setting).items()}
-    for name in _FIGURES:
-        (out / "figures" / f"{name}.svg").unlink(missing_ok=True)
+    for earlier in list(out.glob("figures/*.svg")):  # The folder's claim found them to be ours.
+        earlier.unlink()
     for name, picture in pictures.items():
         write_text(out / "figures" / f"{name}.svg", picture)
 
@@ -256,22 +249,15 @@ def _figures(
         *(["pooled"] if method == "pooled" else GUARANTEES[1::-1]),
     ]
     figures = {"coverage": plots.coverage(results, shown, **setting)}
-    if draw.predictor.study.task.abstains:  # It has no contours, and privacy adds to no size.
-        return figures | _swept(results, draw, setting)
-    figures |= {
-        "contours": plots.contours(draw),
-        "simplex-exact": plots.simplex(draw, exact=True),
-        "simplex-released": plots.simplex(draw),
-    }
-    if method != "pooled":
-        figures["drivers"] = plots.drivers(results, method, **setting)
-    return figures | _swept(results, draw, setting)
-
-
-def _swept(results: pl.DataFrame, draw: Draw, setting: dict[str, Any]) -> dict[str, Figure]:
-    name, figures = draw.predictor.study.task.cost_name, {}
+    task = draw.predictor.study.task
+    if not task.abstains:  # A rule that abstains has no contours, and no site sets its size.
+        figures["contours"] = plots.contours(draw)
+        figures["simplex-exact"] = plots.simplex(draw, exact=True)
+        figures["simplex-released"] = plots.simplex(draw)
+        if method != "pooled":
+            figures["drivers"] = plots.drivers(results, method, **setting)
     for factor in varied(results):
-        figures[f"size-{factor}"] = plots.size(results, factor, name=name, **setting)
+        figures[f"size-{factor}"] = plots.size(results, factor, name=task.cost_name, **setting)
         figures[f"worst-{factor}"] = plots.worst_coverage(results, factor, **setting)
     return figures
 

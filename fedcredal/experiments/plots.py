@@ -1,6 +1,7 @@
-"""Figures of a simulation's results. Each takes the tidy table and returns a matplotlib figure.
+"""Figures of a simulation. Each function returns a matplotlib figure.
 
-Where a sweep has several settings, keywords such as `epsilon=2` pick the nearest one.
+`contours` and `simplex` take one draw, and the others take the table of results. Where a sweep has
+several settings, keywords such as `epsilon=2` pick the nearest one.
 """
 
 from collections.abc import Sequence
@@ -20,10 +21,10 @@ from fedcredal.experiments.summaries import FACTORS, at, by_cell, by_member, nea
 from fedcredal.present.rendering import FAINT, INK, LOOKS, canvas, clipped, legend
 from fedcredal.types import Floats
 
-# Figures of one draw: its contours, and its credal sets on the simplex.
-
 _MOST_SITES_DRAWN = 40
 _CORNERS = np.array([[0.5, 3**0.5 / 2], [0.0, 0.0], [1.0, 0.0]])
+MOST_SITES_SHOWN = 25
+_HEADLINE = ("fcp", "exact-hull", "coverage", "superset")
 
 
 def contours(draw: Draw) -> Figure:
@@ -38,8 +39,8 @@ def contours(draw: Draw) -> Figure:
     low, high = np.quantile(finite, [0.001, 1 - study.alpha / 4]) if len(finite) else (0, 1)
     high = max(high, threshold) if np.isfinite(threshold) else high
     scores = np.linspace(low, high + 0.04 * ((high - low) or 1), 400)
-    exact = np.array([own[group](scores) for own in draw.exact.values()])
-    released = np.array([own[group](scores) for own in draw.released.values()])
+    exact = np.array([member[group](scores) for member in draw.exact.values()])
+    released = np.array([member[group](scores) for member in draw.released.values()])
     what = (
         "Pooled contour (sites NOT covered)" if study.roster.open_pool else "Hull of the releases"
     )
@@ -100,12 +101,12 @@ def _three_outcomes(draw: Draw, exact: bool) -> tuple[Sequence[str], Floats]:
             f"{cuts[0]:.3g} to {cuts[1]:.3g}",
             f"over {cuts[1]:.3g}",
         ]
-        return names, np.array([[1.0, *own[0](np.nextafter(cuts, np.inf))] for own in shown])
+        return names, np.array([[1.0, *member[0](np.nextafter(cuts, np.inf))] for member in shown])
     some = list(draw.exact.values())[:_MOST_SITES_DRAWN]
-    values = np.array([draw.plausibilities(own) for own in some])
+    values = np.array([draw.plausibilities(member) for member in some])
     row = int(np.ptp(values, axis=0).sum(axis=1).argmax())
     order = np.argsort(-values[:, row].max(axis=0), kind="stable")
-    sets = np.array([draw.plausibilities(own)[row, order] for own in shown])
+    sets = np.array([draw.plausibilities(member)[row, order] for member in shown])
     names = [name_of(classes[k]) for k in order[:3]]
     if len(classes) != 3:
         names[2:] = ["any other class" if len(classes) > 3 else "(no third class)"]
@@ -116,10 +117,6 @@ def _outline(vertices: Floats) -> Floats:
     points = vertices @ _CORNERS
     x, y = (points - points.mean(axis=0)).T
     return points[np.argsort(np.arctan2(y, x))]
-
-
-MOST_SITES_SHOWN = 25
-_HEADLINE = ("fcp", "exact-hull", "coverage", "superset")
 
 
 def coverage(

@@ -1,4 +1,4 @@
-"""A user's table as scored rows that belong to sites."""
+"""A user's table as scored rows that belong to sites, which are its own or are made by a split."""
 
 import os
 import warnings
@@ -11,7 +11,7 @@ import polars as pl
 from fedcredal.data import arrays
 from fedcredal.data.names import Columns, as_spelled_in
 from fedcredal.errors import FedcredalWarning, InputError
-from fedcredal.experiments.consortium import CALIBRATION_SHARE, Scored, SimulatedSite
+from fedcredal.experiments.consortium import Scored, SimulatedSite
 from fedcredal.site.admission import check_guesses, site_name
 from fedcredal.site.frames import read_frame
 from fedcredal.site.reading import Purpose, Reading
@@ -21,14 +21,15 @@ from fedcredal.study.study import Study
 from fedcredal.study.tasks import own_scores
 from fedcredal.types import Coded, Floats, Ints
 
-# Ways to deal one table's rows out to made-up sites.
-
 Kind = Literal["equal", "label-skew", "shift", "unequal"]
 
 # Every site needs a row to calibrate on and a row to measure on.
 FEWEST_ROWS = 2
 _SIZE_RATIO = 10
-_NUMERIC_CLASSES = 10
+_DECILES = np.arange(1, 10) / 10
+DEFAULT_SITES = 10
+# Unless it is told how many, a site calibrates on this share of its rows.
+CALIBRATION_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,9 @@ class Split:
         if self.kind == "unequal":
             site[rest] = _in_proportion(len(rest), np.geomspace(_SIZE_RATIO, 1, sites))
             return site
-        classes = _classes(labels)[rest]
+        classes = labels[rest]
+        if labels.dtype.kind != "i":
+            classes = np.searchsorted(np.quantile(labels, _DECILES), classes)
         for label in np.unique(classes):
             shares = generator.dirichlet(np.full(sites, self.concentration))
             members = rest[classes == label]
@@ -93,16 +96,6 @@ class Split:
 
 def _in_proportion(rows: int, shares: Floats) -> Ints:
     return np.searchsorted(np.cumsum(shares[:-1]) / shares.sum(), (np.arange(rows) + 0.5) / rows)
-
-
-def _classes(labels: Floats | Ints) -> Floats | Ints:
-    if labels.dtype.kind == "i":
-        return labels
-    edges = np.quantile(labels, np.arange(1, _NUMERIC_CLASSES) / _NUMERIC_CLASSES)
-    return np.searchsorted(edges, labels)
-
-
-DEFAULT_SITES = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,11 +114,12 @@ class Population:
         cls,
         study: Study,
         table: Any,
-        split: Split | None = None,
+        split: Split | Kind | None = None,
         columns: Columns | None = None,
         scorer: own_scores.Scorer | None = None,
     ) -> "Population":
         """Read and score a `table`, which is a file's path, or a frame or mapping of columns."""
+        split = Split(split) if isinstance(split, str) else split
         if not study.scoring.labelled:
             raise InputError(
                 "a 'prototype' study cannot be simulated: its scores depend on each release, and "

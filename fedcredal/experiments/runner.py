@@ -1,8 +1,9 @@
-"""Cells run on all cores, kept as they finish, and laid out as one tidy table."""
+"""A sweep's cells: each one's repeats, run on all cores, kept, and laid out as one table."""
 
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import joblib
@@ -26,33 +27,31 @@ from fedcredal.experiments.methods import CannotRun
 from fedcredal.types import Floats, Ints
 from fedcredal.version import __version__
 
-# The repeats of one cell. Workers import this module, so it stays clear of polars.
-
 # After this many draws of a site, only the best few of a method's settings go on.
 _ENOUGH_TO_CHOOSE, _FINALISTS = 2_000, 3
-
-
-@dataclass(frozen=True, eq=False)
-class Measured:
-    """One cell's results.
-
-    `measures` has shape (repeats, sites, strata, len(MEASURES)), or is None if nothing could run.
-    """
-
-    cell: SweepCell
-    measures: Floats | None
-    note: str | None
+MOST_RESULTS = 50_000_000
+# Below this many site steps, starting workers takes longer than the work.
+_WORTH_WORKERS = 5_000
+_SETTING = {
+    "method": pl.String,
+    "epsilon": pl.Float64,
+    "delta": pl.Float64,
+    "alpha": pl.Float64,
+    "sites": pl.Int64,
+    "rows": pl.Int64,
+}
+SETTING = list(_SETTING)
 
 
 def run_cell(
     cell: SweepCell, scored: Scored, sites: list[SimulatedSite], repeats: int, seed: int
-) -> Measured:
-    """Run a cell's repeats. Of a method's settings, the one with the smallest regions is kept."""
+) -> tuple[SweepCell, pl.DataFrame]:
+    """The cell and its results. Of a method's settings, that with the smallest regions is kept."""
     scored = replace(scored, values=scored.values.copy())
     try:
         choices = calibrators(cell, scored, sites)
     except CannotRun as obstacle:
-        return Measured(cell, None, str(obstacle))
+        return cell, _tidy(cell, scored, sites, None, str(obstacle))
     found = np.full((len(choices), repeats, len(sites), scored.strata, len(MEASURES)), np.nan)
     calibrate, running = list(choices.values()), np.arange(len(choices))
     sign = -1 if scored.study.task.cost_name == "lower bound" else 1
@@ -66,7 +65,7 @@ def run_cell(
         if enough or repeat + 1 == repeats:
             sizes = sign * found[running, : repeat + 1, ..., 1].mean(axis=(1, 2, 3))
             running = running[np.argsort(sizes, kind="stable")[:_FINALISTS]]
-    return Measured(cell, found[running[0]], list(choices)[running[0]])
+    return cell, _tidy(cell, scored, sites, found[running[0]], list(choices)[running[0]])
 
 
 def _measure(scored: Scored, calibrated: Calibrated, tests: list[Ints], out: Floats) -> None:
@@ -75,25 +74,10 @@ def _measure(scored: Scored, calibrated: Calibrated, tests: list[Ints], out: Flo
         site = np.repeat(np.arange(len(tests)), list(map(len, tests)))
         scored.measure(rules[0], np.concatenate(tests), site, out)
     else:
-        for k, (rule, own) in enumerate(zip(rules, tests, strict=True)):
-            scored.measure(rule, own, np.zeros(len(own), dtype=np.int64), out[k : k + 1])
+        for k, (rule, test) in enumerate(zip(rules, tests, strict=True)):
+            scored.measure(rule, test, np.zeros(len(test), dtype=np.int64), out[k : k + 1])
     if binds is not None:
         out[..., 3] = binds
-
-
-MOST_RESULTS = 50_000_000
-# Below this many site steps, starting workers takes longer than the work.
-_WORTH_WORKERS = 5_000
-
-_SETTING = {
-    "method": pl.String,
-    "epsilon": pl.Float64,
-    "delta": pl.Float64,
-    "alpha": pl.Float64,
-    "sites": pl.Int64,
-    "rows": pl.Int64,
-}
-SETTING = list(_SETTING)
 
 
 def run_cells(
@@ -114,7 +98,9 @@ def run_cells(
         data = (scored.study.keys_set(), scored.values, scored.prepared, vars(scored.rows))
         common = joblib.hash((__version__, np.__version__, data, repeats, seed))
         files = {c: kept / f"{joblib.hash((common, repr(c), cells[c]))}.parquet" for c in cells}
-        frames = {cell: _kept(file) for cell, file in files.items() if file.exists()}
+    for cell, file in files.items():
+        with suppress(FileNotFoundError, pl.exceptions.PolarsError):  # A damaged cell runs again.
+            frames[cell] = pl.read_parquet(file.read_bytes())
     waiting = sorted(
         cells.keys() - frames.keys(), key=lambda cell: (cell.method != "pps", str(cell))
     )
@@ -131,47 +117,48 @@ def run_cells(
         disable=not progress,
     ) as bar:
         task = bar.add_task("Simulating", total=len(cells), completed=len(frames))
-        for measured in finished:
-            cell = measured.cell
-            frames[cell] = _tidy(measured, scored, cells[cell])
+        for cell, frame in finished:
+            frames[cell] = frame
             if kept:
                 with replacing(files[cell]) as draft:
-                    frames[cell].write_parquet(draft)
+                    frame.write_parquet(draft)
             bar.advance(task)
     if progress and (reused := len(cells) - len(waiting)):
         print(f"Reused {reused} of {len(cells)} cells from an earlier run.", file=sys.stderr)
     return pl.concat(frames[cell] for cell in cells)
 
 
-def _kept(file: Path) -> pl.DataFrame:
-    try:
-        return pl.read_parquet(file.read_bytes())
-    except pl.exceptions.PolarsError:
-        raise InputError(f"{file} is damaged. Delete it, and its cell will run again") from None
+def _tidy(
+    cell: SweepCell,
+    scored: Scored,
+    sites: list[SimulatedSite],
+    measures: Floats | None,
+    note: str | None,
+) -> pl.DataFrame:
+    """A table with one row for each repeat, site and stratum.
 
-
-def _tidy(measured: Measured, scored: Scored, sites: list[SimulatedSite]) -> pl.DataFrame:
-    """One row for each repeat, site and stratum. A cell that could not run has no repeat."""
-    ran = measured.measures is not None
-    measures = measured.measures
+    `measures` has shape (repeats, sites, strata, len(MEASURES)). It is None if the cell could not
+    run, and the rows then have no repeat.
+    """
+    ran = measures is not None
     if measures is None:
         measures = np.full((1, len(sites), scored.strata, len(MEASURES)), np.nan)
     repeat, site, group = np.indices(measures.shape[:3]).reshape(3, -1)
     columns = dict(zip(MEASURES, measures.reshape(-1, len(MEASURES)).T, strict=True))
     if not scored.study.is_alert:
-        columns = {name: own for name, own in columns.items() if name not in ALERT_MEASURES}
-    levels = np.array(measured.cell.levels(scored.study))
-    setting = asdict(measured.cell) | {"sites": len(sites)}
+        columns = {name: columns[name] for name in MEASURES if name not in ALERT_MEASURES}
+    levels = np.array(cell.levels(scored.study))
+    setting = asdict(cell) | {"sites": len(sites)}
     return (
         pl.DataFrame(
             {
                 "repeat": repeat,
-                "site": pl.Series([own.name for own in sites]).gather(site),
-                "pool": pl.Series([own.pool for own in sites], dtype=pl.String).gather(site),
+                "site": pl.Series([s.name for s in sites]).gather(site),
+                "pool": pl.Series([s.pool for s in sites], dtype=pl.String).gather(site),
                 "class": pl.Series(scored.study.strata.names, dtype=pl.String).gather(group),
                 "target": (1 - levels)[group],
-                "site_rows": np.array([own.rows for own in sites])[site],
-                "resampled": np.array([own.resampled for own in sites])[site],
+                "site_rows": np.array([s.rows for s in sites])[site],
+                "resampled": np.array([s.resampled for s in sites])[site],
                 **columns,
             },
             nan_to_null=True,
@@ -180,6 +167,6 @@ def _tidy(measured: Measured, scored: Scored, sites: list[SimulatedSite]) -> pl.
         .select(
             *(pl.lit(setting[key], kind).alias(key) for key, kind in _SETTING.items()),
             pl.all(),
-            note=pl.lit(measured.note, pl.String),
+            note=pl.lit(note, pl.String),
         )
     )

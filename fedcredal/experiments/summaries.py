@@ -1,4 +1,4 @@
-"""Means over repeats, with their intervals.
+"""Means over a simulation's repeats with their intervals, and the choice of a setting to show.
 
 An interval measures only what the repeats vary: the split of these rows, and the privacy noise.
 """
@@ -14,8 +14,6 @@ from fedcredal.experiments.methods import GUARANTEES, METHODS
 from fedcredal.experiments.runner import SETTING
 from fedcredal.study.study import Study
 
-# Picking one setting out of a sweep, to draw or to describe.
-
 FACTORS = {
     "epsilon": "ε",
     "delta": "δ",
@@ -26,6 +24,8 @@ FACTORS = {
 Setting: TypeAlias = dict[str, Any]
 
 _USUAL = {"epsilon": 1.0, "delta": 1e-6, "alpha": 0.1, "sites": 1e12, "rows": 1e12}
+# The chance that a cell whose every site is covered is said to leave one short.
+FALSE_ALARM = 0.001
 
 
 def nearest(results: pl.DataFrame, **wanted: float | None) -> Setting:
@@ -58,6 +58,7 @@ def at(results: pl.DataFrame, setting: Setting, varying: str | None = None) -> p
 
 
 def varied(results: pl.DataFrame) -> list[str]:
+    """The factors that take more than one value."""
     return [factor for factor in FACTORS if results[factor].drop_nulls().n_unique() > 1]
 
 
@@ -75,10 +76,6 @@ def leading(summary: pl.DataFrame, study: Study) -> dict[str, Any]:
     private = [r for r in ran if r["method"] in order and r["epsilon"] >= setting["epsilon"]]
     private.sort(key=lambda row: (row["epsilon"], order.index(row["method"])))
     return (private or at(summary, setting).filter(method="exact-hull").to_dicts())[0]
-
-
-# The chance that a cell whose every site is covered is said to leave one short.
-FALSE_ALARM = 0.001
 
 
 def by_site(results: pl.DataFrame) -> pl.DataFrame:

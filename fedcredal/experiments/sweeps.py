@@ -1,4 +1,7 @@
-"""Simulations: a study beside the baselines, alone or over a grid of settings."""
+"""Simulations: a study beside the baselines, alone or over a grid of settings.
+
+The demo is one such sweep. Eleven airlines share a model of arrival delay, and one rule covers all.
+"""
 
 import sys
 from pathlib import Path
@@ -22,9 +25,10 @@ from fedcredal.site.surveying import check_surveyable
 from fedcredal.study.study import Study
 from fedcredal.study.tasks.own_scores import Scorer
 
-# A study's methods and the baselines, over a grid of settings.
-
 MOST_SETTINGS = 10_000
+_DEMO_ROWS = 2_000
+_DEMO_BUDGETS = (1.0, 4.0)
+_DEMO_FILES = ("study.toml", "flights.csv")
 
 
 def sweep(
@@ -96,7 +100,6 @@ def sweep(
         raise InputError(f"the sweep has more than the limit of {MOST_SETTINGS:,} settings")
     if asked.survey:
         check_surveyable(study)
-    split = Split(split) if isinstance(split, str) else split
     population = Population.of(study, table, split, columns, scorer)
     cells = asked.cells(study)
     consortia = {
@@ -115,9 +118,6 @@ def sweep(
         with folder.writing(Path(out)):
             publish(Path(out), results, scored, sites, asked)
     return results
-
-
-# One study, simulated beside the baselines.
 
 
 def simulate(
@@ -160,29 +160,18 @@ def one_draw(
     rows: int | None = None,
     seed: int = 0,
     split: Split | Kind | None = None,
-    columns: Columns | None = None,
-    scorer: Scorer | None = None,
     survey: bool = False,
 ) -> Draw:
     """The first repeat of `simulate`, with its releases, for the plots of contours and hulls."""
-    with explained("invalid simulation"):
-        Options.model_validate({"sites": sites, "rows": rows, "seed": seed})
-    split = Split(split) if isinstance(split, str) else split
-    population = Population.of(study, table, split, columns, scorer)
+    population = Population.of(study, table, split)
     consortium = population.sites(sites, rows, seed)
     study = study.replace(**roster_keys(study, consortium))
     return Draw.of(study, population.scored, consortium, seed, survey=study if survey else None)
 
 
-# The demo: eleven airlines, one model of arrival delay, and one rule that covers them all.
-
-ROWS = 2_000
-BUDGETS = (1.0, 4.0)
-_EXAMPLES = ("study.toml", "flights.csv")
-
-
 def study_for(task: flights.Task) -> Study:
-    sites = dict.fromkeys(flights.sites(task), ROWS)
+    """The demo's study."""
+    sites = dict.fromkeys(flights.sites(task), _DEMO_ROWS)
     if task == "delay":
         keys: dict[str, Any] = {"sites": sites, "prediction_range": (-20, 60)}
         return Study(name="Flight delays in minutes", score="absolute", epsilon=1, **keys)
@@ -192,12 +181,12 @@ def study_for(task: flights.Task) -> Study:
 
 
 def run(task: flights.Task, out: Path, **options: Any) -> pl.DataFrame:
-    """Sweep two budgets. The table and one draw's study are saved, to try other commands on."""
+    """Run the demo. The table and one draw's study are saved, to try other commands on."""
     study, table = study_for(task), flights.table(task)
-    folder.claim(out, [*folder.RESULTS, *_EXAMPLES])
+    folder.claim(out, [*folder.RESULTS, *_DEMO_FILES])
     options |= {"guarantee": ["superset", "coverage"], "baselines": ["local", "centralized", "fcp"]}
-    results = sweep(study, table, epsilon=BUDGETS, survey=task == "delay", out=out, **options)
-    with folder.writing(out, _EXAMPLES):
+    results = sweep(study, table, epsilon=_DEMO_BUDGETS, survey=task == "delay", out=out, **options)
+    with folder.writing(out, _DEMO_FILES):
         Predictor.load(out / "predictor.json").study.save(out / "study.toml")
         folder.write_csv(out / "flights.csv", table)
     return results

@@ -19,9 +19,9 @@ from fedcredal.conformal.interval_scores import Shape
 from fedcredal.data.files import PathLike
 from fedcredal.data.values import numeral
 from fedcredal.errors import FedcredalWarning, InputError, TooFewRowsError
-from fedcredal.flower.protocol import Request, model_name
+from fedcredal.flower.protocol import Offer, Request, model_name
 from fedcredal.flower.retrying import keeping_weights, minding_earlier_weights
-from fedcredal.flower.rounds import Found, Rounds, refused
+from fedcredal.flower.rounds import Rounds, refusals
 from fedcredal.flower.tallying import collect
 from fedcredal.server.aggregation import cautions
 from fedcredal.server.predictor import Predictor
@@ -99,7 +99,7 @@ def calibrate(
     ...     calibrate(grid, Study(score="absolute", epsilon=1)).save("predictor.json")
     """
     # The app may be in Flower's simulation. A predictor that is made there says so.
-    rounds = replace(_rounds(grid, timeout, say, folder), simulated=True)
+    rounds = _rounds(grid, timeout, say, folder, simulated=True)
     return calibrate_in(rounds, study, arrays=arrays, survey=survey, without=without, scorer=scorer)
 
 
@@ -121,8 +121,8 @@ def calibrate_in(
     check_guesses(study)
     first = Request((SurveyQuestion if survey else ReleaseQuestion)(study=study), arrays=arrays)
     with minding_earlier_weights(arrays, rounds.folder):
-        agreed, found = _agreed(rounds, first, sites or expected_sites(study, without))
-    nodes = _Nodes(rounds, agreed, found, arrays)
+        agreed, offers = _agreed(rounds, first, sites or expected_sites(study, without))
+    nodes = _Nodes(rounds, agreed, offers, arrays)
     with keeping_weights(arrays, rounds.folder):
         predictor = run(study, nodes, survey=survey, without=without, scorer=scorer, say=rounds.say)
     for caution in cautions(predictor):
@@ -168,7 +168,7 @@ def recheck(
     ...     predictor = fc.load("predictor.json")
     ...     print(fc.monitor(predictor, recheck(grid, predictor, epsilon=0.5)).summary())
     """
-    rounds = replace(_rounds(grid, timeout, say, folder), simulated=predictor.simulated)
+    rounds = _rounds(grid, timeout, say, folder, simulated=predictor.simulated)
     return recheck_in(rounds, predictor, epsilon, labels=labels, arrays=arrays, without=without)
 
 
@@ -189,23 +189,23 @@ def recheck_in(
     sites = expected_sites(
         predictor.study.replace(sites=predictor.sites, pools=None, site_epsilon=None), without
     )
-    found = rounds.question(request, sites)
-    _check_offers(rounds, {s: f for s, f in found.items() if f.offer.code != Code.TOO_FEW_ROWS})
-    _check_foresight(predictor, question, found)
-    _check_offers(rounds, found)
-    return collect(rounds, request, found)
+    offers = rounds.question(request, sites)
+    _check_offers(rounds, offers, overlook=Code.TOO_FEW_ROWS)
+    _check_foresight(predictor, question, offers)
+    _check_offers(rounds, offers)
+    return collect(rounds, request, offers)
 
 
 def _check_foresight(
-    predictor: Predictor, question: RecheckQuestion, found: Mapping[str, Found]
+    predictor: Predictor, question: RecheckQuestion, offers: Mapping[str, Offer]
 ) -> None:
-    """Refuse if the rechecks could tell nothing of a member. One that has answered has passed."""
+    """Refuse if the rechecks could tell nothing about a member, unless it has already answered."""
     for member in predictor.members.values():
-        offers = [found[site].offer for site in member.sites if site in found]
-        if not offers or any(offer.stored for offer in offers):
+        asked = [offers[site] for site in member.sites if site in offers]
+        if not asked or any(offer.stored for offer in asked):
             continue
-        rows = {offer.site: offer.rows or 0 for offer in offers}
-        sealed = {offer.site: offer.seals for offer in offers}
+        rows = {offer.site: offer.rows or 0 for offer in asked}
+        sealed = {offer.site: offer.seals for offer in asked}
         try:
             Foresight.of(predictor, rows, question.epsilon, sealed).check(
                 labelled=question.labelled
@@ -215,7 +215,7 @@ def _check_foresight(
 
 
 def expected_sites(study: Study, without: Sequence[str]) -> list[str] | None:
-    """The sites to ask; None for whoever is online."""
+    """The sites to ask, or None to ask whoever is online."""
     without = _names(without)
     if unknown := sorted(set(without) - set(study.sites or ())):
         raise InputError(f"cannot go without {unknown[0]!r}: it is not among the study's sites")
@@ -231,9 +231,11 @@ def _rounds(
     timeout: float,
     say: Callable[[str], None] | None,
     folder: PathLike | None,
+    *,
+    simulated: bool,
 ) -> Rounds:
     path = None if folder is None else Path(folder).expanduser()
-    return Rounds(grid, timeout, say or log.info, folder=path)
+    return Rounds(grid, timeout, say or log.info, simulated=simulated, folder=path)
 
 
 def _names(without: Sequence[str]) -> list[str]:
@@ -250,14 +252,14 @@ def _named(arrays: object) -> str:
 
 @dataclass
 class _Nodes:
-    """The consortium on Flower: the sites that were `found`, and have offered to answer `study`.
+    """The consortium on Flower: the sites that have made `offers` to answer `study`.
 
     That study has their real sizes, and none of the sites that are left out.
     """
 
     rounds: Rounds
     study: Study
-    found: dict[str, Found]
+    offers: dict[str, Offer]
     arrays: ArrayRecord | None
     surveys: list[Any] | None = None
 
@@ -268,26 +270,26 @@ class _Nodes:
         if self.surveys is not None:
             self.rounds = replace(self.rounds, spent=_SURVEYS_SPENT)
             self.study = self._after(self.surveys, question.study)
-            self.found = self._offers(self.study)
-            _check_offers(self.rounds, self.found)
+            self.offers = self._offers_for(self.study)
+            _check_offers(self.rounds, self.offers)
         # The solver takes a second to import. Once the requests are out, the server is idle.
         threading.Timer(0.4, import_module, ["fedcredal.credal.programs"]).start()
-        return self._collect(question, self.found)
+        return self._collect(question, self.offers)
 
     def _survey(self, question: Question[Any]) -> list[Any]:
         """The first round. It starts only if the sites could also pay for the second."""
-        surveyed = {site: own for site, own in self.found.items() if own.offer.stored}
-        if 0 < len(surveyed) < len(self.found):
+        surveyed = {site: offer for site, offer in self.offers.items() if offer.stored}
+        if 0 < len(surveyed) < len(self.offers):
             # If earlier sites have released for their shape, a site that joins them takes it too.
             surveys = self._collect(question, surveyed)
             shaped = self._after(surveys, from_surveys(question.study, surveys).study)
-            if any(own.offer.stored for own in self._offers(shaped).values()):
+            if any(offer.stored for offer in self._offers_for(shaped).values()):
                 return surveys
-        if len(surveyed) < len(self.found):
+        if len(surveyed) < len(self.offers):
             # The shape will make it a study that nobody has answered, as this one does.
             unanswered = as_refined(self.study).replace(shape=Shape((0.0,), (0.0,), (1.0,), (1.0,)))
-            _check_offers(self.rounds, self._offers(unanswered))
-        return self._collect(question, self.found)
+            _check_offers(self.rounds, self._offers_for(unanswered))
+        return self._collect(question, self.offers)
 
     def _after(self, surveys: list[Any], shaped: Study) -> Study:
         """The agreed study with this one's shape, and the sizes that the surveys have left."""
@@ -296,45 +298,48 @@ class _Nodes:
         keys = {key: getattr(shaped, key) for key in ("shape", "threshold_range", "surveyed")}
         return self.study.replace(sites=sizes or None, **keys)
 
-    def _offers(self, study: Study) -> dict[str, Found]:
+    def _offers_for(self, study: Study) -> dict[str, Offer]:
         request = Request(ReleaseQuestion(study=study), arrays=self.arrays)
-        return self.rounds.question(request, list(self.found))
+        return self.rounds.question(request, list(self.offers))
 
-    def _collect(self, question: Question[Any], found: Mapping[str, Found]) -> list[Any]:
+    def _collect(self, question: Question[Any], offers: Mapping[str, Offer]) -> list[Any]:
         """A site that is left out may have been tallied, so the whole `question` is the check."""
         request = Request(type(question)(study=self.study), arrays=self.arrays)
-        return collect(self.rounds, request, found, question.check)
+        return collect(self.rounds, request, offers, question.check)
 
 
 def _agreed(
     rounds: Rounds, request: Request, sites: Sequence[str] | None
-) -> tuple[Study, dict[str, Found]]:
+) -> tuple[Study, dict[str, Offer]]:
     """The study with the sites' real sizes, once every site has said that it would answer that."""
-    study, found = request.study, rounds.question(request, sites)
-    sizes = {site: own.offer.rows or study.roster.sites.get(site) for site, own in found.items()}
-    pools = {name: [s for s in own if s in found] for name, own in (study.pools or {}).items()}
+    study, offers = request.study, rounds.question(request, sites)
+    sizes = {site: offer.rows or study.roster.sites.get(site) for site, offer in offers.items()}
+    pools = {name: [s for s in pool if s in offers] for name, pool in (study.pools or {}).items()}
     real = study.replace(
         sites=sizes,
-        pools={name: own for name, own in pools.items() if own},
-        site_epsilon={site: e for site, e in study.roster.site_epsilon.items() if site in found},
+        pools={name: pool for name, pool in pools.items() if pool},
+        site_epsilon={site: e for site, e in study.roster.site_epsilon.items() if site in offers},
     )
-    if all(own.offer.stored for own in found.values()):
-        return study, found
+    if all(offer.stored for offer in offers.values()):
+        return study, offers
     try:
         check_roster(as_refined(real) if request.question.kind == "survey" else real)
     except TooFewRowsError as error:
-        _check_offers(rounds, {s: f for s, f in found.items() if f.offer.code != Code.TOO_FEW_ROWS})
+        _check_offers(rounds, offers, overlook=Code.TOO_FEW_ROWS)
         advice = str(error).removeprefix(error.cause).strip(" .")
         raise TooFewRowsError(error.cause, f"{advice}. {_LEAVE_OUT}", site=error.site) from None
-    if any(own.offer.code == Code.TOO_FEW_ROWS for own in found.values()) and real != study:
+    if any(offer.code == Code.TOO_FEW_ROWS for offer in offers.values()) and real != study:
         # A site may have refused for the sake of sizes that were wrong, or not stated.
-        found = rounds.question(
-            replace(request, question=type(request.question)(study=real)), list(found)
+        offers = rounds.question(
+            replace(request, question=type(request.question)(study=real)), list(offers)
         )
-    _check_offers(rounds, found)
-    return real, found
+    _check_offers(rounds, offers)
+    return real, offers
 
 
-def _check_offers(rounds: Rounds, found: Mapping[str, Found]) -> None:
-    if problems := {site: refused(own.offer.code) for site, own in found.items() if own.offer.code}:
+def _check_offers(
+    rounds: Rounds, offers: Mapping[str, Offer], overlook: Code | None = None
+) -> None:
+    """Fail if any site would refuse, for a cause other than the one to `overlook`."""
+    if problems := refusals({s: offer for s, offer in offers.items() if offer.code != overlook}):
         raise rounds.failure(problems, rounds.spent)

@@ -63,7 +63,7 @@ class Round(Protocol):
 
 @dataclass
 class _Sent:
-    """A message to a node. It has no `id` if it was lost."""
+    """A message to a node. It has no `id` if it was lost, and no weights if it is `brief`."""
 
     node: Node
     id: str | None
@@ -79,11 +79,11 @@ class _Pull:
 
 @dataclass
 class Exchange:
-    """One round, whose requests are put to each node at most until it replies.
+    """One round in progress, which puts a request to each node and waits for its reply.
 
     A stock node handles one message at a time, so a slow one is left alone. The request is put
     again only if Flower reports it lost, or the node has restarted. `check` may raise to end the
-    wait. Messages go in batches, but for the nodes of a batch that failed, which go `alone`.
+    wait. Messages go in batches. If a batch fails, each of its nodes goes `alone` from then on.
     """
 
     grid: Grid
@@ -127,7 +127,7 @@ class Exchange:
                     self.online, listed = online(self.grid), time.monotonic()
                 if time.monotonic() > reported + REPORT_SECONDS:
                     reported = time.monotonic()
-                    self.say(f"Still waiting. {len(self.done):,} node(s) have replied.")
+                    self.say(f"Still waiting. Replies so far: {len(self.done):,}.")
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

@@ -1,4 +1,8 @@
-"""The site's half, on a Flower ClientApp."""
+"""The site's half of a calibration: the handler that `register` puts on a Flower ClientApp.
+
+The handler remembers the site's rows between messages, and spends from no real ledger if its node
+is simulated.
+"""
 
 import pickle
 import sys
@@ -31,9 +35,16 @@ from fedcredal.site.surveying import Survey
 from fedcredal.study.study import Study
 from fedcredal.study.tasks.own_scores import Scorer
 
-# Nodes of Flower's simulation, which must not spend from a real ledger.
-
 _SIMULATED_RECORD = "fedcredal-simulated-ledger"
+_RECORD = "fedcredal-rows"
+# Flower kills the task that saves the state after 5 s, and saves about 100 MB in 1.5 s.
+MOST_NUMBERS = 500_000
+# Replies are delayed to a whole number of ticks, so that their timing says little.
+TICK_SECONDS = 1.0
+T = TypeVar("T")
+Setting: TypeAlias = T | Callable[[Context], T]
+Answering: TypeAlias = Callable[[Request | KeeperRequest, Message, Context], Reply]
+Handler: TypeAlias = Callable[[Message, Context], Message]
 
 
 def is_simulated() -> bool:
@@ -67,21 +78,15 @@ def ledger_for_run(real: Ledger, context: Context) -> Iterator[Ledger]:
         context.state[_SIMULATED_RECORD] = ConfigRecord({"file": ledger.path.read_bytes()})
 
 
-# What a node keeps between the messages of one `calibrate`, so that `rows` runs once.
-#
-# A stock node starts a process for each message, and only `context.state` outlives it. Flower holds
-# that in the SuperNode's memory, and none of its calls to the SuperLink has a field for it.
-
-_RECORD = "fedcredal-rows"
-# Flower kills the task that saves the state after 5 s, and saves about 100 MB in 1.5 s.
-MOST_NUMBERS = 500_000
-
-
 @dataclass
 class NodeMemory:
-    """The site's name and its checked rows, for the requests that have one `key`.
+    """What a node keeps between the messages of one `calibrate`, so that `rows` runs once.
 
-    A site answers `from_table` if it has a table of its own, and does not run a model.
+    It has the site's name and its checked rows, for the requests that have one `key`. A site
+    answers `from_table` if it has a table of its own, and does not run a model.
+
+    A stock node starts a process for each message, and only `context.state` outlives it. Flower
+    holds that in the SuperNode's memory, and none of its calls to the SuperLink has a field for it.
     """
 
     key: str | None
@@ -124,12 +129,6 @@ class NodeMemory:
         kept = self if with_rows and few else replace(self, rows=None)
         if self.key:
             context.state[_RECORD] = ConfigRecord({"key": self.key, "all": pickle.dumps(kept)})
-
-
-# How the site's handler is put on a Flower ClientApp: as one of its handlers, or as a mod.
-
-Answering: TypeAlias = Callable[[Request | KeeperRequest, Message, Context], Reply]
-Handler: TypeAlias = Callable[[Message, Context], Message]
 
 
 class CalibrationMod:
@@ -179,7 +178,7 @@ def answer_with(app: ClientApp, answer: Answering, mod: CalibrationMod | None = 
 
 
 def _handler(answer: Answering) -> Handler:
-    """It lets no exception out, as Flower would send its text."""
+    """A Flower handler that lets no exception out, as Flower would send its text to the server."""
 
     def fedcredal(message: Message, context: Context) -> Message:
         try:
@@ -197,12 +196,6 @@ def _handler(answer: Answering) -> Handler:
         return Message(content, reply_to=message)
 
     return fedcredal
-
-
-T = TypeVar("T")
-Setting: TypeAlias = T | Callable[[Context], T]
-
-TICK_SECONDS = 1.0
 
 
 class _WeightsNeededError(Exception):
@@ -377,8 +370,8 @@ def _model_rows(
 def _held_back(answer: Answering) -> Answering:
     """Delay each reply to a whole tick, so that its timing says little about the rows.
 
-    A question draws no noise, and its time follows from the number of rows. That is public, unless
-    people are the unit.
+    A free question draws no noise, and its time follows from the number of rows. That number is
+    public unless people are the unit, so a shorter tick will do.
     """
 
     def held(request: Request | KeeperRequest, message: Message, context: Context) -> Reply:

@@ -18,6 +18,7 @@ from fedcredal.site.releasing import ReleaseQuestion
 from fedcredal.site.rows import SiteRows
 from fedcredal.study.study import Study
 from fedcredal.study.tasks.own_scores import Scorer
+from fedcredal.study.wording import counted
 
 log = logging.getLogger("fedcredal.site")
 
@@ -36,7 +37,7 @@ _NO_LEDGER = (
 
 @dataclass(frozen=True)
 class Responder:
-    """A site's way from a request to its reply.
+    """A function that turns a request into a site's reply.
 
     `rows` gives the site's rows, checked against a study that the policy offers. If it
     `compares_table`, a stored answer is sent again only for the table that it was made from.
@@ -119,7 +120,11 @@ class Responder:
         return result.document
 
     def _previews(self, agreed: Study) -> bool:
-        """A site that starts with no preview, as it has answered, must not fail one later."""
+        """Whether to preview the rows.
+
+        A site with a table skips the preview at its start if it has answered the study. It must
+        skip it here too, or it could fail one later.
+        """
         release = ReleaseQuestion(study=agreed).at(self.site, self.cohort)
         return not (self.from_table and release.stored_in(self.ledger.entries()))
 
@@ -162,7 +167,8 @@ def as_keeper(given: Keeper | PathLike | None, request: KeeperRequest) -> Reply:
         # Only a fault of the keeper's own file has another error as its cause.
         code = Code.KEEPER_NOT_READY if error.__cause__ else Code.BAD_SHARES
         raise Refusal(code, str(error)) from None
-    log.info("Tallied %d answer(s), in %d sum(s)", len(request.documents), len(tally.sums))
+    answers, sums = counted(len(request.documents), "answer"), counted(len(tally.sums), "sum")
+    log.info("Tallied %s, in %s", answers, sums)
     return tally
 
 

@@ -57,7 +57,7 @@ def kept_weights(folder: PathLike, *, finished: bool = False) -> ArrayRecord | N
 
 @contextmanager
 def minding_earlier_weights(arrays: ArrayRecord | None, folder: Path | None) -> Iterator[None]:
-    """Around the free questions: point to the weights of an unfinished run, if they are others."""
+    """Hold the free rounds, and mention an unfinished run that had other weights."""
     earlier = kept_weights(folder) if folder and arrays is not None else None
     if arrays is None or earlier is None or model_name(earlier) == model_name(arrays):
         yield
@@ -77,7 +77,7 @@ def minding_earlier_weights(arrays: ArrayRecord | None, folder: Path | None) -> 
 
 @contextmanager
 def keeping_weights(arrays: ArrayRecord | None, folder: Path | None) -> Iterator[None]:
-    """Around the rounds that spend. With no `folder`, a failure saves to a temporary one."""
+    """Keep the weights while sites spend. With no `folder`, a failure saves to a temporary one."""
     if arrays is not None and folder:
         _save(arrays, folder)
     try:
@@ -101,7 +101,7 @@ def _save(arrays: ArrayRecord, folder: Path) -> None:
         raise InputError(
             f"cannot keep the weights in {folder}: {error.strerror}. Nothing was spent"
         ) from None
-    index = [(key, own.dtype, list(own.shape), own.stype) for key, own in arrays.items()]
+    index = [(key, array.dtype, list(array.shape), array.stype) for key, array in arrays.items()]
     with replacing(folder / _UNFINISHED) as draft, zipfile.ZipFile(draft, "w") as archive:
         archive.writestr("index", json.dumps(index))
         for place, array in enumerate(arrays.values()):

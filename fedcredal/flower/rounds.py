@@ -1,4 +1,7 @@
-"""The server's rounds: first the question, which is free, and only then the request."""
+"""The server's rounds: first a roll call, which is free, and only then the request.
+
+The roll call finds the node of each site and of each keeper, and whether each site would answer.
+"""
 
 import secrets
 import time
@@ -6,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from flwr.serverapp import Grid
 
@@ -17,13 +20,18 @@ from fedcredal.flower.protocol import KeeperRequest, Offer, Proof, Reply, Reques
 from fedcredal.privacy.sharing import hpke, seal
 from fedcredal.site.keeper import CHALLENGE
 from fedcredal.site.policy import MEANINGS, Code
-
-# Who is who in a free round: the node of each site, and of each keeper.
+from fedcredal.study.wording import counted
 
 # Nodes that are still to reply once everyone is found might claim a site or a keeper too.
 GRACE_SECONDS = 10.0
-# A node that failed may be a missing site's. If it is not, that site has so long to connect.
+# A node that failed may be a missing site's. If it is not, that site has this long to connect.
 LATE_SECONDS = 30.0
+AGAIN = "Run it again, which costs the sites that answered nothing."
+_WITHOUT = "To go on with no promise for such a site, leave it out (`without`, or --without)"
+_ALL_FAILED = (
+    "did not answer, because every node that is online failed. Mend what their logs name, most "
+    "often in `rows`, and run it again"
+)
 
 
 @dataclass
@@ -36,11 +44,12 @@ class Claims:
 
 @dataclass
 class RollCall:
-    """The state of a free round, which looks for the `wanted` sites, or with None for any.
+    """The state of a free round, which looks for the `wanted` sites, or for any if that is None.
 
-    The keepers that reply meanwhile are noted too, and if no site is wanted, they are waited for.
-    `words` has each keeper's name, by what is in its challenge. If nodes are `registered` under
-    their sites' names, a named node can claim no other site. The `others` are no wanted site.
+    The keepers that reply meanwhile are noted too. If no site is wanted, it waits for the keepers.
+    `words` maps the secret word in each keeper's challenge to that keeper's name. If nodes are
+    `registered` under their sites' names, a named node can claim no other site. The `others` are
+    nodes that are known to be none of the wanted sites.
     """
 
     request: Request
@@ -124,32 +133,23 @@ class RollCall:
         claims.nodes[name] = node
 
 
-def refused(code: Code) -> str:
+def _refused(code: Code) -> str:
     return f"refused ({code}): {MEANINGS[code]}"
 
 
+def refusals(offers: Mapping[str, Offer]) -> dict[str, str]:
+    """Why each site that would refuse would do so."""
+    return {site: _refused(offer.code) for site, offer in offers.items() if offer.code}
+
+
 def problem_with(reply: Any, kind: type, site: str = "") -> str | None:
+    """What is wrong with a reply that should be of this `kind`, and from this `site`."""
     if isinstance(reply, str):
-        return refused(reply) if isinstance(reply, Code) else reply
+        return _refused(reply) if isinstance(reply, Code) else reply
     if not isinstance(reply, kind):
         return malformed(f"it is not the {kind.__name__.lower()} that was asked for")
     claimed = getattr(reply, "site", None)
     return malformed(f"it is in the name of site {claimed!r}") if site and claimed != site else None
-
-
-__all__ = ["AGAIN", "Found", "Rounds", "refused"]
-
-AGAIN = "Run it again, which costs the sites that answered nothing."
-_WITHOUT = "To go on with no promise for such a site, leave it out (`without`, or --without)"
-_ALL_FAILED = (
-    "did not answer, because every node that is online failed. Mend what their logs name, most "
-    "often in `rows`, and run it again"
-)
-
-
-class Found(NamedTuple):
-    node: Node
-    offer: Offer
 
 
 @dataclass
@@ -176,7 +176,8 @@ class Rounds:
     If nodes are `registered` under their sites' names, a named node can claim no other site.
     `spent` says what the run has cost so far, for the message if a round fails. Sealed answers
     are kept in the `folder`, if there is one. Simulated answers are refused, unless `simulated`.
-    `keepers` has the node of each keeper that showed its key in the last free round.
+    `sites` has the node at which each site was last found, and `keepers` has the node of each
+    keeper that showed its key in the last free round.
     """
 
     grid: Grid
@@ -188,12 +189,13 @@ class Rounds:
     spent: str = "Nothing was spent."
     folder: Path | None = None
     visit: Visit = field(default_factory=Visit)
+    sites: dict[str, Node] = field(default_factory=dict)
     keepers: dict[str, Node] = field(default_factory=dict)
 
     def question(
         self, request: Request, sites: Sequence[str] | None, others: Collection[Node] = ()
-    ) -> dict[str, Found]:
-        """Each site's node and offer; with no `sites`, those of every node that is online.
+    ) -> dict[str, Offer]:
+        """Each site's offer. With no `sites`, every node that is online is asked for one.
 
         The `others` are nodes that are known to be none of these sites.
         """
@@ -210,10 +212,11 @@ class Rounds:
         strangers = {node: "no reply" for node in silent if node.name not in (sites or ())}
         unmatched = _described(call.unmatched | strangers)
         if not problems and call.offers and (sites or not unmatched):
-            return {site: Found(call.sites.nodes[site], own) for site, own in call.offers.items()}
+            self.sites.update(call.sites.nodes)
+            return call.offers
         if call.all_failed:
             problems |= dict.fromkeys(call.missing or ["the sites"], _ALL_FAILED)
-        problems |= {site: refused(own.code) for site, own in call.offers.items() if own.code}
+        problems |= refusals(call.offers)
         online = f" Online, but matched to no site: {unmatched}." if unmatched else ""
         raise self.failure(problems or {"the sites": "none was found"}, self.spent + online)
 
@@ -226,18 +229,17 @@ class Rounds:
         if call.missing:
             unready = f" Not ready: {_described(call.unmatched)}." if call.unmatched else ""
             raise InputError(
-                f"the run cannot finish: no node that is online and ready holds the keeper(s) "
+                f"the run cannot finish: no node that is online and ready holds the key of "
                 f"{listed(sorted(call.missing))}.{unready} {self.spent} A keeper cannot be left "
                 "out: start its node, with `keeper` set to its file"
             )
 
     def ask(
-        self, request: Request, found: Mapping[str, Found], check: Callable[[Any], None]
+        self, request: Request, offers: Mapping[str, Offer], check: Callable[[Any], None]
     ) -> list[Any]:
         """Each site's answer, which must be of the right kind, and pass the `check`."""
-        self.say(f"Asking {len(found):,} site(s) for the {request.question.kind}.")
-        nodes = {site: own.node for site, own in found.items()}
-        replies: dict[str, Any] = self._put(request, dict.fromkeys(found, request), nodes)
+        self.say(f"Asking {counted(len(offers), 'site')} for the {request.question.kind}.")
+        replies: dict[str, Any] = self._put(request, dict.fromkeys(offers, request), self.sites)
         problems = {}
         for site, reply in replies.items():
             wrong = problem_with(reply, request.question.document, site)
@@ -246,7 +248,7 @@ class Rounds:
                 continue
             earlier = f", with its {request.question.kind} of {reply.made or 'an earlier day'}"
             mark = " in a SIMULATION" if reply.simulated else ""
-            self.say(f"{site}: answered{mark}{earlier if found[site].offer.stored else ''}")
+            self.say(f"{site}: answered{mark}{earlier if offers[site].stored else ''}")
         if problems:
             raise self.failure(problems, AGAIN)
         return list(replies.values())
@@ -296,7 +298,11 @@ class Rounds:
         requests: Mapping[str, Request | KeeperRequest],
         nodes: dict[str, Node],
     ) -> dict[str, Reply | str]:
-        """The reply of each site, or of each keeper. One that goes offline is looked for again."""
+        """The reply of each site, or of each keeper.
+
+        `nodes` is `self.sites` or `self.keepers`. One that goes offline is looked for again, which
+        brings that mapping up to date.
+        """
         replies: dict[str, Reply | str] = {}
         waiting, deadline, rest = list(requests), time.monotonic() + self.timeout, self
         while True:
@@ -313,8 +319,7 @@ class Rounds:
                 nodes.clear()
                 rest.find_keepers(request)
             else:
-                found = rest.question(request, waiting, [nodes[site] for site in replies])
-                nodes |= {site: own.node for site, own in found.items()}
+                rest.question(request, waiting, [nodes[site] for site in replies])
 
     def _late(self, verb: str) -> str:
         return f"did not {verb} within {self.timeout:g} s"

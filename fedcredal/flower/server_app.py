@@ -18,8 +18,6 @@ from fedcredal.flower.rounds import Rounds
 from fedcredal.server.predictor import Predictor
 from fedcredal.study.study import Study
 
-# What one run of fedcredal's own ServerApp is to do.
-
 
 class Job(Value):
     """The options of a run, which server/pyproject.toml describes. It travels as JSON."""

@@ -77,7 +77,7 @@ class DeployedSite:
         return f"It holds the keeper {keeper.public_key}{note}."
 
     def _preview(self, study: Study, rows: SiteRows) -> str | None:
-        """A site does not start with a useless table, unless the study has been answered."""
+        """A preview of the rule, unless the study is answered. A useless table raises an error."""
         query = ReleaseQuestion(study=study).at(self.file.name, self.file.cohort)
         if rows.labels is None or query.stored_in(self.ledger.entries()):
             return None
@@ -85,6 +85,7 @@ class DeployedSite:
         return preview(study, self.file.name, rows, scorer)
 
     def _prospect(self, study: Study, rows: SiteRows) -> str:
+        """What would happen if the server asked for this study's release."""
         if study.is_alert and rows.labels is None:
             return "they have NO labels, so only a recheck with none can be answered"
         scorer = self.scorer if study.scoring.needs_scorer else None
@@ -116,22 +117,22 @@ def client_app(site: DeployedSite | None = None) -> ClientApp:
     of_path = cache(lambda path: DeployedSite(SiteFile.load(Path(path))))
     current: list[DeployedSite] = []
 
-    def own(context: Context) -> DeployedSite:
+    def site_at(context: Context) -> DeployedSite:
         current[:] = [site or of_path(str(context.node_config["site-file"]))]
         return current[0]
 
     app = ClientApp()
     register(
         app,
-        lambda _, context: (own(context).file.name, own(context).rows),
-        studies=lambda context: own(context).policy.studies,
-        ledger=lambda context: own(context).ledger,
-        variants=lambda context: own(context).file.variants,
-        cohort=lambda context: own(context).file.cohort,
-        model=lambda context: own(context).file.model,
+        lambda _, context: (site_at(context).file.name, site_at(context).rows),
+        studies=lambda context: site_at(context).policy.studies,
+        ledger=lambda context: site_at(context).ledger,
+        variants=lambda context: site_at(context).file.variants,
+        cohort=lambda context: site_at(context).file.cohort,
+        model=lambda context: site_at(context).file.model,
         scorer=lambda *arguments: current[0].scorer(*arguments),
-        keeper=lambda context: own(context).file.keeper,
-        own_noise=lambda context: own(context).file.own_noise,
+        keeper=lambda context: site_at(context).file.keeper,
+        own_noise=lambda context: site_at(context).file.own_noise,
     )
     return app
 

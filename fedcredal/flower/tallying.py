@@ -8,11 +8,12 @@ from typing import Any
 from fedcredal.data.names import listed
 from fedcredal.errors import InputError
 from fedcredal.flower.exchange import malformed
-from fedcredal.flower.protocol import KeeperRequest, Lacking, Request
-from fedcredal.flower.rounds import AGAIN, Found, Rounds, problem_with
+from fedcredal.flower.protocol import KeeperRequest, Lacking, Offer, Request
+from fedcredal.flower.rounds import AGAIN, Rounds, problem_with
 from fedcredal.site.policy import Code
 from fedcredal.site.tally import Tally
 from fedcredal.study.release import SiteDocument
+from fedcredal.study.wording import counted
 
 _AFRESH = (
     "Or start afresh, which every site pays for: with a new `cohort` at each, or a study with "
@@ -27,22 +28,22 @@ _BAD_SHARE = (
 def collect(
     rounds: Rounds,
     request: Request,
-    found: Mapping[str, Found],
+    offers: Mapping[str, Offer],
     check: Callable[[Any], None] | None = None,
 ) -> list[Any]:
     """The sites' answers, and the keepers' tallies of those that are sealed.
 
     If the keepers have already added up a site with these, its kept answer is among them too.
     """
-    batch = _Batch(rounds, request, check or request.question.check, sites=found.keys())
-    if any(own.offer.seals for own in found.values()):
+    batch = _Batch(rounds, request, check or request.question.check, sites=offers.keys())
+    if any(offer.seals for offer in offers.values()):
         batch.check_folder()
         rounds.find_keepers(request)
     # Only a stored answer can have been tallied before, and it is sent again for nothing.
-    if stored := {site: own for site, own in found.items() if own.offer.seals and own.offer.stored}:
+    if stored := {site: offer for site, offer in offers.items() if offer.seals and offer.stored}:
         batch.add(stored)
         batch.tallies(free=True)
-    if rest := {site: own for site, own in found.items() if site not in stored}:
+    if rest := {site: offer for site, offer in offers.items() if site not in stored}:
         batch.add(rest)
         batch.rounds = replace(rounds, spent=AGAIN)
         batch.tallies(free=True)  # A share that one keeper cannot open must not bind the others.
@@ -70,9 +71,9 @@ class _Batch:
                     f"cannot keep sealed answers in {folder}: {error.strerror}. {self.rounds.spent}"
                 ) from None
 
-    def add(self, found: Mapping[str, Found]) -> None:
-        """Ask these sites. Once it is tallied, an answer is needed for every later tally."""
-        for answer in self.rounds.ask(self.request, found, self.check):
+    def add(self, offers: Mapping[str, Offer]) -> None:
+        """Ask these sites. Sealed answers are kept, as every later tally will need them."""
+        for answer in self.rounds.ask(self.request, offers, self.check):
             self.answers.append(answer)
             if answer.sealed and self.rounds.folder:
                 answer.save(self.rounds.folder / f"{answer.mark.hex()}.json")
@@ -91,7 +92,7 @@ class _Batch:
                 self.answers += [self._kept(reply, site) for site in reply.sites]
                 return self.tallies(free=free)
             if isinstance(reply, Tally) and reply.keeper == keys[name]:
-                self.rounds.say(f"keeper {name}: tallied {len(sealed):,} answer(s)")
+                self.rounds.say(f"keeper {name}: tallied {counted(len(sealed), 'answer')}")
                 tallies.append(reply)
             elif not (free and isinstance(reply, Lacking)):
                 problem = problem_with(reply, Tally) or malformed("it is another keeper's tally")
@@ -107,9 +108,9 @@ class _Batch:
             f"sites before, and cannot be left out. {self.rounds.spent}"
         )
         if first.kind == "recheck":  # Those of different cohorts can stand side by side.
-            twice = any(own.sealed and own.mark.hex() == mark for own in self.answers)
+            twice = any(answer.sealed and answer.mark.hex() == mark for answer in self.answers)
         else:
-            twice = site in self.sites or any(own.site == site for own in self.answers)
+            twice = site in self.sites or any(answer.site == site for answer in self.answers)
         if twice:
             raise InputError(
                 f"{cause} Site {site!r} now gives another answer: put its `cohort` back. {_AFRESH}"
@@ -137,4 +138,4 @@ def _with_share_of(key: str, answer: SiteDocument) -> SiteDocument:
     """The other keepers' shares are blank. The mark does not cover them."""
     assert answer.sealed
     shares = zip(answer.sealed.keepers, answer.sealed.shares, strict=False)
-    return answer.with_shares(tuple(share if own == key else "" for own, share in shares))
+    return answer.with_shares(tuple(share if keeper == key else "" for keeper, share in shares))

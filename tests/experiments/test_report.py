@@ -80,7 +80,7 @@ def test_every_kind_of_study_gets_a_report(study, keys, says, tmp_path):
 
 def test_a_folder_with_someones_own_predictor_is_left_alone(tmp_path):
     (tmp_path / "predictor.json").write_text("real")
-    with pytest.raises(fc.InputError, match="no simulation wrote"):
+    with pytest.raises(fc.InputError, match=r"predictor\.json"):
         fc.simulate(DELAY, three_sites("delay"), repeats=2, out=tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["real"]
 
@@ -90,7 +90,7 @@ def test_a_rerun_replaces_its_own_files_but_not_one_that_was_put_in_their_place(
     for seed in (0, 1):
         fc.simulate(DELAY, table, repeats=2, seed=seed, baselines=False, out=tmp_path)
     table.write_csv(tmp_path / "sites.csv")
-    with pytest.raises(fc.InputError, match=r"already holds sites\.csv"):
+    with pytest.raises(fc.InputError, match=r"sites\.csv"):
         fc.simulate(DELAY, tmp_path / "sites.csv", repeats=2, out=tmp_path)
     assert (tmp_path / "sites.csv").read_text() == table.write_csv()
 

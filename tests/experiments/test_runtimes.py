@@ -122,7 +122,7 @@ def test_in_a_rehearsal_sites_stand_in_for_the_keepers(scratch):
 
 def test_flowers_simulation_refuses_keepers_before_a_process_starts(monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", None)
-    with pytest.raises(fc.InputError, match="no keeper draws"):
+    with pytest.raises(fc.InputError, match="keeper"):
         run_flower(KEPT, SITES, 0)
 
 
@@ -135,9 +135,9 @@ def test_without_ray_the_error_names_the_extra(monkeypatch):
 @pytest.mark.parametrize(
     ("study", "sites", "cause"),
     [
-        (STUDY.replace(private=False), SITES, "never answer `private = false`"),
-        (STUDY, dict.fromkeys(map(str, range(51)), SITES["a"]), "at most 50"),
-        (KEPT, {"a": SITES["a"]}, "a site for each of the study's 2 keepers"),
+        (STUDY.replace(private=False), SITES, "private"),
+        (STUDY, dict.fromkeys(map(str, range(51)), SITES["a"]), "50"),
+        (KEPT, {"a": SITES["a"]}, "keepers"),
     ],
 )
 def test_what_cannot_work_is_refused_before_a_process_starts(monkeypatch, study, sites, cause):

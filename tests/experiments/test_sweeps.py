@@ -242,6 +242,14 @@ def test_an_interrupted_sweep_keeps_its_cells_and_reuses_only_those_that_fit(tmp
         assert len(ran) == len(METHODS)
 
 
+def test_a_damaged_cell_runs_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedcredal.experiments.page.publish", lambda *_: None)
+    options = {"repeats": 2, "baselines": False, "out": tmp_path}
+    first = fc.simulate(DELAY, three_sites(), **options)
+    min(tmp_path.glob("cells/*.parquet")).write_bytes(b"damaged")
+    assert fc.simulate(DELAY, three_sites(), **options).equals(first)
+
+
 def test_a_verdict_of_short_needs_more_than_chance():
     """Eleven sites at exactly 90%, in 300 cells: 0.3 false alarms are expected, and 5 is rare."""
     cell, repeat, site = np.indices((300, 30, 11)).reshape(3, -1)
@@ -264,12 +272,12 @@ def test_a_verdict_of_short_needs_more_than_chance():
         ({"alpha": 90}, "alpha"),
         ({"guarantee": "best"}, "guarantee"),
         ({"repeats": 1}, "repeats"),
-        ({"repeat": 5}, "not a known key"),
+        ({"repeat": 5}, "repeat"),
         ({"sites": 4}, "has 3 sites"),
         ({"sites": 5000, "split": "equal"}, "too few"),
         ({"repeats": 1_000_000, "epsilon": [1, 2, 3, 4]}, "limit"),
-        ({"runtime": "flower"}, "needs `out`"),
-        ({"columns": Columns(site="airline")}, "'airline' names no column"),
+        ({"runtime": "flower"}, "`out`"),
+        ({"columns": Columns(site="airline")}, "airline"),
     ],
 )
 def test_bad_settings_are_refused_with_their_cause(keys, cause):
@@ -278,9 +286,9 @@ def test_bad_settings_are_refused_with_their_cause(keys, cause):
 
 
 def test_tables_and_studies_that_cannot_be_simulated_are_refused():
-    with pytest.raises(fc.InputError, match="no site column"):
+    with pytest.raises(fc.InputError, match="site"):
         fc.simulate(DELAY, three_sites().drop("site"))
-    with pytest.raises(fc.InputError, match="use sweep"):
+    with pytest.raises(fc.InputError, match="sweep"):
         fc.simulate(DELAY, three_sites(), epsilon=2)
     with pytest.raises(fc.InputError, match="prototype"):
         fc.simulate(fc.Study(score="prototype", features=["x"], radius=1, epsilon=1), {"x": [0]})

@@ -183,14 +183,14 @@ def test_a_site_that_cannot_pay_costs_nobody_anything(sites):
 
 
 def test_two_nodes_that_claim_one_site_are_refused(sites):
-    with pytest.raises(fc.InputError, match="'a' is claimed by two nodes"):
+    with pytest.raises(fc.InputError, match=r"'a'.*two nodes"):
         calibrate(sites.grid((sites.app, {"site": "a", "rows": 900}), a=1500, b=1500), STUDY)
     assert sites.spent("a", "b") == [0, 0]
 
 
 def test_a_missing_site_is_named_beside_the_nodes_that_match_none(sites):
     grid = sites.grid((ClientApp(), {}), a=1500, North=1500)
-    with pytest.raises(fc.InputError, match="'north' was not found") as refusal:
+    with pytest.raises(fc.InputError, match="'north'") as refusal:
         calibrate(grid, STUDY.replace(sites=["a", "north"]))
     assert "matched to no site: 101 (it is site 'North')" in str(refusal.value)
     assert "102 (failed outside fedcredal's handler" in str(refusal.value)

@@ -35,7 +35,7 @@ def test_keepers_tally_a_run_a_rerun_with_a_site_gone_and_a_recheck(tmp_path, ca
 
         assert consortium.run(study) == 0
         predictor = fc.load(consortium.out(study))
-        assert "keeper south: tallied 3 answer(s)" in capsys.readouterr().out
+        assert "keeper south: tallied 3 answers" in capsys.readouterr().out
         releases = [paid for name in SITES for paid in consortium.paid_for(name, study)]
         tallies = [keeper.tally(releases) for keeper in keepers.values()]
         assert predictor == fc.aggregate(study, releases + tallies)

@@ -69,7 +69,7 @@ def test_an_app_with_a_client_fn_is_told_of_the_mod_that_then_works():
     register(app, rows, studies=[STUDY], mod=mod)
     assert calibrated(app).sites == ("a",)
     assert delivered(app, RecordDict(), kind="evaluate").error.reason == "LookupError()"
-    with pytest.raises(fc.InputError, match="not yet registered"):
+    with pytest.raises(fc.InputError, match="CalibrationMod"):
         register(app, rows, studies=[STUDY], mod=mod)
 
 

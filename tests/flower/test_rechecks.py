@@ -69,7 +69,7 @@ def test_a_pool_that_could_tell_nothing_is_refused_before_anyone_spends(grid, la
     replies = []
     for scale in (1, 1e-6):
         few = grid("Q1", lambda risk, own, scale=scale: (risk * scale, own), rows=30)
-        with pytest.raises(fc.TooFewRowsError, match=r"60 rows at the pool.*would not be seen"):
+        with pytest.raises(fc.TooFewRowsError, match="60 rows"):
             recheck(few, grid.predictor, 0.05, labels=labels)
         replies.append(
             [

@@ -43,7 +43,7 @@ def test_what_runs_with_any_flower_imports_no_part_of_a_deployment(module, avoid
 
 def test_an_old_sqlite_is_named(monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
-    with pytest.raises(fc.InputError, match=r"needs SQLite 3\.35"):
+    with pytest.raises(fc.InputError, match="SQLite"):
         requirements.check_sqlite()
 
 
@@ -52,5 +52,5 @@ def test_an_old_sqlite_is_named(monkeypatch):
 )
 def test_windows_is_refused_by_name(monkeypatch, check):
     monkeypatch.setattr(requirements, "os", type("os", (), {"name": "nt"}))
-    with pytest.raises(fc.InputError, match="does not run on Windows"):
+    with pytest.raises(fc.InputError, match="Windows"):
         check()

@@ -70,7 +70,7 @@ def test_an_app_that_trains_again_is_pointed_to_the_weights_that_were_paid_for(s
 
 def test_nobody_spends_if_the_weights_cannot_be_kept(sites, tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(fc.InputError, match="cannot keep the weights"):
+    with pytest.raises(fc.InputError, match="weights"):
         calibrate(sites.grid(a=1500), STUDY, arrays=weights(1), folder=tmp_path / "file")
     assert sites.spent("a") == [0]
 

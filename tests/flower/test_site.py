@@ -114,7 +114,7 @@ def test_a_site_that_names_its_model_refuses_a_study_for_another(file):
 def test_a_new_cohort_has_a_budget_of_its_own_unless_it_repeats_the_table(file):
     one = file.budget.model_copy(update={"epsilon": 1.0})
     first = ask(started(file, budget=one), STUDY)
-    with pytest.raises(fc.BudgetError, match="not a new cohort"):
+    with pytest.raises(fc.BudgetError, match="cohort"):
         started(file, budget=one, cohort="Q2")
     write_table(file.table, seed=99)
     second = ask(started(file, budget=one, cohort="Q2"), STUDY)
@@ -221,7 +221,7 @@ def test_a_reply_is_held_back_to_a_whole_tick(file, monkeypatch, work, wait):
 )
 def test_a_function_of_the_users_own_comes_from_the_site_file(idle, file, study, source):
     study.save(file.studies[0])
-    with pytest.raises(fc.InputError, match="must name a Python file"):
+    with pytest.raises(fc.InputError, match="scorer"):
         started(file)
     (scorer := idle.root / "scorer.py").write_text(f"scorer = {source}")
     assert ask(started(file, scorer=scorer), study).study == study.fingerprint

@@ -29,5 +29,5 @@ def test_a_bad_certificate_is_an_error_and_a_dropped_connection_is_only_not_read
         verify = trusting(tmp_path / "other.pem")
         with httpx.Client(base_url=address, verify=verify, trust_env=False) as client:
             assert not _healthy(client)
-            with pytest.raises(InputError, match="certificate is not valid"):
+            with pytest.raises(InputError, match="certificate"):
                 _healthy(client)

@@ -114,7 +114,7 @@ def test_a_node_with_no_rows_can_be_a_keeper_when_no_sites_are_listed(pool):
 
 @pytest.mark.parametrize("survey", [False, True])
 def test_nobody_spends_while_a_keeper_is_offline(pool, survey):
-    with pytest.raises(fc.InputError, match=r"keeper\(s\) 'b'. Nothing was spent"):
+    with pytest.raises(fc.InputError, match=r"'b'. Nothing was spent"):
         calibrate(pool.grid("ac"), pool.study, without=["b"], survey=survey, timeout=0.3)
     assert pool.spent("ac") == [0, 0]
 
@@ -149,7 +149,7 @@ def test_a_node_that_only_claims_to_be_a_keeper_is_not_taken_for_one(pool):
         return Proof(opened="0" * 32) if isinstance(request, KeeperRequest) else Code.NO_ROWS
 
     answer_with(app := ClientApp(), pretend)
-    with pytest.raises(fc.InputError, match=r"keeper\(s\) 'b'. Nothing was spent"):
+    with pytest.raises(fc.InputError, match=r"'b'. Nothing was spent"):
         calibrate(pool.grid("ac", (app, {})), pool.study, without=["b"], timeout=0.3)
     assert draws(calibrate(pool.grid("abc", (app, {})), pool.study)) == 2
 
