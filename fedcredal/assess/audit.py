@@ -1,4 +1,7 @@
-"""Checking a predictor on a site's own new rows. The result is not private."""
+"""Checking a predictor on a site's own new rows. The result is not private.
+
+The proof of its verdicts is in docs/proofs/monitoring.md.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -26,7 +29,7 @@ from fedcredal.study.tasks.task import Cut
 from fedcredal.study.wording import measure
 from fedcredal.types import Coded, Ints
 
-_EFFECT = "Coverage on them says nothing about new rows"
+_NOT_NEW = "Coverage on them says nothing about new rows"
 
 FALSE_PASS = (1 - CONFIDENCE) / 2
 POWER = 0.8
@@ -36,100 +39,6 @@ _LEAST_GAP = 0.1
 MOST_GROUPS = 1000
 _WEIGHTED = "Its figures are weighted estimates: each site counts as it did in the calibration"
 _OUTSIDE = "A site that never took part gets a verdict with --outside, or in Python outside=True"
-
-
-def reuse(
-    predictor: Predictor,
-    rows: SiteRows,
-    sites: dict[str, Ints | None],
-    ledger: Ledger | None,
-) -> str | None:
-    """A warning if the audited rows seem to have calibrated the predictor.
-
-    `sites` has the rows of each site that may be among them; None for all the rows.
-    """
-    study = predictor.study
-    entries = [entry for entry in ledger.entries() if entry.kind == "release"] if ledger else []
-    for release in (release for release in predictor.releases if release.site in sites):
-        own = rows.take(sites[release.site])
-        made = [e for e in entries if e.site == release.site and e.release == release]
-        if ledger and made and made[0].digest:  # Format 1 kept nothing to know the rows by.
-            # Identifiers are a site's own, so they count only if the rows are surely its.
-            sure = sites[release.site] is not None or len({e.site for e in entries} & {*sites}) == 1
-            with ledger.opened(write=False) as file:
-                account, table = looked_up(file, study, release.site, own)
-                shared = copied(table, set(made[0].marks.split()), account.sketch(made[0]))
-                if sure and (count := among(table.named, account.people_used(made[0])).sum()):
-                    shared = shared or f"{count:,} of the same people"
-            if shared:
-                return f"This table has {shared} as site {release.site!r} calibrated on. {_EFFECT}."
-        elif release.rows == own.size:
-            return (
-                f"These are as many as the calibration rows of site {release.site!r}, so they are "
-                f"probably the same rows. {_EFFECT}."
-            )
-    return None
-
-
-def findings(breakdown: Breakdown, significance: float | None) -> Iterator[Finding]:
-    """One for each stratum, but for groups that the hospital does not have.
-
-    With a `significance`, a finding fails only if it is that low allowing for calibration variance.
-    """
-    study, rows, levels, seen = (
-        breakdown.study,
-        breakdown.rows,
-        breakdown.levels,
-        breakdown.strata(),
-    )
-    groups = np.arange(len(levels)) * len(study.groups or [None]) // len(levels)
-    present = np.isin(groups, groups if rows.groups is None else rows.groups)
-    judged = np.flatnonzero(present if present.any() else ~present).tolist()
-    for k in judged:
-        name = study.strata.listed[k].name or None
-        found = _finding(name, seen.get(k), levels[k], FALSE_ALARM / len(judged), len(rows))
-        if found.fails and significance is not None:
-            fails = significance > 0 and seen[k].tested(significance / len(judged)).low
-            found = replace(found, fails=fails)
-        yield found
-
-
-def _finding(
-    stratum: str | None, line: Line | None, alpha: float, false_alarm: float, rows: int
-) -> Finding:
-    """The rule is fixed, so its misses are binomial: no calibration variance is allowed for."""
-    from scipy.stats import binom
-
-    found = Finding(stratum, 0, None, (0.0, 1.0), round(1 - alpha, 12), "unclear")
-    cases, rate = 0, alpha / 2
-    if line:
-        cases, coverage = line.cases, line.card.rate("coverage")
-        rate = 1 - coverage.value
-        found = replace(found, cases=cases, coverage=coverage.value, interval=coverage[1:])
-        if coverage.low >= 1 - alpha:
-            return replace(found, verdict="met")
-        if binom.sf(line.misses - 1, cases, alpha) <= false_alarm:
-            return replace(found, verdict="low", fails=True)
-    gap = _LEAST_GAP * min(alpha, 1 - alpha)
-    rate = min(rate, alpha - gap) if rate <= alpha + 1e-12 else max(rate, alpha + gap)
-    needed = _cases_needed(cases, rate, alpha, false_alarm)
-    in_rows = ceil(needed * rows / cases) if cases else None
-    return replace(found, assumed=1 - rate, cases_needed=needed, rows_needed=in_rows)
-
-
-def _cases_needed(cases: int, rate: float, alpha: float, false_alarm: float) -> int:
-    """More than `cases`, and enough for a verdict at a true miss `rate`, with chance POWER."""
-    from scipy.stats import binom
-
-    sizes = np.unique(np.ceil((cases + 1) * 1.02 ** np.arange(50)))
-    while True:
-        if rate < alpha:
-            chances = binom.cdf(binom.ppf(FALSE_PASS, sizes, alpha) - 1, sizes, rate)
-        else:
-            chances = binom.sf(binom.isf(false_alarm, sizes, alpha), sizes, rate)
-        if (enough := chances >= POWER).any() or sizes[0] > 1e12:
-            return int(sizes[enough.argmax()])
-        sizes = np.ceil(sizes[-1] * 1.02 ** np.arange(1, 51))
 
 
 def audit(
@@ -216,6 +125,7 @@ def audit_rows(
     *,
     outside: bool = False,
 ) -> Audit:
+    """`audit`, for rows that have been read, and the `columns` to give figures by."""
     study, promises = predictor.study, _promises(predictor, rows, columns, site, outside)
     levels = [level if alpha is None else checked_alpha(alpha) for level in study.strata.levels]
     rule, maybe = predictor.rule(alpha, site), None
@@ -240,8 +150,8 @@ def audit_rows(
     each = FALSE_ALARM / (2 if tests and (overall.law or not promised) else 1)
     first = replace(overall.tested(each), promised=promised and overall.law is not None)
     figures = tuple(line.tested(each / max(tests, 1)) for line in lines)
-    found = tuple(findings(breakdown, None if outside else 0 if promised else each))
-    reused = reuse(predictor, rows, sites, ledger)
+    found = tuple(_findings(breakdown, None if outside else 0 if promised else each))
+    reused = _reuse(predictor, rows, sites, ledger)
     notes = [reused, study.task.remark(rows.labels), *(() if outside else _of_pools(promises))]
     said = tuple(filter(None, [*notes, *_missed(study, figures)]))
     return Audit(first.target, first, figures, bool(reused), said, found, promised, outside)
@@ -288,3 +198,95 @@ def _missed(study: Study, figures: Iterable[Figure]) -> Iterator[str]:
                 "are covered. This study promises coverage over all classes together. One with "
                 f'per_class = {{ "{figure.group}" = {study.alpha:g} }} would promise it.'
             )
+
+
+def _reuse(
+    predictor: Predictor,
+    rows: SiteRows,
+    sites: dict[str, Ints | None],
+    ledger: Ledger | None,
+) -> str | None:
+    """A warning if the audited rows seem to have calibrated the predictor.
+
+    `sites` has the rows of each site that may be among them; None for all the rows.
+    """
+    study = predictor.study
+    entries = [entry for entry in ledger.entries() if entry.kind == "release"] if ledger else []
+    for release in (release for release in predictor.releases if release.site in sites):
+        audited_rows = rows.take(sites[release.site])
+        made = [e for e in entries if e.site == release.site and e.release == release]
+        if ledger and made and made[0].digest:  # Format 1 kept nothing to know the rows by.
+            # Identifiers are a site's own, so they count only if the rows are surely its.
+            sure = sites[release.site] is not None or len({e.site for e in entries} & {*sites}) == 1
+            with ledger.opened(write=False) as file:
+                account, table = looked_up(file, study, release.site, audited_rows)
+                shared = copied(table, set(made[0].marks.split()), account.sketch(made[0]))
+                if sure and (count := among(table.named, account.people_used(made[0])).sum()):
+                    shared = shared or f"{count:,} of the same people"
+            if shared:
+                return (
+                    f"This table has {shared} as site {release.site!r} calibrated on. {_NOT_NEW}."
+                )
+        elif release.rows == audited_rows.size:
+            return (
+                f"These are as many as the calibration rows of site {release.site!r}, so they are "
+                f"probably the same rows. {_NOT_NEW}."
+            )
+    return None
+
+
+def _findings(breakdown: Breakdown, significance: float | None) -> Iterator[Finding]:
+    """A verdict on the rows in each stratum, except for groups that the site does not have.
+
+    With a `significance`, a finding fails only if it is that low allowing for calibration variance.
+    """
+    study, rows, levels = breakdown.study, breakdown.rows, breakdown.levels
+    seen = breakdown.strata()
+    groups = np.arange(len(levels)) * len(study.groups or [None]) // len(levels)
+    present = np.isin(groups, groups if rows.groups is None else rows.groups)
+    judged = np.flatnonzero(present if present.any() else ~present).tolist()
+    for k in judged:
+        name = study.strata.listed[k].name or None
+        found = _finding(name, seen.get(k), levels[k], FALSE_ALARM / len(judged), len(rows))
+        if found.fails and significance is not None:
+            fails = significance > 0 and seen[k].tested(significance / len(judged)).low
+            found = replace(found, fails=fails)
+        yield found
+
+
+def _finding(
+    stratum: str | None, line: Line | None, alpha: float, false_alarm: float, rows: int
+) -> Finding:
+    """One stratum's verdict. The rule is taken as fixed, so its misses are binomial."""
+    from scipy.stats import binom
+
+    found = Finding(stratum, 0, None, (0.0, 1.0), round(1 - alpha, 12), "unclear")
+    cases, rate = 0, alpha / 2
+    if line:
+        cases, coverage = line.cases, line.card.rate("coverage")
+        rate = 1 - coverage.value
+        found = replace(found, cases=cases, coverage=coverage.value, interval=coverage[1:])
+        if coverage.low >= 1 - alpha:
+            return replace(found, verdict="met")
+        if binom.sf(line.misses - 1, cases, alpha) <= false_alarm:
+            return replace(found, verdict="low", fails=True)
+    gap = _LEAST_GAP * min(alpha, 1 - alpha)
+    rate = min(rate, alpha - gap) if rate <= alpha + 1e-12 else max(rate, alpha + gap)
+    needed = _cases_needed(cases, rate, alpha, false_alarm)
+    in_rows = ceil(needed * rows / cases) if cases else None
+    return replace(found, assumed=1 - rate, cases_needed=needed, rows_needed=in_rows)
+
+
+def _cases_needed(cases: int, rate: float, alpha: float, false_alarm: float) -> int:
+    """How many cases, above `cases`, give a verdict with chance POWER at a true miss `rate`."""
+    from scipy.stats import binom
+
+    sizes = np.unique(np.ceil((cases + 1) * 1.02 ** np.arange(50)))
+    while True:
+        if rate < alpha:
+            chances = binom.cdf(binom.ppf(FALSE_PASS, sizes, alpha) - 1, sizes, rate)
+        else:
+            chances = binom.sf(binom.isf(false_alarm, sizes, alpha), sizes, rate)
+        if (enough := chances >= POWER).any() or sizes[0] > 1e12:
+            return int(sizes[enough.argmax()])
+        sizes = np.ceil(sizes[-1] * 1.02 ** np.arange(1, 51))

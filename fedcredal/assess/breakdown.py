@@ -1,6 +1,6 @@
-"""An audit's rows, tallied by class, group, site and pool."""
+"""An audit's rows: which ones a promise is about, and their counts by class, group and member."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import floor
@@ -34,22 +34,22 @@ _ALERT_RATES = ("flagged", "sensitivity", "specificity", "precision")
 
 
 def sums(places: Ints, size: int, values: Any = None) -> Any:
-    """Of the values at each of `size` places, or else of the rows. Place -1 is left out."""
+    """The sum of the values, or the number of rows, at each place. Place -1 is left out."""
     return np.bincount(places + 1, values, size + 1)[1:]
 
 
 def counted(
     hits: Any, places: Ints, size: int, weights: Any = None, cases: Any = None, maybe: Any = None
 ) -> Scorecard:
-    """`counts[place, cell]`, from how far each row is covered, or whether it is flagged.
+    """A scorecard for each place, from how far each row is covered or whether it is flagged.
 
     An alert's `cases` are counted apart from its other rows. A row that is no hit, but `maybe` is
     one, is undetermined. Place -1 is left out.
     """
     cells: Any = np.int8(CELLS) if cases is None else CELLS + np.int8(NOT_FLAGGED) * ~cases
     if hits.dtype == bool:
-        own = hits if maybe is None else np.where(hits, COVERED, UNDETERMINED * maybe)
-        counts = np.bincount(places * CELLS + (cells + own), weights, (size + 1) * CELLS)
+        cell = hits if maybe is None else np.where(hits, COVERED, UNDETERMINED * maybe)
+        counts = np.bincount(places * CELLS + (cells + cell), weights, (size + 1) * CELLS)
     else:  # A row that is partly covered is split between two cells.
         cells, whole = places * CELLS + cells, 1.0 if weights is None else weights
         counts = np.bincount(cells + COVERED, whole * hits, (size + 1) * CELLS)
@@ -101,12 +101,16 @@ class Promises:
     @cached_property
     def shares_seen(self) -> dict[int, float]:
         """The part of each member's calibration rows that is at sites with rows in the audit."""
-        names = set(self.names)
+        names, members = set(self.names), {k: self.members[k] for k in self.present}
         if self.site is None:
-            return {k: float(len(self.members[k].sites) == 1) for k in self.present}
-        return {k: share_at(self.members[k], names) for k in self.present}
+            return {k: float(len(member.sites) == 1) for k, member in members.items()}
+        return {
+            k: sum(r.rows for r in member.releases if r.site in names) / member.rows
+            for k, member in members.items()
+        }
 
     def holds_for(self, member: int) -> bool:
+        """Whether enough of a member's sites are in the audit to judge its promise."""
         return self.shares_seen.get(member, 0.0) >= 1 - MOST_ABSENT
 
     @property
@@ -122,9 +126,9 @@ class Promises:
         totals, factors = np.bincount(self.site, units), np.ones(len(self.names))
         rows = {release.site: release.rows for release in self.predictor.releases}
         for k in (k for k in self.present if self.members[k].pooled and self.holds_for(k)):
-            own = np.flatnonzero(self.member_of_site == k)
-            wanted = np.array([rows[self.names[site]] for site in own])
-            factors[own] = wanted / wanted.sum() * totals[own].sum() / totals[own]
+            sites = np.flatnonzero(self.member_of_site == k)
+            wanted = np.array([rows[self.names[site]] for site in sites])
+            factors[sites] = wanted / wanted.sum() * totals[sites].sum() / totals[sites]
         return self.weights * factors[self.site]
 
     def rows_of_sites(self, only: str | None) -> dict[str, Ints | None]:
@@ -137,7 +141,9 @@ class Promises:
         rows = np.split(
             np.argsort(self.site, kind="stable"), np.cumsum(np.bincount(self.site))[:-1]
         )
-        return {name: own for name, own in zip(self.names, rows, strict=True) if name in sites}
+        return {
+            name: places for name, places in zip(self.names, rows, strict=True) if name in sites
+        }
 
     def law(self, member: int, alpha: float, share: float = 1.0) -> MissLaw:
         """The law of a member's misses, in a stratum that has this `share` of the rows.
@@ -158,11 +164,6 @@ class Promises:
         laws = [self.law(k, alpha, share) for k in (smallest, *pools)]
         widest = min(laws, key=lambda law: sum(law.beta()))
         return MissLaw(max(law.alpha for law in laws), widest.rows, widest.noise)
-
-
-def share_at(member: Member, sites: Container[str]) -> float:
-    """The part of a member's calibration rows that is at these sites."""
-    return sum(release.rows for release in member.releases if release.site in sites) / member.rows
 
 
 @dataclass(frozen=True)
@@ -272,7 +273,7 @@ class Breakdown:
     def strata(self) -> dict[int, Line]:
         """Each stratum's line, with the law that it has if it is promised."""
         strata = self.study.strata
-        names = [own.name or None for own in strata.listed]
+        names = [stratum.name or None for stratum in strata.listed]
         return {
             k: line.held_to(
                 self.levels[k],
@@ -283,7 +284,7 @@ class Breakdown:
 
     def classes_and_groups(self) -> Iterator[Line]:
         study = self.study
-        promised = {(own.figure.by, own.figure.group): own for own in self.strata().values()}
+        promised = {(line.figure.by, line.figure.group): line for line in self.strata().values()}
         kinds: list[tuple[str, Any, Any]] = [("class", study.task.classes, self.rows.labels)]
         if study.task.abstains:  # Its promises are about answers, and not about labels.
             answers = study.strata.names if study.strata.noun == "class" else ()
@@ -293,9 +294,9 @@ class Breakdown:
             kinds.append((study.strata.noun, study.strata.names, self.places))
         for by, names, places in kinds:
             for line in self.by(by, list(map(name_of, names)), places).values() if names else ():
-                own = promised.get((by, line.figure.group), line)
-                own = replace(own, figure=replace(own.figure, decided=line.figure.decided))
-                yield own if self.promises.holds_overall else replace(own, law=None)
+                judged = promised.get((by, line.figure.group), line)
+                judged = replace(judged, figure=replace(judged.figure, decided=line.figure.decided))
+                yield judged if self.promises.holds_overall else replace(judged, law=None)
 
     def sites_and_pools(self) -> Iterator[Line]:
         promises, strata = self.promises, self.study.strata
@@ -317,8 +318,8 @@ class Breakdown:
         promises, strata = self.promises, self.study.strata
         if promises.site is None or not strata.noun or len(promises.present) < 2:
             return
-        places, own = promises.member_of_site[promises.site], self.places
-        cells = np.where((places >= 0) & (own >= 0), places * len(strata) + own, -1)
+        places, row_strata = promises.member_of_site[promises.site], self.places
+        cells = np.where((places >= 0) & (row_strata >= 0), places * len(strata) + row_strata, -1)
         names = [f"{m.name}, {stratum.name}" for m in promises.members for stratum in strata.listed]
         sizes = sums(places, len(promises.members))
         for cell, line in self.by(strata.noun, names, cells).items():
@@ -331,7 +332,7 @@ class Breakdown:
             yield replace(line, figure=figure).held_to(alpha, law)
 
     def _share(self, stratum: int, line: Line, rows: int) -> float:
-        """Of the calibration rows. An audit may hold far more cases than they did."""
+        """A stratum's share of the calibration rows. An audit may hold far more cases."""
         return min(line.figure.rows / rows, self.study.strata.listed[stratum].share)
 
 

@@ -1,4 +1,8 @@
-"""One member's rechecks in order, and the verdict after each cohort."""
+"""One member's rechecks in order, and the verdict after each cohort.
+
+All the tests in a predictor's life share one chance of a false alarm. The reasons are in
+docs/proofs/monitoring.md.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -27,7 +31,7 @@ from fedcredal.site.batches import Batch
 from fedcredal.study.study import Study
 from fedcredal.types import Floats
 
-# Each of the first so many cohorts gets this part of it.
+# Each of the first so many cohorts gets this part of the chance of a false alarm.
 _EARLY, _FOR_EARLY = 4, 0.15
 # A run gets a part that grows with its length, up to this one.
 _LONG = 4
@@ -62,7 +66,7 @@ def significance(study: Study, members: int, cohort: int, length: int | None) ->
     if length is None:
         share *= _FOR_FLAGGED / 2
     else:
-        share *= min(length, _LONG) / sum(min(own, _LONG) for own in runs(cohort))
+        share *= min(length, _LONG) / sum(min(run, _LONG) for run in runs(cohort))
         share *= 1 - _FOR_FLAGGED if study.is_alert else 1
     return FALSE_ALARM * share / (members * len(study.strata))
 
@@ -76,8 +80,9 @@ def _left(cohorts: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """The `card` has a line for each stratum, or with no labels for each group.
+    """One member's rechecks of one cohort, added up.
 
+    The `card` has a line for each stratum, or with no labels for each group.
     Its sites count as the promise weights them, and all its rows are then worth so many `rows`.
     """
 
@@ -110,7 +115,7 @@ class Cohort:
         counted = {r.site: r.rows * weights[r.site] / most for r in rechecks}
         rows = sum(counted.values())
         # The promised mix, at the least size that holds all that was counted.
-        whole = max(own / promised[site] for site, own in counted.items())
+        whole = max(seen / promised[site] for site, seen in counted.items())
         lacking = round(whole / rows - 1, 9)
         for cell in (UNDETERMINED, MAYBE_FLAGGED):
             seen = card.counts[:, cell - 2 : cell + 1].sum(axis=1)
@@ -148,8 +153,8 @@ class Verdict:
     `flagged`, `precision` and `specificity`, each of which is (value, low, high).
 
     `short` also draws on the cohorts before, but only this one can show that all is well.
-    `p_value` is the least over the runs of
-    cohorts that end with this one. `shifted` says that the share flagged has "fallen" or "risen"
+    `p_value` is the least over the runs of cohorts that end with this one.
+    `shifted` says that the share flagged has "fallen" or "risen"
     from `usual_flagged` by more than chance and noise explain.
 
     `absent` names a pool's sites that have no recheck in this cohort. `undetermined` is the share
@@ -180,7 +185,7 @@ class Verdict:
 
 @dataclass(frozen=True, eq=False)
 class Course:
-    """The `cohorts` are oldest first. All are `labelled`, or none.
+    """A member's `cohorts`, oldest first. Either all of them are `labelled`, or none is.
 
     Those of the other kind that came `before` them can give the usual share flagged.
     """
@@ -192,7 +197,7 @@ class Course:
     before: Sequence[Cohort] = ()
 
     def verdicts(self, cohort: int) -> list[Verdict]:
-        """For the `cohort`-th, from 1: one for each stratum, or with no labels each group."""
+        """The verdicts after so many cohorts: for each stratum, or with no labels each group."""
         study, latest = self.predictor.study, self.cohorts[cohort - 1]
         rechecks, found = latest.rechecks, []
         present = {recheck.site for recheck in rechecks}
@@ -240,10 +245,11 @@ class Course:
         )
 
     def _with_flagging(self, verdict: Verdict, cohort: int, k: int) -> Verdict:
-        """With several listed classes, no cell tells whether a missed row is flagged."""
+        """Add an alert's figures, and whether its share flagged has moved."""
         study, card = self.predictor.study, self.cohorts[cohort - 1].card[k]
         if self.labelled:
             verdict = replace(verdict, specificity=_measured(card, "specificity"))
+            # With several listed classes, no cell tells whether a missed row is flagged.
             if len(study.strata) > len(study.groups or [None]):
                 return verdict
             verdict = replace(verdict, precision=_measured(card, "precision"))
@@ -264,7 +270,7 @@ class Course:
         return verdict
 
     def _usual(self, group: int, cohort: int) -> Scorecard | None:
-        """That of a pool's releases, or else the first cohort that most of the member rechecked."""
+        """The usual counts: a pool's releases, or the first cohort that most of it rechecked."""
         # Without labels any row of a person is picked, and with them a row that has the outcome.
         if self.member.pooled and (self.labelled or self.predictor.study.unit == "row"):
             threshold = self.predictor.rule().thresholds[group]

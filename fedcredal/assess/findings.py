@@ -98,7 +98,7 @@ class Audit:
     @property
     def unclear(self) -> bool:
         """Whether an outsider's rows show neither that every target is met nor that one is not."""
-        met = all(own.verdict == "met" and not self.calibration_rows for own in self.findings)
+        met = all(each.verdict == "met" and not self.calibration_rows for each in self.findings)
         return self.outside and not (met or self.failed)
 
 

@@ -57,7 +57,7 @@ class Foresight:
         study, site = predictor.study, next(iter(rows))
         member = predictor.member_of(site)
         known = sum(release.rows for release in member.releases if release.site in rows)
-        seals = [sealed.get(own.site, bool(own.sealed)) for own in member.releases]
+        seals = [sealed.get(release.site, bool(release.sealed)) for release in member.releases]
         draws = seals.count(False) + (len(study.roster.keepers) if any(seals) else 0)
         figures = predictor.performance(member.name) if study.is_alert else {}
         return cls(
@@ -90,18 +90,23 @@ class Foresight:
         return lambda coverage: chance(1 - coverage)
 
     def falls(self) -> dict[int, float | None]:
-        """By each of `COHORTS`: the highest coverage that could be seen in the rarest stratum."""
+        """For each of `COHORTS`, the smallest fall that could be seen, as the coverage after it.
+
+        It is for the rarest stratum, and None if no fall could be seen.
+        """
 
         def seen(cohorts: int) -> float | None:
             alarm = self.alarm(self.rarest, cohorts)
-            return _edge(lambda own: alarm(own) >= SEEN, 0, 1) if alarm(0) >= SEEN else None
+            return (
+                _edge(lambda coverage: alarm(coverage) >= SEEN, 0, 1) if alarm(0) >= SEEN else None
+            )
 
         # A fall that is seen early stays seen, although later tests are stricter.
-        best = accumulate(map(seen, COHORTS), lambda *both: max(both, key=lambda own: own or -1))
+        best = accumulate(map(seen, COHORTS), lambda *both: max(both, key=lambda fall: fall or -1))
         return dict(zip(COHORTS, best, strict=True))
 
     def alarm_if_none_is_flagged(self, usual: float | None = None) -> float:
-        """From one cohort with no labels, in the largest group.
+        """The chance of an alarm in one cohort with no labels, if the largest group has no flag.
 
         `usual` is the share flagged in a first cohort, which counts if the releases do not tell it.
         """

@@ -51,67 +51,6 @@ class Outlook:
     note: str | None
 
 
-def outlook(scheme: Scheme, roster: Roster) -> Outlook:
-    sizes = [roster.size(site, rows) for site, rows in roster.sites.items() if rows]
-    if scheme.guarantee == "pooled":
-        size, epsilon = roster.pooled(sizes), roster.epsilon
-        notes = ["figures are for the sites taken together. Single sites are NOT covered"]
-    else:
-        lone = roster.alone.values() or sizes or [Size(0, roster.epsilon)]
-        size = min(lone, key=lambda each: each.rows * (each.epsilon or 1))
-        epsilon, notes = size.epsilon, []
-    forecast = forecast_for(scheme, size) if size.rows else None
-    if forecast and forecast.stratum is not None:
-        named = f"{forecast.stratum!r}, with about {forecast.rows:,} rows"
-        labelled = f"the {forecast.rows:,} or so cases with a true label (`labelled_share`)"
-        notes.append(f"figures are for {named if forecast.stratum else labelled}")
-    return Outlook(
-        guarantee=scheme.guarantee,
-        rows=size.rows or None,
-        coverage=forecast.coverage if forecast else None,
-        usual=usual_range(forecast) if forecast else None,
-        overshoot=forecast.overshoot if forecast else None,
-        useful=bool(forecast and forecast.useful),
-        least_rows=least_rows(scheme, size.epsilon, size.draws),
-        useful_rows=least_rows(scheme, size.epsilon, size.draws, useful=True),
-        least_epsilon=least_epsilon(scheme, size, epsilon),
-        useful_epsilon=least_epsilon(scheme, size, epsilon, useful=True),
-        note="; ".join(filter(None, [*notes, forecast.note if forecast else None])) or None,
-    )
-
-
-def usual_range(forecast: Forecast) -> tuple[float, float]:
-    """The coverage in nine calibrations of ten, taken to be normal."""
-    reach = 1.645 * forecast.deviation
-    return forecast.coverage - reach, min(forecast.coverage + reach, 1.0)
-
-
-def recheck_foresight(
-    study: Study, rows: int | None = None, epsilon: float | None = None
-) -> list[Foresight]:
-    """For the smallest site that is covered alone, and for the smallest pool.
-
-    Each site rechecks `rows` a cohort, or as many as it calibrates, at `epsilon` or the study's.
-    """
-    roster, found = study.roster, []
-    epsilon = roster.epsilon if epsilon is None else epsilon
-    if epsilon is None or not study.scoring.labelled:
-        return []
-    RecheckQuestion(study=study, thresholds=[0] * len(study.strata), epsilon=epsilon)
-    members = len({roster.member_name(site) for site in roster.sites})
-    if roster.alone:
-        site, size = min(roster.alone.items(), key=lambda own: own[1].rows)
-        found.append(Foresight(study, site, rows or size.rows, [epsilon], members, size))
-    pools = {pool: size for pool in roster.pools if (size := roster.pool_size(pool)[0]).rows}
-    if pools:
-        pool, size = min(pools.items(), key=lambda own: own[1].rows)
-        sites = roster.pools[pool]
-        total = rows * len(sites) if rows else size.rows
-        epsilons = [epsilon] * len(roster.keepers or sites)
-        found.append(Foresight(study, sites[0], total, epsilons, members, size))
-    return found
-
-
 @dataclass(frozen=True)
 class Plan:
     """What a study would give, and what to change. `plan` describes the fields."""
@@ -181,7 +120,7 @@ def plan(
         sites is None or 1 <= sites <= MOST_SITES
     ):
         raise InputError(f"there may be 1 to {MOST_ROWS:,} rows, and 1 to {MOST_SITES:,} sites")
-    planned = with_sizes(study, rows, sites, hold_back)
+    planned = _with_sizes(study, rows, sites, hold_back)
     roster = planned.roster
     alone, pools = member_forecasts(planned, roster)
     members = [*alone.values(), *pools.values()]
@@ -198,7 +137,7 @@ def plan(
         outlooks=tuple(outlooks),
         sites={} if rows else {s: (roster.alone[s].rows, _coverage(f)) for s, f in alone.items()},
         pools={p: (roster.pool_size(p)[0].rows, _coverage(f)) for p, f in pools.items()},
-        swing=usual_range(max(forecasts, key=lambda f: f.deviation)) if forecasts else None,
+        swing=_usual_range(max(forecasts, key=lambda f: f.deviation)) if forecasts else None,
         chance_short=_chance_short(study, forecasts),
         feasible=feasible,
         useful=useful and not missing_guess(study),
@@ -212,7 +151,7 @@ def plan(
         ),
         keepers=next((each.text for each in found if each.keepers), None),
         rechecks=tuple(
-            recheck_foresight(planned, recheck_rows, recheck_epsilon) if feasible else ()
+            _recheck_foresight(planned, recheck_rows, recheck_epsilon) if feasible else ()
         ),
     )
 
@@ -237,9 +176,9 @@ def _advice(
     return changes, text
 
 
-def with_sizes(study: Study, rows: int | None, sites: int | None, hold_back: float) -> Study:
+def _with_sizes(study: Study, rows: int | None, sites: int | None, hold_back: float) -> Study:
     """The study with the sizes that will calibrate."""
-    held_count(1, hold_back)
+    held_count(1, hold_back)  # A bad share is refused even if no size is known.
     stated = study.sites or {}
     if rows and (sites or not stated):
         study = study.replace(pools=None, site_epsilon=None)
@@ -264,3 +203,63 @@ def _chance_short(study: Study, members: list[Forecast]) -> float | None:
         return None
     chance = max(member.chance_short() for member in set(members) if member.chance_short)
     return min(1 - (1 - chance) ** len(study.strata), 1 - (study.confidence or 0))
+
+
+def outlook(scheme: Scheme, roster: Roster) -> Outlook:
+    sizes = [roster.size(site, rows) for site, rows in roster.sites.items() if rows]
+    if scheme.guarantee == "pooled":
+        size, epsilon = roster.pooled(sizes), roster.epsilon
+        notes = ["figures are for the sites taken together. Single sites are NOT covered"]
+    else:
+        lone = roster.alone.values() or sizes or [Size(0, roster.epsilon)]
+        size = min(lone, key=lambda each: each.rows * (each.epsilon or 1))
+        epsilon, notes = size.epsilon, []
+    forecast = forecast_for(scheme, size) if size.rows else None
+    if forecast and forecast.stratum is not None:
+        named = f"{forecast.stratum!r}, with about {forecast.rows:,} rows"
+        labelled = f"the {forecast.rows:,} or so cases with a true label (`labelled_share`)"
+        notes.append(f"figures are for {named if forecast.stratum else labelled}")
+    return Outlook(
+        guarantee=scheme.guarantee,
+        rows=size.rows or None,
+        coverage=forecast.coverage if forecast else None,
+        usual=_usual_range(forecast) if forecast else None,
+        overshoot=forecast.overshoot if forecast else None,
+        useful=bool(forecast and forecast.useful),
+        least_rows=least_rows(scheme, size.epsilon, size.draws),
+        useful_rows=least_rows(scheme, size.epsilon, size.draws, useful=True),
+        least_epsilon=least_epsilon(scheme, size, epsilon),
+        useful_epsilon=least_epsilon(scheme, size, epsilon, useful=True),
+        note="; ".join(filter(None, [*notes, forecast.note if forecast else None])) or None,
+    )
+
+
+def _usual_range(forecast: Forecast) -> tuple[float, float]:
+    """The coverage in nine calibrations of ten, taken to be normal."""
+    reach = 1.645 * forecast.deviation
+    return forecast.coverage - reach, min(forecast.coverage + reach, 1.0)
+
+
+def _recheck_foresight(study: Study, rows: int | None, epsilon: float | None) -> list[Foresight]:
+    """What rechecks could show at the smallest site that is covered alone, and the smallest pool.
+
+    Each site rechecks `rows` a cohort, or as many as it calibrates, at `epsilon` or the study's.
+    """
+    roster, found = study.roster, []
+    epsilon = roster.epsilon if epsilon is None else epsilon
+    if epsilon is None or not study.scoring.labelled:
+        return []
+    # This refuses an epsilon that no recheck would take.
+    RecheckQuestion(study=study, thresholds=[0] * len(study.strata), epsilon=epsilon)
+    members = len({roster.member_name(site) for site in roster.sites})
+    if roster.alone:
+        site, size = min(roster.alone.items(), key=lambda item: item[1].rows)
+        found.append(Foresight(study, site, rows or size.rows, [epsilon], members, size))
+    pools = {pool: size for pool in roster.pools if (size := roster.pool_size(pool)[0]).rows}
+    if pools:
+        pool, size = min(pools.items(), key=lambda item: item[1].rows)
+        sites = roster.pools[pool]
+        total = rows * len(sites) if rows else size.rows
+        epsilons = [epsilon] * len(roster.keepers or sites)
+        found.append(Foresight(study, sites[0], total, epsilons, members, size))
+    return found

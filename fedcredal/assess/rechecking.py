@@ -50,44 +50,6 @@ _CONTENTS = {
 }
 
 
-def recheck_sample(rule: Rule, rows: SiteRows, form: Form, scorer: Scorer | None) -> Sample:
-    """Each row's cell, or -1. A row whose outputs are invalid is missed, and not flagged."""
-    study, labelled = rule.study, form != "flagged"
-    if not labelled:  # Whether a row is flagged does not depend on its label.
-        rows = replace(rows, labels=np.zeros(len(rows), dtype=np.int64))
-    elif scorer:  # It must pass on the rows' own labels, as for a release, and only on those.
-        rows.sample(study, scorer)
-    with np.errstate(all="ignore"):
-        outcomes = replace(rule, scorer=scorer and _finite(scorer)).outcomes(rows)
-        maybe = np.zeros(len(rows), dtype=bool)
-        if isinstance(task := study.task, CensoredTimes):
-            maybe = task.may_cover(rows.outputs, rows.labels, Cut(rule.thresholds, rows.groups))
-    covered: Any = outcomes.covered
-    if study.task.drawn:  # A row is covered with a chance of 1 less its loss.
-        covered = covered > uniform(OpenDPNoise(), len(covered))
-    sound = np.ones(len(rows), dtype=bool) if rows.invalid is None else ~rows.invalid
-    if not study.strata.divided:
-        return Sample(np.where(covered & sound, -1.0, maybe & sound), rows.people)
-    strata = outcomes.strata_or(rows.strata(study)) if labelled else np.full(len(rows), -1)
-    within = np.where(covered == 1, 1, 2 * maybe) * sound
-    cells = np.where(strata < 0, -1.0, blocks_of(study, form)[2] * strata + within)
-    if outcomes.flagged is not None:
-        groups = np.zeros(len(rows)) if rows.groups is None else rows.groups
-        beside = 2 * (blocks_of(study, form)[0] + groups) + (outcomes.flagged & sound)
-        cells = np.where((strata < 0) & (groups >= 0), beside, cells)
-    return Sample(cells, rows.people, pick_chances(study.task, rows) if labelled else None)
-
-
-def _finite(scorer: Scorer) -> Scorer:
-    """The function with the worst score in place of NaN, which a server's thresholds can cause."""
-
-    def finite(*arguments: Any) -> Floats:
-        values = np.array(scorer(*arguments), dtype=float)
-        return np.nan_to_num(values, nan=1e300, posinf=1e300, neginf=-1e300)
-
-    return finite
-
-
 def recheck(
     predictor: Predictor,
     outputs: Any,
@@ -184,7 +146,7 @@ class RecheckQuestion(Question[Recheck]):
 
     @classmethod
     def of(cls, predictor: Predictor, epsilon: float = 1.0, labelled: bool = True) -> Self:
-        """To check answers, the `epsilon` plays no part."""
+        """The question about a predictor's rule. When answers are checked, `epsilon` is unused."""
         rule = predictor.rule()
         thresholds = [None if t == np.inf else t for t in rule.thresholds.tolist()]
         keys = {"thresholds": thresholds, "keeps_likeliest": rule.keeps_likeliest}
@@ -228,8 +190,8 @@ class RecheckQuestion(Question[Recheck]):
 
     @property
     def subject(self) -> str:
-        own = self.rule.fingerprint
-        return own if self.labelled else digest([own, "with no labels"])
+        predictor = self.rule.fingerprint
+        return predictor if self.labelled else digest([predictor, "with no labels"])
 
     @property
     def form(self) -> Form:
@@ -237,8 +199,8 @@ class RecheckQuestion(Question[Recheck]):
 
     @property
     def content(self) -> str:
-        if own := self.study.task.words.rechecked:
-            return f"noisy counts of {own}"
+        if counted := self.study.task.words.rechecked:
+            return f"noisy counts of {counted}"
         if self.study.strata.divided or self.study.horizon:
             return _CONTENTS[self.form]
         return "a noisy count of the rows that the predictor misses"
@@ -289,7 +251,7 @@ class RecheckQuestion(Question[Recheck]):
     def foresight(self, size: int) -> Foresight | None:
         """What rechecks of this size could show. Without the predictor, it is the most they could.
 
-        A pooled site cannot then tell, and the server, which hears every site's size, does.
+        A pooled site cannot judge without the predictor. The server hears all sizes, and does.
         """
         if self._predictor:
             sealed = {self.site: bool(self.keepers)}
@@ -347,3 +309,41 @@ def _held_back(release: LedgerEntry, account: Account, table: TableKeys) -> Sele
     # Coarse rows can equal held-back ones by chance, so with no identifiers all must be there.
     whole = table.size == release.start or (split.people.all() and table.people.all())
     return Selection(part, table.size) if found and not found.unknown and whole else None
+
+
+def recheck_sample(rule: Rule, rows: SiteRows, form: Form, scorer: Scorer | None) -> Sample:
+    """Each row's cell, or -1. A row whose outputs are invalid is missed, and not flagged."""
+    study, labelled = rule.study, form != "flagged"
+    if not labelled:  # Whether a row is flagged does not depend on its label.
+        rows = replace(rows, labels=np.zeros(len(rows), dtype=np.int64))
+    elif scorer:  # It must pass on the rows' own labels, as for a release, and only on those.
+        rows.sample(study, scorer)
+    with np.errstate(all="ignore"):
+        outcomes = replace(rule, scorer=scorer and _finite(scorer)).outcomes(rows)
+        maybe = np.zeros(len(rows), dtype=bool)
+        if isinstance(task := study.task, CensoredTimes):
+            maybe = task.may_cover(rows.outputs, rows.labels, Cut(rule.thresholds, rows.groups))
+    covered: Any = outcomes.covered
+    if study.task.drawn:  # A row is covered with a chance of 1 less its loss.
+        covered = covered > uniform(OpenDPNoise(), len(covered))
+    sound = np.ones(len(rows), dtype=bool) if rows.invalid is None else ~rows.invalid
+    if not study.strata.divided:
+        return Sample(np.where(covered & sound, -1.0, maybe & sound), rows.people)
+    strata = outcomes.strata_or(rows.strata(study)) if labelled else np.full(len(rows), -1)
+    within = np.where(covered == 1, 1, 2 * maybe) * sound
+    cells = np.where(strata < 0, -1.0, blocks_of(study, form)[2] * strata + within)
+    if outcomes.flagged is not None:
+        groups = np.zeros(len(rows)) if rows.groups is None else rows.groups
+        beside = 2 * (blocks_of(study, form)[0] + groups) + (outcomes.flagged & sound)
+        cells = np.where((strata < 0) & (groups >= 0), beside, cells)
+    return Sample(cells, rows.people, pick_chances(study.task, rows) if labelled else None)
+
+
+def _finite(scorer: Scorer) -> Scorer:
+    """The function with the worst score in place of NaN, which a server's thresholds can cause."""
+
+    def finite(*arguments: Any) -> Floats:
+        values = np.array(scorer(*arguments), dtype=float)
+        return np.nan_to_num(values, nan=1e300, posinf=1e300, neginf=-1e300)
+
+    return finite

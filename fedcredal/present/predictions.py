@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fedcredal.assess.breakdown import counted
+from fedcredal.assess.breakdown import sums
 from fedcredal.credal.measures import RowUncertainty
 from fedcredal.data.identifiers import LINE, find_columns
 from fedcredal.data.names import name_of
 from fedcredal.data.table import Progress
 from fedcredal.errors import InputError
 from fedcredal.server.predictor import Predictor
-from fedcredal.server.scorecard import CELLS, COVERED
 from fedcredal.site.study_table import StudyTable
 from fedcredal.study.assembly import TASKS
 from fedcredal.study.study import Study
@@ -28,23 +27,23 @@ FIRST_COLUMNS = tuple({task.added: None for task in TASKS if task.added})
 
 
 class FlagCounts:
-    """A running scorecard's counts for each listed group, and last for the rows in none."""
+    """A running count of the rows that an alert flags, in all and in each listed group."""
 
     def __init__(self, study: Study) -> None:
         self._names = ["", *(f" in group {group}" for group in study.groups or ())]
-        self._counts = np.zeros((len(self._names), CELLS), dtype=np.int64)
+        self._counts = np.zeros((2, len(self._names)), dtype=np.int64)
 
     def add(self, flagged: Bools, groups: Ints | None) -> None:
-        size = len(self._counts)
-        places = np.zeros(len(flagged), dtype=np.int64) if groups is None else groups % size
-        self._counts += counted(flagged, places, size).counts.astype(np.int64)
+        self._counts[:, 0] += [flagged.sum(), len(flagged)]
+        if groups is not None:
+            size = len(self._names) - 1
+            self._counts[:, 1:] += [sums(groups[flagged], size), sums(groups, size)]
 
     def lines(self) -> list[str]:
-        counts = [self._counts.sum(axis=0), *self._counts]
         return [
-            f"flagged {own[COVERED]:,} of {rows:,} rows{name} ({own[COVERED] / rows:.1%})"
-            for name, own in zip(self._names, counts, strict=False)
-            if (rows := own.sum())
+            f"flagged {flagged:,} of {rows:,} rows{name} ({flagged / rows:.1%})"
+            for name, flagged, rows in zip(self._names, *self._counts, strict=True)
+            if rows
         ]
 
 

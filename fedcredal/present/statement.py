@@ -87,6 +87,7 @@ def coverage_statement(study: Study, site: str) -> str:
 
 
 def statement_page(study: Study, site: str, lines: Mapping[str, str]) -> str:
+    """A privacy statement as a page to sign."""
     keys = {key: value for key, value in study.keys_set().items() if key not in study.roster.KEYS}
     template = Path(__file__).with_name("statement.html")
     return rendered(template, study=study, site=site, lines=lines, keys=keys, today=today())

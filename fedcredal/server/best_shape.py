@@ -1,4 +1,11 @@
-"""A smooth law of the residuals, and the shape that should make the hull narrowest under it."""
+"""The shape that should make the hull's intervals narrowest, learned from noisy counts.
+
+First a smooth law of the residual given the prediction is fitted, and each member's tilt from it.
+The intervals' ends start as quantiles of that law, so that coverage is level across predictions.
+A hull covers most sites more than it must, and only that surplus is taken from the widest ones.
+
+Nothing here can affect privacy or coverage. A poor fit costs width only.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +23,7 @@ from fedcredal.types import Floats, Ints
 SCORES = np.array([-2.4, -1.7, -1.1, -0.5, 0.0, 0.5, 1.1, 1.7, 2.4])
 _MIDDLE = len(SCORES) // 2
 _SIDE = np.sign(SCORES[1:] + SCORES[:-1])
-# How far each term of `_basis` is expected to move the centre, the scale and the skew.
+# How far each term of `basis` is expected to move the centre, the scale and the skew.
 _CENTRE_PRIOR = np.array([1.0, 0.3, 0.1, 0.05, 0.3])
 _SCALE_PRIOR = np.array([10.0, 0.7, 0.18, 0.09, 0.05])
 _SKEW_PRIOR = np.array([1.0, 0.12, 0.03, 0.01, 0.01])
@@ -34,7 +41,10 @@ _LOWER_SCORES = np.linspace(-4.5, 0.5, 101)
 
 @dataclass(frozen=True, eq=False)
 class ResidualLaw:
-    """For each bin that holds rows: its `prediction`, its share of the rows, and its quantiles."""
+    """The law of the residual given the prediction.
+
+    Each bin that holds rows is `kept`, with its `prediction`, its share of rows, and its quantiles.
+    """
 
     kept: Ints
     prediction: Floats
@@ -51,16 +61,10 @@ class ResidualLaw:
         return _scores(self.quantiles, residuals)
 
 
-def fitted(bins: Bins, counts: Floats, variance: float) -> ResidualLaw:
-    """Fit a law of the residuals to noisy counts.
-
-    `counts` is (prediction bins, residual bins), and each holds noise of this `variance`.
-    """
-    return _Fit(bins, counts, variance).law()
-
-
 @dataclass(frozen=True, eq=False)
 class _Fit:
+    """Fits a `law` to `counts[prediction bin, residual bin]`, each with noise of `variance`."""
+
     bins: Bins
     counts: Floats
     variance: float
@@ -72,9 +76,9 @@ class _Fit:
         filled = np.flatnonzero(
             columns >= min(2 * np.sqrt(self.variance * len(self.counts)), columns.max())
         )
-        own = self.counts[:, filled[0] : filled[-1] + 1]
-        totals = own.sum(axis=1)
-        clear = totals >= min(2 * np.sqrt(self.variance * own.shape[1]) + 1, totals.max())
+        cells = self.counts[:, filled[0] : filled[-1] + 1]
+        totals = cells.sum(axis=1)
+        clear = totals >= min(2 * np.sqrt(self.variance * cells.shape[1]) + 1, totals.max())
         # Between bins that clearly hold rows, the faint ones do too.
         inside = np.maximum.accumulate(clear) & np.maximum.accumulate(clear[::-1])[::-1]
         return np.where(inside, np.maximum(totals, 0) + 1, 0)
@@ -130,7 +134,7 @@ class _Fit:
         return rising + (middle - rising[..., _MIDDLE])[..., None]
 
     def expected(self, values: Floats) -> Floats:
-        chances = masses_between(_scores(self.quantiles(values), self.bins.residuals))
+        chances = _masses_between(_scores(self.quantiles(values), self.bins.residuals))
         return self._sizes(chances) * chances
 
     def _sizes(self, chances: Floats) -> Floats:
@@ -146,12 +150,12 @@ class _Fit:
             np.r_[_CENTRE_PRIOR, _SCALE_PRIOR, _SKEW_PRIOR] ** -2.0
         )
         prior[3 * _TERMS :, 3 * _TERMS :] = bends.T @ bends + np.eye(len(_SIDE)) / 4
-        values = least_squares(self.expected, self.counts[self.kept], self.variance, prior)
+        values = _least_squares(self.expected, self.counts[self.kept], self.variance, prior)
         sizes = self.expected(values).sum(axis=1)
         return ResidualLaw(self.kept, self.prediction, sizes / sizes.sum(), self.quantiles(values))
 
 
-def least_squares(
+def _least_squares(
     expected: Callable[[Floats], Floats], counts: Floats, variance: float, prior: Floats
 ) -> Floats:
     """The values whose `expected` counts fit best, given the precision of a prior around 0.
@@ -174,7 +178,7 @@ def least_squares(
     return values
 
 
-def masses_between(scores: Floats) -> Floats:
+def _masses_between(scores: Floats) -> Floats:
     """The chances of the bins whose inner edges have these normal scores."""
     return np.diff(ndtr(scores), prepend=0.0, append=1.0)
 
@@ -220,27 +224,27 @@ class Estimate:
     bins: Bins
     members: Sequence[MemberCounts]
     alpha: float
-    label_range: tuple[float, float] = (-np.inf, np.inf)
-    side: str | None = None
+    label_range: tuple[float, float]
+    side: str | None
 
     @cached_property
     def law(self) -> ResidualLaw:
         total = np.sum([member.counts for member in self.members], axis=0)
-        return fitted(self.bins, total, sum(member.variance for member in self.members))
+        return _Fit(self.bins, total, sum(member.variance for member in self.members)).law()
 
     @cached_property
     def tilts(self) -> Floats:
-        """(members, 5)."""
+        """(members, 5): how each member differs from the law, in the terms of `_TILT_PRIOR`."""
         if len(self.members) == 1:
             return np.zeros((1, len(_TILT_PRIOR)))
         scores, prior = self.law.scores(self.bins.residuals), np.diag(_TILT_PRIOR**-2.0)
 
         def tilt(member: MemberCounts) -> Floats:
             def expected(tilts: Floats) -> Floats:
-                own = masses_between(_own_scores(tilts[:, None, None, :], scores))
-                return member.rows * self._shares(tilts)[..., None] * own
+                chances = _masses_between(_member_scores(tilts[:, None, None, :], scores))
+                return member.rows * self._shares(tilts)[..., None] * chances
 
-            return least_squares(expected, member.counts[self.law.kept], member.variance, prior)
+            return _least_squares(expected, member.counts[self.law.kept], member.variance, prior)
 
         return np.array([tilt(member) for member in self.members])
 
@@ -248,7 +252,7 @@ class Estimate:
         """(2, bins): the narrowest residuals between which every member has 1 - alpha."""
         tilts = self.tilts[:, None, :]
         lower = np.array([-8.0]) if self.side == "upper" else _LOWER_SCORES
-        room = alpha - ndtr(_own_scores(tilts, lower))
+        room = alpha - ndtr(_member_scores(tilts, lower))
         upper = _pooled_scores(tilts, -ndtri(np.maximum(room, 1e-12))).max(axis=0)
         ends = np.array([self.law.at(lower), self.law.at(upper)])
         widths = np.where(room.min(axis=0) > 0, self.width(*ends), np.inf)
@@ -349,7 +353,7 @@ class Estimate:
 
     def _missed(self, band: Reach, tilts: Floats) -> Floats:
         """(members, bins): the chance that the band misses a row."""
-        scores = _own_scores(tilts[:, None, None, :], self.law.scores(np.transpose(band.ends)))
+        scores = _member_scores(tilts[:, None, None, :], self.law.scores(np.transpose(band.ends)))
         under, over = ndtr(scores[..., 0]), ndtr(-scores[..., 1])
         return under * (self.side != "upper") + over * (self.side != "lower")
 
@@ -368,7 +372,7 @@ class Estimate:
         return shares / shares.sum(axis=1, keepdims=True)
 
 
-def _own_scores(tilts: Floats, scores: Floats) -> Floats:
+def _member_scores(tilts: Floats, scores: Floats) -> Floats:
     """A residual's normal score at a member, from its score in the pooled law."""
     moved = scores - tilts[..., 2]
     return moved / np.exp(np.where(moved < 0, tilts[..., 3], tilts[..., 4]))

@@ -1,4 +1,7 @@
-"""The members of a hull, and the region that they give at each level."""
+"""The members of a hull, the region that they give at each level, and how both are stored.
+
+A member is a site that is covered alone, or a pool.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,14 +27,15 @@ from fedcredal.study.schemes.scheme import Size
 from fedcredal.study.study import Study
 from fedcredal.types import Floats
 
-PoolSteps = Mapping[str, tuple[Steps, ...]]
-
 _SOLVER_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True)
 class Member:
-    """A pool's promise is for the rows of its `releases` together. There is a contour a stratum."""
+    """A site that is covered alone, or a pool, with one contour for each stratum.
+
+    A pool's promise is for the rows of its `releases` together.
+    """
 
     name: str
     pooled: bool
@@ -50,11 +54,6 @@ class Member:
         return tuple(release.site for release in self.releases)
 
     @cached_property
-    def places(self) -> dict[str, int]:
-        """Where each site stands among the `releases`."""
-        return {release.site: k for k, release in enumerate(self.releases)}
-
-    @cached_property
     def rows(self) -> int:
         return sum(release.rows for release in self.releases)
 
@@ -67,21 +66,24 @@ def members(
     study: Study,
     releases: Sequence[Release],
     batches: Sequence[Batch[Release]] = (),
-    stored: PoolSteps | None = None,
+    stored: Mapping[str, tuple[Steps, ...]] | None = None,
 ) -> dict[str, Member]:
-    """`batches` has the counts of the sealed releases. A pool keeps any `stored` contours."""
+    """The hull's members, by name.
+
+    `batches` has the counts of the sealed releases. A pool keeps any `stored` contours.
+    """
     grouped: dict[str, list[Release]] = {}
     for release in releases:
         grouped.setdefault(study.roster.member_name(release.site), []).append(release)
     found, parts_by_member = {}, parts_of(study, releases, batches)
-    for name, own in grouped.items():
+    for name, given in grouped.items():
         parts = parts_by_member[name]
         contours: tuple[Contour, ...]
         if stored and name in stored:
             contours = tuple(steps.contour() for steps in stored[name])
         else:
-            contours = study.scheme_at(own[0].site).combine(parts)
-        found[name] = Member(name, name in study.roster.pools, tuple(own), contours, tuple(parts))
+            contours = study.scheme_at(given[0].site).combine(parts)
+        found[name] = Member(name, name in study.roster.pools, tuple(given), contours, tuple(parts))
     return found
 
 
@@ -174,7 +176,7 @@ def _left_out(contours: Sequence[Contour], levels: list[float], thresholds: Floa
 
 
 def _levels(study: Study, alpha: float, of_sites: Sequence[Contour]) -> list[float]:
-    """The union of the ladders' levels. Other contours have too many to list."""
+    """The levels to record: the study's, and the ladders'. Other contours have too many."""
     levels = {alpha, *(study.levels or ())}
     for contour in of_sites if study.private else ():
         if isinstance(contour, StepContour):
@@ -226,7 +228,10 @@ class Summed(Value):
 
 
 class PredictorFile(Document):
-    """Pools' contours are stored, so that no later change to margins moves a prediction."""
+    """A predictor as it is stored.
+
+    It holds the pools' contours, so that no later change to margins moves a prediction.
+    """
 
     kind: ClassVar[str] = "predictor"
 
@@ -241,9 +246,9 @@ class PredictorFile(Document):
     @property
     def batches(self) -> tuple[Batch[Release], ...]:
         sealed = {release.site: release for release in self.releases if release.sealed}
-        if sorted(site for own in self.sums for site in own.sites) != sorted(sealed):
+        if sorted(site for part in self.sums for site in part.sites) != sorted(sealed):
             raise InputError("the predictor's sums are not those of its sealed releases")
         return tuple(
-            Batch(tuple(sealed[site] for site in own.sites), np.array(own.counts), own.epsilons)
-            for own in self.sums
+            Batch(tuple(sealed[site] for site in part.sites), np.array(part.counts), part.epsilons)
+            for part in self.sums
         )

@@ -135,7 +135,7 @@ class Predictor:
             )
         table = self.rule(alpha, site).thresholds.reshape(len(self.study.groups or [None]), -1)
         table = np.broadcast_to(table, (len(table), len(labels)))
-        each = [dict(zip(labels, map(score.cutoff, own), strict=True)) for own in table]
+        each = [dict(zip(labels, map(score.cutoff, row), strict=True)) for row in table]
         return dict(zip(self.study.groups, each, strict=True)) if self.study.groups else each[0]
 
     def performance(self, member: str | None = None) -> dict[str | None, Performance]:
@@ -145,12 +145,12 @@ class Predictor:
         None. `member` names the pool, if there are several. It is empty if the releases do not say:
         a site that is covered alone gets these figures from a recheck.
         """
-        pools = [own for own in self.members.values() if own.pooled]
+        pools = [pool for pool in self.members.values() if pool.pooled]
         if member is None and len(pools) > 1:
             raise InputError(f"name one of the pools: {listed([pool.name for pool in pools])}")
         chosen = pools if member is None else [self.member_of(member)]
         each = zip(self.study.groups or [None], self.rule().thresholds, strict=False)
-        found = {g: released(own, k, t) for k, (g, t) in enumerate(each) for own in chosen}
+        found = {g: released(pool, k, t) for k, (g, t) in enumerate(each) for pool in chosen}
         return {group: card.performance() for group, card in found.items() if card}
 
     def risk(self, outputs: Any, *, site: str | None = None, group: Any = None) -> Floats:
@@ -261,6 +261,7 @@ class Predictor:
         return RowUncertainty(**vars(lifted), credibility=rule.task.credibilities(matrix, cut))
 
     def check_uncertainty(self) -> None:
+        """Refuse a study whose regions are not sets of classes."""
         if isinstance(self.study.task, Decisions):
             raise InputError("the score 'precision' has no measures of uncertainty: use its `risk`")
         if not isinstance(self.study.task, ClassSets):
@@ -282,7 +283,7 @@ class Predictor:
                     f"{levels[0]:g}. That takes a study of its own"
                 )
             _warn(level_caution(self.study, levels[0], contours))
-        _warn(self.own_rule_caution(site))
+        _warn(self._member_caution(site))
         thresholds = np.array(
             [c.threshold(level) for c, level in zip(contours, levels, strict=True)]
         )
@@ -298,7 +299,7 @@ class Predictor:
             raise InputError(f"site {site!r} is not in the predictor: {listed(self.sites)}")
         return self.members[name]
 
-    def own_rule_caution(self, site: str | None) -> str | None:
+    def _member_caution(self, site: str | None) -> str | None:
         """What a member's own rule does not promise."""
         if site is None:
             return None
@@ -430,10 +431,10 @@ class Predictor:
         return task
 
     def _regions(self, method: str, outputs: Any, alpha: Any, site: str | None, group: Any) -> Any:
-        if (own := self.study.task.predicts) != method:
+        if (right := self.study.task.predicts) != method:
             kind = "sets of classes" if method == "predict_set" else "intervals"
             raise InputError(
-                f"the regions are not {kind}: use {own or 'contour, threshold or p_values'}"
+                f"the regions are not {kind}: use {right or 'contour, threshold or p_values'}"
             )
         as_given = isinstance(task := self.study.task, Tags) and task.takes_as_given(outputs)
         matrix, groups = self._checked(outputs, site, group, as_given=as_given)
@@ -441,8 +442,8 @@ class Predictor:
         def at(level: float | None) -> Any:
             rule = self.rule(level, site)
             if as_given and isinstance(rule.task, Tags):
-                own = groups if groups is None or np.ndim(group) else int(groups[0])
-                return rule.task.sets(outputs, rule.thresholds, own)
+                places = groups if groups is None or np.ndim(group) else int(groups[0])
+                return rule.task.sets(outputs, rule.thresholds, places)
             return rule.task.regions(matrix, Cut(rule.thresholds, groups))
 
         if not np.ndim(alpha):

@@ -1,7 +1,6 @@
 """The server's step between the rounds: surveys in, a study with a shape out."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from fedcredal.errors import InputError
 from fedcredal.server.aggregation import gather
 from fedcredal.server.best_shape import Estimate, MemberCounts
-from fedcredal.site.batches import Batch
 from fedcredal.site.frames import read_frame
 from fedcredal.site.reading import Purpose
 from fedcredal.site.rows import SiteRows
@@ -106,11 +104,9 @@ def for_public_rows(study: Study) -> Study:
 
 
 def from_surveys(study: Study, given: Sequence[Survey | Tally]) -> Refinement:
+    """The study for the second round, with a shape and with the sizes that are left."""
     batches = gather(SurveyQuestion(study=study), given)
-    return from_batches(study, sorted(batches, key=lambda b: min(s.site for s in b.documents)))
-
-
-def from_batches(study: Study, batches: Sequence[Batch[Survey]]) -> Refinement:
+    batches.sort(key=lambda batch: min(survey.site for survey in batch.documents))
     counted = sorted((s for batch in batches for s in batch.documents), key=lambda s: s.site)
     if len({survey.simulated for survey in counted}) > 1:
         raise InputError("simulated surveys cannot be mixed with real ones")
@@ -141,7 +137,8 @@ def from_public_rows(study: Study, rows: SiteRows, sites: Coded | None) -> Refin
         -1, PREDICTION_BINS, RESIDUAL_BINS
     )
     return _refined(
-        study, [MemberCounts(own.astype(float), int(own.sum()), 0.0) for own in counts if own.any()]
+        study,
+        [MemberCounts(site.astype(float), int(site.sum()), 0.0) for site in counts if site.any()],
     )
 
 
@@ -150,9 +147,8 @@ def _refined(study: Study, members: list[MemberCounts]) -> Refinement:
         return Refinement(study, None)
     if len(members) > _MOST_MEMBERS:
         members = [_summed(members[k::_MOST_MEMBERS]) for k in range(_MOST_MEMBERS)]
-    estimate = Estimate(check_surveyable(study), members, study.alpha, side=study.side)
-    if study.label_range:
-        estimate = replace(estimate, label_range=study.label_range)
+    label_range = study.label_range or (-np.inf, np.inf)
+    estimate = Estimate(check_surveyable(study), members, study.alpha, label_range, study.side)
     if not estimate.is_resolved:
         return Refinement(study.replace(shape=None), 0.0, resolved=False)
     total = _summed(members)

@@ -1,4 +1,7 @@
-"""Counts of how a rule did, with their rates and tests. Reasons: docs/proofs/monitoring.md."""
+"""Counts of how a rule did, their rates, and tests of them against a valid predictor's misses.
+
+The reasons are in docs/proofs/monitoring.md.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -67,7 +70,7 @@ class MissLaw:
         return alpha * weight, (1 - alpha) * weight
 
     def magnified(self, alpha: float) -> "MissLaw":
-        """Where misses count for more, so that the mean is `alpha`. The deviation grows as much."""
+        """The law if misses count for more: its mean is `alpha`, and its deviation grows alike."""
         factor, alpha = alpha / self.alpha, min(alpha, 1 - 1e-9)
         rows = self.rows * min((1 - alpha) / (1 - self.alpha) / factor, 1.0)
         return MissLaw(alpha, rows, self.noise * factor * (rows + 1) / (self.rows + 1))
@@ -88,11 +91,12 @@ class MissLaw:
 
 
 def miss_law(study: Study, member: Member, alpha: float, share: float = 1.0) -> MissLaw:
+    """The law of a member's misses, in a stratum that has this `share` of its rows."""
     return miss_law_at(study, member.sites[0], member.size, alpha, share)
 
 
 def miss_law_at(study: Study, site: str, size: Size, alpha: float, share: float) -> MissLaw:
-    """For the member that a site belongs to, from its size alone."""
+    """`miss_law` for the member that a site belongs to, from that member's size alone."""
     scheme = study.scheme_at(site)
     certain = scheme.guarantee == "superset" or not study.private
     forecast = None if certain else forecast_for(scheme, size)
@@ -150,18 +154,11 @@ class Performance:
     flagged: Rate
 
 
-class Finding(NamedTuple):
-    """Whether too many rows are missed, or whether twice the target's miss rate is ruled out."""
-
-    p_value: float
-    short: bool
-    clear: bool
-
-
 @dataclass(frozen=True, eq=False)
 class Scorecard:
-    """`counts[member, stratum, cell]`. Any axis but the last may be left out.
+    """Counts of the rows that a rule missed, covered or flagged, with any noise that they hold.
 
+    They are `counts[member, stratum, cell]`, where any axis but the last may be left out.
     `card[member, stratum]` picks a part. Rates and tests are of all that a card holds, together.
     Weighted rows are scaled so that they add up to the independent trials that they are worth.
 
@@ -215,11 +212,6 @@ class Scorecard:
 
     def performance(self) -> Performance:
         return Performance(*map(self.rate, ("sensitivity", "specificity", "precision", "flagged")))
-
-    def test(self, law: MissLaw, level: float) -> Finding:
-        """Judge the misses against a valid predictor's `law`. An alarm has this `level`."""
-        p_value = self.chance_if_valid(law)
-        return Finding(p_value, p_value <= level, p_value > level and self.is_clear(law.alpha))
 
     def chance_if_valid(self, law: MissLaw, expected: float = 0.0) -> float:
         """The chance of so many misses, where the undetermined rows count as covered.
@@ -278,7 +270,10 @@ class Scorecard:
     def _chance(
         self, side: Floats, rest: Floats, law: MissLaw, expected: float = 0.0, beside: Any = None
     ) -> float:
-        """Of so many rows on one side. The mean of their excess over the rate needs no total."""
+        """The chance of so many rows on one `side`, from their excess over the law's rate.
+
+        The mean of that excess is 0 whatever the total is, so the total need not be known.
+        """
         rate, totals = law.alpha, self.totals
         trials = ceil(max(float((side + rest) @ totals), expected, 1.0) - 1e-9)
         excess = (1 - rate) * side - rate * rest
@@ -302,8 +297,9 @@ def _sides(name: str, covered: float) -> Floats:
 
 
 def released(member: Member, stratum: int, threshold: float) -> Scorecard | None:
-    """None unless every one of its releases counted the rows of the other classes.
+    """How an alert did on a pool's calibration rows, from the counts that the pool released.
 
+    The result is None unless every release counted the rows of the other classes too.
     A threshold that another member set may lie within a cell, whose rows are then undetermined.
     """
     cards = []

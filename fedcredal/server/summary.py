@@ -26,7 +26,7 @@ def summary(predictor: "Predictor") -> list[str]:
     elif study.task.abstains:
         lines += _answering(study, predictor.cutoffs())
     if study.is_alert:
-        lines += _day_one(predictor)
+        lines += _alert_figures(predictor)
     if study.unit == "person":
         lines.append(
             f"That is for {words.of_a_person}. People with many rows may have a lower "
@@ -66,7 +66,7 @@ def _where(study: Study, alone: Sequence[str], pools: Sequence[Member]) -> str:
     return " and ".join(str(place) for place in places if place)
 
 
-def _day_one(predictor: "Predictor") -> list[str]:
+def _alert_figures(predictor: "Predictor") -> list[str]:
     lines = [
         f"On the calibration rows of {pool.title}{f', group {group}' if group else ''}: "
         + ", ".join(f"{name} {rate}" for name, rate in vars(figures).items())
@@ -84,10 +84,10 @@ def _day_one(predictor: "Predictor") -> list[str]:
 
 
 def _flagging(study: Study, cutoffs: Mapping[Any, Any]) -> list[str]:
-    """The cut-offs are rounded down, so that the promise holds for them as they are shown."""
+    """Who is flagged. Cut-offs are rounded down, so the promise holds as they are shown."""
     short, lines = Context(prec=4, rounding=ROUND_FLOOR).create_decimal, []
-    for group, own in (cutoffs if study.groups else {None: cutoffs}).items():
-        each = (f"{name} is at least {short(repr(cut)):g}" for name, cut in own.items())
+    for group, by_class in (cutoffs if study.groups else {None: cutoffs}).items():
+        each = (f"{name} is at least {short(repr(cut)):g}" for name, cut in by_class.items())
         row = "A row" if group is None else f"A row of group {group}"
         lines.append(f"{row} is flagged if its risk of {' or of '.join(each)}.")
     return lines
@@ -95,9 +95,9 @@ def _flagging(study: Study, cutoffs: Mapping[Any, Any]) -> list[str]:
 
 def _answering(study: Study, cutoffs: Mapping[Any, Any]) -> list[str]:
     lines = []
-    for group, own in (cutoffs if study.groups else {None: cutoffs}).items():
+    for group, by_class in (cutoffs if study.groups else {None: cutoffs}).items():
         classes: dict[float, list[str]] = {}
-        for name, cut in own.items():
+        for name, cut in by_class.items():
             classes.setdefault(cut, []).append(str(name))
         each = (
             f"{named(names)} " + (f"from a probability of about {cut:.4g}" if cut <= 1 else "never")
@@ -109,7 +109,7 @@ def _answering(study: Study, cutoffs: Mapping[Any, Any]) -> list[str]:
 
 
 def level_caution(study: Study, alpha: float, contours: Sequence[Contour]) -> str | None:
-    """Says so if the region at `alpha` is that of a clearly lower level."""
+    """A caution if the region at `alpha` is that of a clearly lower level."""
     lower = [c.levels[c.levels <= alpha] for c in contours if isinstance(c, StepContour)]
     if not all(map(len, lower)):
         text = "is below the lowest level that the releases inform, so the region is everything"

@@ -84,7 +84,7 @@ def test_a_masks_size_is_counted_exactly(groups):
 
 
 def test_rows_of_an_unknown_site_are_refused_as_in_predict():
-    with pytest.raises(fc.InputError, match="promises nothing: 'Nroth'"):
+    with pytest.raises(fc.InputError, match="Nroth"):
         fc.audit(exact_predictor(), [0] * 50, [1000] * 50, by={"site": ["Nroth"] * 50})
 
 

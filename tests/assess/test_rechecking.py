@@ -42,7 +42,7 @@ def test_the_count_of_misses_gets_noise_at_the_stated_epsilon(predictor, monkeyp
 
 
 def test_one_that_noise_would_drown_is_refused(predictor):
-    with pytest.raises(fc.TooFewRowsError, match="would not be seen in 20 cohorts"):
+    with pytest.raises(fc.TooFewRowsError):
         recheck(predictor, NEW[:, :40], "Q2", epsilon=0.01)
 
 

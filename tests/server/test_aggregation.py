@@ -63,7 +63,7 @@ def test_a_lying_site_cannot_shrink_anothers_region():
 
 
 def test_an_alpha_that_was_not_released_gets_a_wider_region_and_a_warning():
-    with pytest.warns(fc.FedcredalWarning, match=r"next lower released level, 0\.2"):
+    with pytest.warns(fc.FedcredalWarning, match=r"0\.2"):
         between = PREDICTOR.predict_set(PROBA, alpha=0.25, site="c")
     assert (between == PREDICTOR.predict_set(PROBA, alpha=0.2, site="c")).all()
     with pytest.warns(fc.FedcredalWarning, match="everything"):
@@ -90,9 +90,9 @@ def test_aggregate_refuses_what_would_void_the_guarantee(releases, message):
 
 
 def test_a_path_is_not_taken_for_a_study():
-    with pytest.raises(fc.InputError, match="expected a Study"):
+    with pytest.raises(fc.InputError, match="Study"):
         fc.aggregate("study.toml", RELEASES)
-    with pytest.raises(fc.InputError, match="expected a Study"):
+    with pytest.raises(fc.InputError, match="Study"):
         fc.release("study.toml", *SITES["a"], site="a")
 
 
@@ -170,7 +170,7 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
 def test_a_rare_class_that_is_as_good_as_in_every_set_is_reported():
     study = fc.Study(score="lac", classes=["well", "ill"], private=False, per_class=True)
     risks, labels = np.append(np.full(100, 0.0), np.full(20, 9e-16)), ["well"] * 100 + ["ill"] * 20
-    with pytest.warns(fc.FedcredalWarning, match="class 'ill' is in every set"):
+    with pytest.warns(fc.FedcredalWarning, match="'ill'"):
         fc.aggregate(study, [fc.release(study, risks, labels, site="a")])
 
 

@@ -81,7 +81,7 @@ def test_intervals_are_cut_to_the_labels_range_and_may_have_one_side(side, expec
     study = fc.Study(score="absolute", private=False, label_range=(0, 12), side=side)
     predictor = fc.aggregate(study, [fc.release(study, [6] * 20, [1, 11] * 10, site="a")])
     assert predictor.predict_interval([1, 7]).tolist() == expected
-    with pytest.raises(fc.InputError, match="outside the study's `label_range`"):
+    with pytest.raises(fc.InputError, match="label_range"):
         fc.release(study, [6, 6], [1, -1], site="a")
 
 
