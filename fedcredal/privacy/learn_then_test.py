@@ -94,8 +94,16 @@ def _noise_law(
     values, masses = noise.sum_over(bands)
     step = max(sqrt(bands * noise.cell_variance), 1.0) / POINTS
     parts = [np.floor(factor * values / step).astype(np.int64) for factor in (1 - alpha, -alpha)]
-    law = scipy.signal.fftconvolve(*(np.bincount(part - part.min(), masses) for part in parts))
+    law = _law_of_sum(*(np.bincount(part - part.min(), masses) for part in parts))
     points = (np.arange(len(law)) + sum(part.min() for part in parts)) * step
     below = np.minimum(np.maximum.accumulate(np.cumsum(law)) + SAFETY, 1.0)
-    total = np.cumsum(scipy.signal.fftconvolve(masses, masses)) + SAFETY
+    total = np.cumsum(_law_of_sum(masses, masses)) + SAFETY
     return points, below, int(-2 * values[0] - np.argmax(total > doubt / 2))
+
+
+def _law_of_sum(first: Floats, second: Floats) -> Floats:
+    """A convolution. Importing `scipy.signal` for it would add half a second to every command."""
+    size = len(first) + len(second) - 1
+    period = scipy.fft.next_fast_len(size)
+    product = scipy.fft.rfft(first, period) * scipy.fft.rfft(second, period)
+    return scipy.fft.irfft(product, period)[:size]
