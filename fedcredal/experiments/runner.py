@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 import polars as pl
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import track
 
 from fedcredal.data.files import replacing
 from fedcredal.errors import InputError
@@ -109,20 +109,18 @@ def run_cells(
     finished = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)(
         joblib.delayed(run_cell)(cell, scored, cells[cell], repeats, seed) for cell in waiting
     )
-    with Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
+    for cell, frame in track(
+        finished,
+        "Simulating",
+        total=len(waiting),
         console=Console(stderr=True),
         transient=True,
         disable=not progress,
-    ) as bar:
-        task = bar.add_task("Simulating", total=len(cells), completed=len(frames))
-        for cell, frame in finished:
-            frames[cell] = frame
-            if kept:
-                with replacing(files[cell]) as draft:
-                    frame.write_parquet(draft)
-            bar.advance(task)
+    ):
+        frames[cell] = frame
+        if kept:
+            with replacing(files[cell]) as draft:
+                frame.write_parquet(draft)
     if progress and (reused := len(cells) - len(waiting)):
         print(f"Reused {reused} of {len(cells)} cells from an earlier run.", file=sys.stderr)
     return pl.concat(frames[cell] for cell in cells)
