@@ -18,7 +18,6 @@ from fedcredal.conformal.interval_scores import Absolute
 from fedcredal.data import arrays
 from fedcredal.data.files import PathLike
 from fedcredal.data.identifiers import (
-    PersonLike,
     any_repeats,
     as_text,
     holds_names,
@@ -27,6 +26,7 @@ from fedcredal.data.identifiers import (
 )
 from fedcredal.data.names import NO_COLUMN, Columns, cell_name, find_columns, listed, name_of
 from fedcredal.data.numbers import Numbers
+from fedcredal.data.person_like import PersonLike
 from fedcredal.data.table import Table, open_table
 from fedcredal.errors import InputError
 from fedcredal.server.predictor import Predictor
@@ -57,7 +57,7 @@ def sizes_from(path: Path) -> dict[str, str]:
         raise InputError(f"{path} must have one column named 'site', and one named 'rows'")
     for frame in table.batches():
         sites, rows = (as_text(frame[str(found[0])]) for found in places)
-        for site, size in zip(spelled(sites, cell_name), rows, strict=True):
+        for site, size in zip(spelled(sites), rows, strict=True):
             if site in sizes:
                 raise InputError(f"{path} lists site {site!r} twice")
             if "." in size.removesuffix(".0") or "," in size:

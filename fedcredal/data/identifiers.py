@@ -1,21 +1,15 @@
-"""Columns of names and identifiers as text, and whether one looks as if it named people.
+"""Columns of names and identifiers as text.
 
 A column may have millions of rows, so polars does the work.
 """
 
-import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from decimal import Decimal
 from typing import Any
-from uuid import UUID
 
 import numpy as np
 import polars as pl
 
 from fedcredal.data.batches import untracked
-from fedcredal.data.names import MISSING, cell_name, name_of
-from fedcredal.data.names import find_columns as find_columns
+from fedcredal.data.names import MISSING, cell_name
 from fedcredal.errors import InputError, RowError
 from fedcredal.types import Ints
 
@@ -24,10 +18,6 @@ _ODD = r"[^ -~]|^[ ']| $|\.0+$|^(?i:true|false)$"
 
 # The column of a batch that says where each row stands in its file.
 LINE = "line"
-# So many different values may be people. Fewer are taken for categories.
-MANY = 10
-_TOP_ROWS = 32  # These settle most columns, which saves sifting millions of rows.
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
 def holds_names(cells: pl.Series) -> bool:
@@ -56,23 +46,23 @@ def text_codes(cells: pl.Series) -> tuple[list[str], Ints]:
     return distinct.to_list(), codes.to_physical().to_numpy().astype(np.int64)
 
 
-def spelled(text: pl.Series, spell: Callable[[str], str]) -> pl.Series:
-    """Each cell's name. `spell` sees only the odd ones, because it would not change the others."""
+def spelled(text: pl.Series) -> pl.Series:
+    """Each cell's name. `cell_name` would change only the odd ones, so it sees no others."""
     odd = text.str.contains(_ODD).arg_true()
     if not len(odd):
         return text
     names = text.gather(odd).str.strip_chars(" ").str.replace(r"^(-?[0-9]+)\.0+$", "$1")
     if len(rest := names.str.contains(_ODD).arg_true()):
-        names = names.scatter(rest, list(map(spell, text.gather(odd.gather(rest)))))
+        names = names.scatter(rest, list(map(cell_name, text.gather(odd.gather(rest)))))
     return text.clone().scatter(odd, names)
 
 
-def identifiers_in(cells: pl.Series, spell: Callable[[str], str] = cell_name) -> pl.Series:
+def identifiers_in(cells: pl.Series) -> pl.Series:
     """Each row's identifier. Any usual way of writing "missing" is ""."""
     text = as_text(cells)
     if _whole_numbers(text) is not None:
         return text
-    names = spelled(text, spell)
+    names = spelled(text)
     missing = names.str.contains(MISSING).arg_true()
     return names.clone().scatter(missing, "") if len(missing) else names
 
@@ -141,52 +131,3 @@ def as_cells(values: Any) -> pl.Series:
 def missing_cell(column: str, row: int) -> RowError:
     """The error for a row that has no value in a needed column."""
     return RowError(row, f"{column!r} is missing. Fix or remove the row")
-
-
-class PersonLike:
-    """True once a column shows MANY different names or whole numbers, before anything else."""
-
-    def __init__(self) -> None:
-        self._names: set[str] = set()
-        self.is_settled = False
-
-    def __bool__(self) -> bool:
-        return len(self._names) >= MANY
-
-    def add(self, column: Any) -> "PersonLike":
-        """Look at more of the column's rows, but at no more than it takes to settle it."""
-        for value in () if self.is_settled or isinstance(column, str) else _values(column):
-            if re.match(MISSING, name := name_of(value)):
-                continue
-            if can_name := _is_name_or_whole(value):
-                self._names.add(name)
-            if self or not can_name:
-                self.is_settled = True
-                break
-        return self
-
-
-def _is_name_or_whole(value: Any) -> bool:
-    if isinstance(value, str):
-        number = value.strip(" %").replace("−", "-")
-        if not _NUMBER.fullmatch(number):
-            return True
-        value = float(number.replace(",", "."))
-    if isinstance(value, float | np.floating | Decimal):
-        return float(value).is_integer() or abs(value) == np.inf
-    return isinstance(value, int | np.integer | bytes | UUID)
-
-
-def _values(column: Any) -> Iterator[Any]:
-    """A column's values in the order of their first rows. Lists and the like give none."""
-    with suppress(TypeError, LookupError):  # A mapping may also hold things that are no columns.
-        yield from dict.fromkeys(getattr(column, "iloc", column)[:_TOP_ROWS])
-        yield from _distinct(column)
-
-
-def _distinct(column: Any) -> Iterable[Any]:
-    if hasattr(column, "n_unique") and not column.dtype.is_object():
-        return column.unique(maintain_order=True)
-    if hasattr(column, "iloc"):
-        return column.unique()
-    return dict.fromkeys(column.tolist() if isinstance(column, np.ndarray) else column)

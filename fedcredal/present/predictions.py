@@ -10,8 +10,8 @@ import polars as pl
 
 from fedcredal.assess.breakdown import sums
 from fedcredal.credal.measures import RowUncertainty
-from fedcredal.data.identifiers import LINE, find_columns
-from fedcredal.data.names import name_of
+from fedcredal.data.identifiers import LINE
+from fedcredal.data.names import find_columns, name_of
 from fedcredal.data.table import Progress
 from fedcredal.errors import InputError
 from fedcredal.server.predictor import Predictor

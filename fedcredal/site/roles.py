@@ -11,10 +11,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from fedcredal.data import arrays
-from fedcredal.data.identifiers import PersonLike, any_repeats, as_cells, identifiers_in, numbered
 from fedcredal.data.names import (
     MISSING,
     NO_COLUMN,
@@ -24,6 +22,7 @@ from fedcredal.data.names import (
     loosely,
     name_of,
 )
+from fedcredal.data.person_like import PersonLike
 from fedcredal.errors import InputError, RowError
 from fedcredal.site.rows import PersonColumn
 from fedcredal.study.layout import Layout
@@ -135,7 +134,9 @@ class PersonFinder:
 
 
 def _identifiers(study: Study, column: Any) -> Any:
-    identifiers = identifiers_in(as_cells(column), cell_name)
+    from fedcredal.data.identifiers import as_cells, identifiers_in  # Plain arrays need no polars.
+
+    identifiers = identifiers_in(as_cells(column))
     if study.unit == "person" and len(missing := (identifiers == "").arg_true()):
         raise RowError(missing[0], "the person's identifier is missing. Fix or remove the row")
     return identifiers
@@ -146,6 +147,10 @@ def _people(study: Study, parts: list[Any], header: str) -> People:
         return People(
             np.unique(identifiers, return_inverse=True)[1], identifiers, PersonColumn(header)
         )
+    import polars as pl
+
+    from fedcredal.data.identifiers import any_repeats, numbered
+
     identifiers = pl.concat(parts)
     if study.unit == "person":
         return People(numbered(identifiers), identifiers, PersonColumn(header))
