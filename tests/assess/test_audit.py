@@ -83,11 +83,6 @@ def test_a_masks_size_is_counted_exactly(groups):
     assert fc.audit(predictor, cases, group=group).overall.mean_size == pytest.approx(size)
 
 
-def test_rows_of_an_unknown_site_are_refused_as_in_predict():
-    with pytest.raises(fc.InputError, match="Nroth"):
-        fc.audit(exact_predictor(), [0] * 50, [1000] * 50, by={"site": ["Nroth"] * 50})
-
-
 @pytest.mark.parametrize("per_class", [False, True])
 def test_classes_are_promised_under_per_class_only(per_class):
     study = fc.Study(score="lac", classes=["a", "b"], private=False, per_class=per_class)

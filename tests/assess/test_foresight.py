@@ -54,7 +54,6 @@ def test_the_fall_that_is_foreseen_is_seen_about_four_times_in_five(study, sites
             for cohort in range(cohorts)
         ]
         seen.append(bool(fc.monitor(predictor, rechecks).short))
-    print(coverage, np.mean(seen))
     assert 0.7 <= np.mean(seen) <= 0.94
 
 
@@ -72,7 +71,6 @@ def test_the_chance_of_seeing_a_dead_alert_with_no_labels_is_as_foreseen():
         [drawn(predictor, s, 1, {0: 1}, rows, generator, False) for s in "abcd"] for _ in range(200)
     )
     seen = np.mean([bool(fc.monitor(predictor, rechecks).short) for rechecks in trials])
-    print(rows, chances[rows], seen)
     assert 0.4 < chances[rows] < 0.8
     assert seen == pytest.approx(chances[rows], abs=0.12)
 

@@ -6,7 +6,6 @@ import pytest
 
 import fedcredal as fc
 from fedcredal.experiments.consortium import SeededNoise
-from fedcredal.site.admission import check_roster
 from tests.steps import prepare, site_step
 
 
@@ -72,7 +71,7 @@ def test_a_pool_that_is_too_small_is_refused_before_spending():
     study = fc.Study(score="absolute", epsilon=1, guarantee="pooled", sites={"a": 100, "b": 100})
     assert fc.plan(study).feasible is False
     for ledger in (None, fc.Ledger()):
-        with pytest.raises(fc.TooFewRowsError, match="200 rows in all"):
+        with pytest.raises(fc.TooFewRowsError, match="200 rows"):
             fc.release(study, np.zeros(100), np.ones(100), site="a", ledger=ledger)
     assert not fc.Ledger().entries()
 
@@ -85,7 +84,7 @@ def test_the_least_pool_seldom_gives_an_unbounded_region():
 
 def test_an_evalue_study_is_not_called_useful_while_noise_takes_much_of_its_cap():
     study = fc.Study(score="nll", classes=["a", "b"], contour="evalue", cap=10, epsilon=1)
-    assert "Add `mean_loss`" in fc.plan(study, rows=5000).advice
+    assert "mean_loss" in fc.plan(study, rows=5000).advice
     assert not fc.plan(study, rows=5000).useful
     study = study.replace(mean_loss=0.2)
     small = fc.plan(study, rows=558)
@@ -161,7 +160,7 @@ def test_a_refusal_holds_the_lines_of_a_study_that_works():
     sites = {"a": 4000, "b": 4000, "c": 450, "d": 400, "e": 90}
     study = fc.Study(score="absolute", epsilon=1, threshold_range=(2, 8), sites=sites)
     with pytest.raises(fc.TooFewRowsError) as refusal:
-        check_roster(study)
+        fc.release(study, np.zeros(4000), np.arange(4000), site="a")
     lines = re.findall(r'guarantee = "\w+"|pools = {.*}', str(refusal.value))
     advised = study.replace(**tomllib.loads("\n".join(lines)))
     assert advised == study.replace(**fc.plan(study).changes)

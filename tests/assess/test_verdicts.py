@@ -79,7 +79,7 @@ def test_rechecks_that_do_not_belong_are_refused():
     generator = np.random.default_rng(0)
     first, other = (calibrated(STUDY.replace(name=name), {"a": 900}, generator) for name in "xy")
     made = recheck(first, "a", 500, generator)
-    with pytest.raises(fc.InputError, match="for another predictor"):
+    with pytest.raises(fc.InputError, match="another predictor"):
         fc.monitor(other, [made])
-    with pytest.raises(fc.InputError, match="more than one recheck"):
+    with pytest.raises(fc.InputError, match="more than one"):
         fc.monitor(first, [made, made])

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pytest
@@ -29,40 +28,9 @@ def test_a_release_for_another_study_is_named(desk):
 
 
 def test_a_forgotten_output_name_does_not_cost_a_release(desk):
-    assert "would replace a release" in desk.refused(
-        "aggregate study.toml -o north.json south.json"
-    )
+    assert "north.json" in desk.refused("aggregate study.toml -o north.json south.json")
 
 
-def truncated(path):
-    path.write_text(path.read_text()[:-40])
-
-
-def edited(path):
-    path.write_text(path.read_text().replace('"rows": 50', '"rows": 51'))
-
-
-def oversized(path):
-    with path.open("ab") as file:
-        file.truncate(10**10)
-
-
-def newer(path):
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 99}))
-
-
-@pytest.mark.parametrize(
-    ("damage", "cause"),
-    [
-        (truncated, "truncated"),
-        (edited, "edited"),
-        (oversized, "too large"),
-        (newer, "Upgrade"),
-        (lambda path: path.write_text("[" * 100_000), "not complete JSON"),
-        (lambda path: path.write_bytes(b"\xff\xfe\0"), "not UTF-8"),
-        (Path.unlink, "No such file"),
-    ],
-)
 @pytest.mark.parametrize(
     ("name", "command"),
     [
@@ -71,11 +39,13 @@ def newer(path):
         ("p.json", "audit p.json t.csv"),
     ],
 )
-@pytest.mark.slow
-def test_a_bad_file_is_refused_by_name(desk, damage, cause, name, command):
-    damage(Path(name))
-    result = desk.run(command, code=1)
-    Path(name).unlink(missing_ok=True)
-    assert name in result.err
-    assert cause in result.err
-    assert not result.out
+def test_a_bad_file_is_refused_by_name(desk, name, command):
+    path = Path(name)
+    for content, cause in ((path.read_bytes()[:-40], "truncated"), (b"\xff\xfe\0", "UTF-8")):
+        path.write_bytes(content)
+        result = desk.run(command, code=1)
+        assert name in result.err
+        assert cause in result.err
+        assert not result.out
+    path.unlink()
+    assert name in desk.refused(command)

@@ -55,7 +55,7 @@ def test_true_is_the_class_1_and_a_float32_may_round_past_1(desk):
     for rows in three_ways(desk.study(classes=[0, 1]), **{"1": risks}, LABEL=ILL):
         assert rows.labels.tolist() == ILL.astype(int).tolist()
         assert rows.outputs[-1].tolist() == [0, 1]
-    with pytest.raises(fc.InputError, match="not from 0 to 1"):
+    with pytest.raises(fc.InputError, match="0 to 1"):
         three_ways(desk.study(classes=[0, 1]), **{"1": RISKS + 0.01}, LABEL=ILL)
 
 
@@ -139,7 +139,7 @@ def test_init_never_advises_a_predicted_class_as_the_risk(desk, header):
 def test_unused_shares_are_refused_but_what_was_stored_with_them_opens(desk):
     keys = {"score": "lac", "classes": ["a", "b", "c"], "private": False}
     keys |= {"class_shares": {"a": 0.3}}
-    with pytest.raises(fc.InputError, match="no `per_class` takes no `class_shares`"):
+    with pytest.raises(fc.InputError, match="class_shares"):
         fc.Study(**keys)
     desk.classes()
     stored = fc.Study.received(keys)
@@ -202,4 +202,4 @@ def test_a_dry_run_refuses_a_held_out_file_that_cannot_be_written(desk):
     desk.study(epsilon=4)
     desk.numbers()
     command = "release study.toml t.csv --site a --dry-run --hold-back 0.3 --held-out h.xls"
-    assert "cannot write .xls" in desk.refused(command)
+    assert ".xls" in desk.refused(command)

@@ -29,7 +29,7 @@ def north(consortium):
 
 def test_check_says_what_an_answer_would_cost_and_spends_nothing(consortium, north, capsys):
     assert command("site", "check", north) == 0
-    assert "1,000 rows; an answer costs epsilon = 1, delta = 1e-06" in capsys.readouterr().out
+    assert re.search("1,000.*epsilon = 1,.*1e-06", capsys.readouterr().out)
     assert not consortium.ledger("north").entries()
 
 
@@ -43,15 +43,15 @@ def test_a_site_with_a_bad_row_does_not_start_and_tells_its_operator(north, caps
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("delta = 1e-05", "", "'budget.delta': Field required"),
+        ("delta = 1e-05", "", "'budget.delta'"),
         ("epsilon = 3.0", "epsilon = inf", "'budget.epsilon'"),
         ("epsilon = 3.0", "epsilon = true", "'budget.epsilon'"),
-        ("[budget]", "seed = 1\n[budget]", "'seed': is not a known key"),
+        ("[budget]", "seed = 1\n[budget]", "'seed'"),
         ("[budget]", "[columns]\nlable = 'y'\n[budget]", "'columns.lable'"),
-        ('superlink = "', 'superlink = "https://', "must be HOST:PORT"),
-        ('"ca.crt"', '"site.pub"', "is not a PEM certificate"),
-        ('"site.key"', '"ca.crt"', "is not an OpenSSH ECDSA private key"),
-        ("version = 1", "version =", "is not valid TOML"),
+        ('superlink = "', 'superlink = "https://', "HOST:PORT"),
+        ('"ca.crt"', '"site.pub"', "PEM"),
+        ('"site.key"', '"ca.crt"', "private key"),
+        ("version = 1", "version =", "TOML"),
     ],
 )
 def test_a_mistake_in_the_site_file_is_named(north, capsys, old, new, cause):
@@ -90,7 +90,7 @@ def test_init_never_replaces_a_key(consortium, north):
 
 def test_a_private_key_is_not_taken_for_registration(consortium, north, capsys):
     assert consortium.server_command("register", "north", north / "site.key") == 1
-    assert "must not leave its site" in capsys.readouterr().err
+    assert "not leave" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -130,5 +130,5 @@ def test_the_own_model_example_makes_a_table_that_the_example_site_takes(
     runpy.run_path(str(ROOT / "sites/score_rows.py"), run_name="__main__")
     fc.Ledger("ledger.sqlite").start()
     assert command("site", "check") == 0
-    assert "900 rows; an answer costs" in capsys.readouterr().out
+    assert "900 rows" in capsys.readouterr().out
     assert SiteFile.load(north).table.stat().st_mode & 0o077 == 0

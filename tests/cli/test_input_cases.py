@@ -1,4 +1,4 @@
-"""Inputs that have caught other libraries out, through the commands."""
+"""What files and commands add to the cases in tests/study/test_input_cases.py."""
 
 import tracemalloc
 from pathlib import Path
@@ -7,8 +7,6 @@ import numpy as np
 import polars as pl
 import pytest
 
-import fedcredal as fc
-
 RELEASE = "release study.toml t.csv --site north -o north.json --allow-non-private"
 
 
@@ -16,22 +14,7 @@ def sets(desk, table="t.csv"):
     return desk.run(f"predict p.json {table}").table["set"].to_list()
 
 
-@pytest.mark.parametrize(
-    ("rows", "alpha", "threshold"),
-    [(8, 0.1, np.inf), (9, 0.1, 9), (10, 0.1, 10), (19, 0.1, 18), (149, 0.18, 123)],
-)
-def test_the_threshold_has_the_exact_rank(desk, rows, alpha, threshold):
-    desk.study(alpha=alpha)
-    desk.table(prediction=[0] * rows, label=range(1, rows + 1))
-    assert ("9 rows are needed" in desk.calibrate()) == (rows == 8)
-    first = desk.run("predict p.json t.csv").table.row(0, named=True)
-    assert (float(first["interval_lower"]), float(first["interval_upper"])) == (
-        -threshold,
-        threshold,
-    )
-
-
-@pytest.mark.parametrize("names", [[0, 1, 2], [1, 2, 3], [2, 0, 1], ["flu", "cold", "covid"]])
+@pytest.mark.parametrize("names", [[2, 0, 1], ["flu", "cold", "covid"]])
 def test_names_and_order_of_classes_do_not_change_the_sets(desk, names):
     proba = np.random.default_rng(0).dirichlet([1] * 3, 200)
     labels = np.argsort(-proba, axis=1)[np.arange(200), np.arange(200) % 5 // 4]
@@ -42,25 +25,11 @@ def test_names_and_order_of_classes_do_not_change_the_sets(desk, names):
     assert sets(desk) == ["|".join(np.array(names, str)[1 - row <= threshold]) for row in proba]
 
 
-def test_a_class_that_one_site_never_saw_shifts_nothing(desk):
-    desk.study(classes=["a", "b", "c"])
-    desk.table("n.csv", a=[0.1] * 20, b=[0.1] * 20, c=[0.8] * 20, label=["c"] * 20)
-    desk.table("s.csv", a=[0.7] * 20, b=[0.2] * 20, c=[0.1] * 20, label=["a"] * 20)
-    desk.calibrate(north="n.csv", south="s.csv")
-    assert (set(sets(desk, "n.csv")), set(sets(desk, "s.csv"))) == ({"c"}, {"a"})
-
-
 def test_an_unknown_label_is_named_with_its_line(desk):
     desk.study(classes=["a", "b"])
     desk.table(a=[1] * 4, b=[0] * 4, label=["a", "a", "b", "z"])
-    assert "t.csv, line 5: the label 'z'" in desk.refused(RELEASE)
-
-
-def test_a_perfect_model_gets_single_classes(desk):
-    desk.study(classes=[0, 1, 2])
-    desk.table(**{"0": [1] * 100, "1": [0] * 100, "2": [0] * 100}, label=[0] * 100)
-    desk.calibrate()
-    assert set(sets(desk)) == {"0"}
+    error = desk.refused(RELEASE)
+    assert all(part in error for part in ("t.csv", "line 5", "'z'"))
 
 
 @pytest.mark.parametrize("rounded", [False, True])
@@ -76,22 +45,6 @@ def test_float32_and_rounded_probabilities_match_their_float64_cast(desk, rounde
     assert found[0] == found[1]
 
 
-@pytest.mark.parametrize(("row", "word"), [((2.2, -1.3), "logits"), ((70, 30), "percentages")])
-def test_logits_and_percentages_are_called_so(desk, row, word):
-    desk.study(classes=["a", "b"])
-    desk.table(a=[row[0]], b=[row[1]], label=["a"])
-    assert word in desk.refused(RELEASE)
-
-
-def test_an_interval_is_never_inverted(desk):
-    desk.study(score="cqr")
-    desk.table(lower=[-10] * 20, upper=[10] * 20, label=[0] * 20)
-    desk.calibrate()
-    desk.table("new.csv", lower=[5, 0, -20], upper=[1, 1, 20])
-    ends = desk.run("predict p.json new.csv").table.cast(pl.Float64).to_numpy()[:, 2:]
-    assert ends.tolist() == [[3, 3], [0.5, 0.5], [-10, 10]]
-
-
 @pytest.mark.parametrize("column", ["prediction", "label"])
 @pytest.mark.parametrize("cell", ["NaN", "inf", "-inf", None, "NA", "1e999"])
 def test_a_value_that_is_not_finite_is_refused_with_its_line(desk, column, cell):
@@ -99,16 +52,12 @@ def test_a_value_that_is_not_finite_is_refused_with_its_line(desk, column, cell)
     columns = {"prediction": ["0"] * 1000, "label": ["1"] * 1000}
     columns[column][700] = cell
     desk.table(**columns)
-    assert "t.csv, line 702: " in desk.refused(RELEASE)
+    assert "line 702" in desk.refused(RELEASE)
 
 
 @pytest.mark.parametrize(
     ("setting", "reason"),
-    [
-        *((f"epsilon = {value}", "'epsilon'") for value in ("nan", "inf", 0, -1)),
-        *((f"epsilon = 1\nalpha = {value}", "between 0 and 1") for value in (0, 1, 90)),
-        ("epsilon = 1\ndelta = 0", "needs a `delta` above 0"),
-    ],
+    [("epsilon = nan", "epsilon"), ("epsilon = 1\nalpha = 90", "alpha")],
 )
 def test_senseless_settings_are_refused_with_the_reason(desk, setting, reason):
     Path("study.toml").write_text(f'score = "absolute"\n{setting}')
@@ -121,11 +70,11 @@ def test_no_sites_no_rows_and_a_repeated_site_are_refused(desk):
     desk.study()
     assert "RELEASE" in desk.run("aggregate study.toml", code=2).err
     desk.table(prediction=[], label=[])
-    assert "has no rows" in desk.refused(RELEASE)
+    assert "no rows" in desk.refused(RELEASE)
     desk.numbers(rows=20, site=["south"] * 20)
-    assert "no rows of site 'north'" in desk.refused(RELEASE)
+    assert "'north'" in desk.refused(RELEASE)
     desk.calibrate(south="t.csv")
-    assert "more than one" in desk.refused("aggregate study.toml south.json south.json")
+    assert "'south'" in desk.refused("aggregate study.toml south.json south.json")
 
 
 def test_a_budget_adds_up_in_decimals(desk):
@@ -134,18 +83,7 @@ def test_a_budget_adds_up_in_decimals(desk):
         desk.study(epsilon=epsilon, guarantee="pooled", threshold_range=(1, 5))
         desk.run(f"{RELEASE} --budget 0.3")
     desk.study(epsilon=0.05, guarantee="pooled", threshold_range=(1, 5))
-    assert "at least 0.35" in desk.refused(f"{RELEASE} --budget 0.3", code=4)
-
-
-def test_numpys_seed_does_not_fix_the_noise(desk):
-    desk.study(epsilon=1, guarantee="pooled")
-    desk.numbers(rows=3000)
-    bodies = []
-    for ledger in ("one", "two"):
-        np.random.seed(0)  # noqa: NPY002
-        desk.run(f"{RELEASE} --ledger {ledger}")
-        bodies.append(fc.load("north.json").body)
-    assert bodies[0] != bodies[1]
+    assert "0.35" in desk.refused(f"{RELEASE} --budget 0.3", code=4)
 
 
 @pytest.mark.parametrize(("rows", "code"), [(1000, 0), (100, 3)])

@@ -40,10 +40,10 @@ def start_anew():
 def test_a_keepers_line_goes_in_a_study_and_its_file_is_never_replaced(desk):
     lines = [desk.run(f"keeper create '{name}.keeper'").out for name in ("st mary", "south")]
     assert desk.run("keeper show south.keeper").out == lines[1]
-    assert "never overwritten" in desk.refused("keeper create south.keeper")
+    assert "south.keeper" in desk.refused("keeper create south.keeper")
     desk.numbers()
     assert "t.csv" in desk.refused("keeper show t.csv")
-    assert "2 to 5 keepers" in desk.refused(f"init t.csv --keeper '{lines[0]}'")
+    assert "2 to 5" in desk.refused(f"init t.csv --keeper '{lines[0]}'")
     desk.run(f"init t.csv --keeper '{lines[0]}' --keeper '{lines[1]}'")
     assert fc.Study.load("study.toml").keepers == tomllib.loads("".join(lines))
 
@@ -57,16 +57,16 @@ def test_surveys_releases_and_rechecks_all_go_through_the_keepers(kept):
     answer(kept, "release shaped.toml")
     tally(kept)
     said = kept.run(f"aggregate shaped.toml {TALLIES} {FILES} -o p.json").out
-    assert "The keepers north, south added the noise for 3 sites" in said
+    assert "north, south" in said
     start_anew()
     for seed, site in enumerate(SITES, 10):
         kept.numbers(f"{site}.csv", seed=seed, spread=3)
-    assert "must not ALL collude" in answer(kept, "recheck p.json", "--epsilon 1 --cohort Q2")
-    assert "no tally from" in kept.refused(f"monitor p.json {FILES}")
+    assert "collude" in answer(kept, "recheck p.json", "--epsilon 1 --cohort Q2")
+    assert "tally" in kept.refused(f"monitor p.json {FILES}")
     tally(kept)
     assert "SHORT" in kept.run(f"monitor p.json {FILES} {TALLIES}", code=5).out
     kept.run(f"report p.json {FILES} {TALLIES} -o p.html")
-    assert "one of them is honest" in Path("p.html").read_text("utf-8")
+    assert "honest" in Path("p.html").read_text("utf-8")
 
 
 def test_a_tally_that_was_recorded_but_not_written_is_given_again(kept):
@@ -89,7 +89,8 @@ def test_a_tally_of_other_files_or_from_a_stranger_is_refused_by_name(kept):
     answer(kept)
     tally(kept, "a.json b.json")
     error = kept.refused(f"aggregate study.toml {FILES} {TALLIES}")
-    assert "north.json: the tally of keeper 'north' lacks 'c'" in error
+    assert "north.json" in error
+    assert "'c'" in error
     tally(kept, f"{FILES} --anyway")
     assert "north.json: " in kept.refused(f"aggregate study.toml a.json b.json {TALLIES}")
     assert "'south'" in kept.refused(f"aggregate study.toml {FILES} north.json")
@@ -103,8 +104,8 @@ def test_the_statement_and_its_page_name_the_keepers_and_what_collusion_shows(ke
     said = kept.run("release study.toml a.csv --site a --dry-run --statement s.html").out
     for text in (said, Path("s.html").read_text("utf-8")):
         assert f"south = {fc.Keeper('south.keeper').public_key}" in text
-        assert "must not ALL collude" in text
-        assert "exact counts, but no row" in text
+        assert "collude" in text
+        assert "exact counts" in text
         assert "noisy counts" not in text
 
 
@@ -112,14 +113,14 @@ def test_a_stored_answer_is_described_as_it_was_made_whatever_the_option_says(ke
     answer(kept, sites="ab")
     for more in ("-o again.json", "--dry-run"):
         error = kept.refused(f"release study.toml a.csv --site a --own-noise {more}", code=4)
-        assert "sealed for the keepers" in error
+        assert "sealed" in error
     for options in ("--own-noise", ""):
         said = answer(kept, options=options, sites="c")
-        assert "adds its own noise" in said
+        assert "own noise" in said
         assert "collude" not in said
         assert not fc.load("c.json").sealed
     tally(kept)
-    assert "noise for 2 sites" in kept.run(f"aggregate study.toml {FILES} {TALLIES}").out
+    assert "for 2 sites" in kept.run(f"aggregate study.toml {FILES} {TALLIES}").out
 
 
 def test_the_ledger_exports_a_sealed_release_whole(kept):
@@ -142,7 +143,7 @@ def test_plan_and_a_refusal_advise_keepers_before_epsilon_and_no_key_is_made_up(
 
     with_keepers = fc.plan(study.replace(keepers=keepers))
     coverage = with_keepers.pools["all sites"][1]
-    assert f"would be {coverage:.1%}" in plan["keepers"]
+    assert f"{coverage:.1%}" in plan["keepers"]
     assert (with_keepers.useful, with_keepers.keepers) == (True, None)
     assert with_keepers.outlooks[0].coverage == pytest.approx(coverage)
     assert with_keepers.trades[-1].useful

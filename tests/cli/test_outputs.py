@@ -43,7 +43,7 @@ def test_predict_replaces_only_a_table_of_predictions(ready, name):
     Path("site.key").write_text("-----BEGIN OPENSSH PRIVATE KEY-----\nabc\n")
     Path("model.joblib").write_bytes(bytes(range(256)))
     ready.numbers("other.csv", seed=1)
-    assert "would replace" in ready.refused(f"predict p.json t.csv -o {name}")
+    assert name in ready.refused(f"predict p.json t.csv -o {name}")
     for _ in range(2):
         ready.run("predict p.json t.csv -o out.csv")
 
@@ -84,4 +84,4 @@ def test_the_draft_of_a_killed_release_goes_on_the_next_run(ready):
 
 
 def test_an_option_that_is_given_twice_is_refused(ready):
-    assert "given twice" in ready.run("predict p.json t.csv --alpha 0.1 --alpha 0.2", code=2).err
+    assert "twice" in ready.run("predict p.json t.csv --alpha 0.1 --alpha 0.2", code=2).err

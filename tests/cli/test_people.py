@@ -225,7 +225,7 @@ def test_each_refusal_names_a_step_that_works(desk):
     assert 'unit = "person"' in desk.refused(f"{RELEASE} {option}")
     desk.study(epsilon=4, unit="person")
     assert option in desk.refused(RELEASE)
-    assert "people used (500)" in desk.run(f"{RELEASE} {option}").out
+    assert desk.run(f"{RELEASE} {option} --json").json["rows"] == 500
 
 
 def test_audit_finds_people_in_the_column_that_the_ledger_remembers(desk):

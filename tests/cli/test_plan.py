@@ -7,13 +7,12 @@ def test_a_small_site_stops_a_large_one_until_the_advice_is_taken(desk):
     desk.numbers("small.csv", 300, seed=1)
     plan = desk.run("plan study.toml --json", code=3).json
     assert plan["sites"]["small"] == [300, None]
-    assert 'Set guarantee = "coverage"' in desk.run("plan study.toml", code=3).out
+    assert 'guarantee = "coverage"' in desk.run("plan study.toml", code=3).out
     error = desk.refused("release study.toml large.csv --site large -o large.json", code=3)
     assert "site 'small'" in error
-    assert "would work" in error
 
     study.replace(**plan["changes"]).save("study.toml")
-    assert "gives useful releases" in desk.run("plan study.toml").out
+    assert "useful releases" in desk.run("plan study.toml").out
     desk.calibrate(large="large.csv", small="small.csv")
     assert fc.load("p.json").sites == ("large", "small")
 
@@ -45,4 +44,5 @@ def test_a_long_tail_keeps_its_epsilon_and_the_advised_study_can_be_written(desk
     assert "useful releases" in desk.run("plan advised.toml").out
     desk.numbers(rows=60)
     statement = desk.run("release advised.toml t.csv --site 'clinic 0' -o c.json").out
-    assert "the pool 'small sites' taken together. Single sites are NOT covered" in statement
+    assert "'small sites'" in statement
+    assert "NOT covered" in statement

@@ -273,7 +273,7 @@ def test_a_verdict_of_short_needs_more_than_chance():
         ({"guarantee": "best"}, "guarantee"),
         ({"repeats": 1}, "repeats"),
         ({"repeat": 5}, "repeat"),
-        ({"sites": 4}, "has 3 sites"),
+        ({"sites": 4}, "3 sites"),
         ({"sites": 5000, "split": "equal"}, "too few"),
         ({"repeats": 1_000_000, "epsilon": [1, 2, 3, 4]}, "limit"),
         ({"runtime": "flower"}, "`out`"),

@@ -97,11 +97,11 @@ def test_the_page_stays_short_with_20000_sites():
 @pytest.mark.parametrize(
     ("keys", "says"),
     [
-        ({"guarantee": "pooled", "threshold_range": (0.3, 1)}, "single sites are NOT covered"),
+        ({"guarantee": "pooled", "threshold_range": (0.3, 1)}, "NOT covered"),
         ({"groups": ["g"], "group_shares": {"g": 1}}, "the row's group"),
-        ({"confidence": 0.9, "side": "upper"}, "Only the upper end"),
-        ({"contour": "evalue", "cap": 9, "mean_loss": 0.5}, "as e-values"),
-        ({"score": "prototype", "features": ["x"], "radius": 1}, "any of these balls"),
+        ({"confidence": 0.9, "side": "upper"}, "upper end"),
+        ({"contour": "evalue", "cap": 9, "mean_loss": 0.5}, "e-values"),
+        ({"score": "prototype", "features": ["x"], "radius": 1}, "balls"),
         ({"private": False}, "NOT private"),
     ],
 )

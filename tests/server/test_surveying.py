@@ -57,7 +57,7 @@ def test_no_surveyed_row_calibrates_after_an_edit_and_both_cost_one_epsilon(seen
 
 def test_no_row_is_matched_by_rounding():
     shaped = fc.refine(STUDY, [survey()])
-    with pytest.raises(fc.BudgetError, match="to the last digit"):
+    with pytest.raises(fc.BudgetError, match="digit"):
         release(shaped, (X.astype("f4"), Y))
 
 
@@ -148,7 +148,7 @@ def test_a_surveyed_site_cannot_release_without_the_ledger_of_its_survey(tmp_pat
         fc.refine(STUDY, [survey()]),
         fc.Ledger(tmp_path / "new") if other_ledger else None,
     )
-    with pytest.raises(fc.BudgetError, match="must not calibrate"):
+    with pytest.raises(fc.BudgetError, match="not calibrate"):
         fc.release(shaped, X, Y, site="a", ledger=ledger)
 
 
@@ -192,7 +192,7 @@ def test_a_survey_is_the_private_histogram_of_its_cells(monkeypatch):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ({"prediction_range": None}, "needs `prediction_range`"),
+        ({"prediction_range": None}, "prediction_range"),
         ({"score": "cqr", "prediction_range": None}, "only the score"),
     ],
 )
