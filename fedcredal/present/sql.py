@@ -24,6 +24,7 @@ MOST_GROUPS = 200
 # A table of SQL has no infinity, so an open end is NULL.
 _OPEN = "CAST(NULL AS DOUBLE PRECISION)"
 _FALSE = "1 = 0"
+_TRUTH_VALUES = {"true": ("True", "TRUE", "1"), "false": ("False", "FALSE", "0")}
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,16 @@ class Query:
     prefix: str = ""
 
     def text(self) -> str:
-        """A row whose outputs hold a NULL gets NULL in every new column."""
+        """A row with an output that is NULL, or no number, gets NULL in every new column."""
         task, groups = self._rule.task, self._rule.study.groups or ()
         added = [*task.headers, *["risk_low", "risk_high"] * isinstance(task, Decisions)]
         # The last of these is for a row in no listed group, or for every row if there are none.
         by_group = [self._cells(group) for group in (*range(len(groups)), -1)]
-        unknown = " OR ".join(f"{column} IS NULL" for column in self._read)
+        # SQLite would cast a blank, or any other text, to 0.
+        unknown = " OR ".join(
+            f"{column} IS NULL OR {column} <> CAST({column} AS DOUBLE PRECISION)"
+            for column in self._read
+        )
         tests = [unknown, *map(self._in_group, groups)]
         columns = [
             f"{_case(zip(tests, ['NULL', *cells], strict=False), cells[-1], indent=4)} AS "
@@ -105,8 +110,8 @@ class Query:
 
     def _in_group(self, group: str) -> str:
         """A column of numbers or truth values may spell the group in its own way."""
-        name = name_of(group)
-        others = {"true": ["True", "TRUE"], "false": ["False", "FALSE"]}.get(name, [])
+        name, listed = name_of(group), set(map(name_of, self._rule.study.groups or ()))
+        others = [other for other in _TRUTH_VALUES.get(name, ()) if other not in listed]
         spellings = [name, *others, *[f"{name}.0"] * (name_of(f"{name}.0") == name)]
         column = _quoted(self.headers.get("group", "group"), '"')
         return f"TRIM(CAST(t.{column} AS VARCHAR(1000))) IN ({', '.join(map(_quoted, spellings))})"

@@ -14,7 +14,7 @@ import scipy
 
 from fedcredal.conformal.contour import StepContour
 from fedcredal.privacy.pool_noise import POINTS, SAFETY, PoolNoise
-from fedcredal.types import Floats
+from fedcredal.types import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +101,7 @@ def _noise_law(
     return points, below, int(-2 * values[0] - np.argmax(total > doubt / 2))
 
 
-def _law_of_sum(first: Floats, second: Floats) -> Floats:
+def _law_of_sum(first: Floats | Ints, second: Floats | Ints) -> Floats:
     """A convolution. Importing `scipy.signal` for it would add half a second to every command."""
     size = len(first) + len(second) - 1
     period = scipy.fft.next_fast_len(size)

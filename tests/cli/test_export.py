@@ -113,8 +113,19 @@ def test_a_row_with_no_output_gets_no_region(desk):
     study = fc.Study(score="absolute", private=False, label_range=(0, 99))
     fc.aggregate(study, [fc.release(study, [0] * 19, range(19), site="a")]).save("predictor.json")
     desk.run("""export predictor.json --table 'my "rows' --column prediction=p -o rule.sql""")
-    table = pl.DataFrame({"p": [None, "50"]})
+    table = pl.DataFrame({"p": [None, "", "NA", "50"]})
     assert queried(Path("rule.sql").read_text("utf-8"), table)[1] == [
-        (None, None, None),
+        *((cell, None, None) for cell in (None, "", "NA")),
         ("50", 33, 67),
     ]
+
+
+def test_a_column_of_truth_values_gives_each_row_its_group(desk):
+    study = fc.Study(score="absolute", private=False, groups=["true", "false"])
+    labels, groups = [1] * 19 + [9] * 19, [True] * 19 + [False] * 19
+    release = fc.release(study, [0] * 38, labels, group=groups, site="a")
+    fc.aggregate(study, [release]).save("predictor.json")
+    desk.run("""export predictor.json --table 'my "rows' -o rule.sql""")
+    table = pl.DataFrame({"prediction": [0.0, 0.0], "group": [True, False]})
+    rows = queried(Path("rule.sql").read_text("utf-8"), table)[1]
+    assert [row[2:] for row in rows] == [(-1, 1), (-9, 9)]
