@@ -154,11 +154,11 @@ class Foresight:
 
     def _falls_in_words(self) -> str:
         rate = measure(self.study) + (f" of {self.rarest.name!r}" if self.rarest.name else "")
-        falls = [
-            f"{int(100 * coverage)}% within {cohorts}"
-            for cohorts, coverage in self.falls().items()
-            if coverage is not None
-        ]
+        soonest: dict[int, int] = {}
+        for cohorts, coverage in self.falls().items():
+            if coverage is not None:
+                soonest.setdefault(int(100 * coverage), cohorts)
+        falls = [f"{percent}% within {cohorts}" for percent, cohorts in soonest.items()]
         if not falls:
             return f"could NOT be relied on to see any fall in the {rate} in {COHORTS[-1]} cohorts."
         falls[0] += " cohort" if falls[0].endswith(" 1") else " cohorts"

@@ -46,7 +46,10 @@ _REGRESSIONS = {
     "normalized": {"prediction", "scale"},
     "absolute": {"prediction"},
 }
-_NAME_THEM = "Name them, as in --classes flu,cold; or for regression give --score absolute"
+_NAME_THEM = (
+    "Name them, as in --classes flu,cold. For intervals around a number, give "
+    "--column prediction=HEADER instead"
+)
 
 
 def sizes_from(path: Path) -> dict[str, str]:
@@ -229,6 +232,7 @@ class _Top:
         )
         if repeating := listed(self.names[k] for k in asked if self._repeats(k)):
             remark += f' Values repeat in {repeating}: if those are people, set unit = "person".'
+            remark += " If they are sites, give --column site=HEADER."
         return "row", remark if asked else ""
 
     def _repeats(self, place: int) -> bool:
@@ -262,7 +266,10 @@ class _Top:
                 raise InputError(self._as_a_risk(possible[named[0]]))
             return [*(self._labels - {*named}), *named]
         if not self._labels:
-            doubt = "it has no rows, or no column named 'label' (see --column label=HEADER)"
+            doubt = (
+                f"it has no rows, or no column named 'label' among {listed(self.names)} (see "
+                "--column label=HEADER)"
+            )
         elif len(names) == 1 and len(self._labels) <= 2:
             doubt = self._as_a_risk(headers[0])
         elif not names:

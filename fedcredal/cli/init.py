@@ -157,6 +157,8 @@ def init(
         say(f"It still needs {guess}.")
     if not model:
         say("What is the model called? Set `model`, so that another model's table is refused.")
+    if columns.outputs or columns.roles != Columns().roles:
+        say("The study holds no headers, so give the same --column options to the other commands.")
     listing = "" if sites else "list the sites and their sizes, "
     say(f"Check it, {listing}and run `fedcredal plan {output}`.")
 

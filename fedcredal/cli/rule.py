@@ -20,7 +20,7 @@ from fedcredal.cli.printing import (
     warn,
 )
 from fedcredal.data.files import replacing, write_text
-from fedcredal.data.names import Columns
+from fedcredal.data.names import Columns, listed
 
 
 def aggregate(
@@ -181,12 +181,13 @@ def export(
     rule = predictor_in(predictor)
     names = [table] if schema is None else [schema, table]
     headers = options.pairs(column, "--column", "NAME=HEADER")
-    text = Query(rule, names, headers, only, alpha, site, prefix).text()
+    query = Query(rule, names, headers, only, alpha, site, prefix)
+    text = query.text()
     if output is None:
         sys.stdout.write(text)
     else:
         write_text(output, text)
-        say(f"Wrote {output}.")
+        say(f"Wrote {output}. It reads the outputs from {listed(query.columns)}.")
 
 
 @options.reads_a_table

@@ -81,6 +81,9 @@ def rule_in_words(rule: Rule) -> WrittenRule:
     if decides:  # Errors need not fall as a cut-off rises, so neither way of rounding is safe.
         steps = [*rule.steps, *_for_groups(rule, "t", "no answer")]
         columns["Answer above t"] = [repr(t) if t < 1 else "never" for t in thresholds]
+        if len(classes := study.classes or ()) == 2:
+            first, second = classes
+            steps.append(f"So {first} is the answer if the risk of {second} is at most 1 − t.")
     elif study.has_cutoffs or isinstance(study.task, Tags):
         steps = [
             *(rule.steps[:1] if score.logits else []),

@@ -31,7 +31,8 @@ _TRUTH_VALUES = {"true": ("True", "TRUE", "1"), "false": ("False", "FALSE", "0")
 class Query:
     """`table` is a name, after any schema. `headers` renames the outputs and the `group`.
 
-    With two classes, `only` says that the table has just that one's probability.
+    With two classes, `only` says that the table has just that one's probability. So does giving
+    a header for just one of them.
     """
 
     predictor: Predictor
@@ -86,27 +87,36 @@ class Query:
         return self.predictor.rule(self.alpha, self.site)
 
     @cached_property
-    def _read(self) -> list[str]:
-        """The table's columns of outputs."""
+    def _only(self) -> int | None:
+        """The position of the one output that is read, if the others follow from it."""
         study = self._rule.study
+        alone = {name_of((study.scoring.columns or ())[k]): k for k in enough_alone(study)}
+        if self.only is None:
+            renamed = [alone[name] for name in map(name_of, self.headers) if name in alone]
+            return renamed[0] if len(renamed) == 1 else None
+        if name_of(self.only) not in alone:
+            raise InputError(f"{self.only!r} is not an output that is enough by itself")
+        return alone[name_of(self.only)]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The table's columns of outputs, which the query reads."""
         renamed = {name: header for name, header in self.headers.items() if name != "group"}
-        headers = output_headers(study, renamed)
-        if self.only is not None:
-            alone = {name_of((study.scoring.columns or ())[k]): k for k in enough_alone(study)}
-            if name_of(self.only) not in alone:
-                raise InputError(f"{self.only!r} is not an output that is enough by itself")
-            headers = [headers[alone[name_of(self.only)]]]
-        return ["t." + _quoted(header, '"') for header in headers]
+        headers = output_headers(self._rule.study, renamed)
+        return headers if self._only is None else [headers[self._only]]
+
+    @cached_property
+    def _read(self) -> list[str]:
+        return ["t." + _quoted(header, '"') for header in self.columns]
 
     @cached_property
     def _outputs(self) -> list[str]:
         """Each of the study's outputs, as a number."""
-        study = self._rule.study
         outputs = [f"CAST({column} AS DOUBLE PRECISION)" for column in self._read]
-        if self.only is None or not study.classes:
-            return outputs * (1 if self.only is None else 2)
-        both = [outputs[0], f"(1 - {outputs[0]})"]
-        return both if name_of(self.only) == name_of(study.classes[0]) else both[::-1]
+        if self._only is None:
+            return outputs
+        other = f"(1 - {outputs[0]})" if self._rule.study.classes else outputs[0]
+        return [other, outputs[0]] if self._only else [outputs[0], other]
 
     def _in_group(self, group: str) -> str:
         """A column of numbers or truth values may spell the group in its own way."""

@@ -94,18 +94,26 @@ def _flagging(study: Study, cutoffs: Mapping[Any, Any]) -> list[str]:
 
 
 def _answering(study: Study, cutoffs: Mapping[Any, Any]) -> list[str]:
-    lines = []
+    """Who gets an answer. With two classes, that is said in terms of the second one's risk."""
+    lines, (first, *others) = [], study.classes or ()
+
+    def when(names: list[str], cut: float) -> str:
+        if cut > 1:
+            return f"{named(names)} never"
+        if len(others) > 1:
+            return f"{named(names)} from a probability of about {cut:.4g}"
+        side, risk = ("at most", 1 - cut) if names == [str(first)] else ("above", cut)
+        return f"{names[0]} if the risk of {others[0]} is {side} about {risk:.4g}"
+
     for group, by_class in (cutoffs if study.groups else {None: cutoffs}).items():
-        classes: dict[float, list[str]] = {}
-        for name, cut in by_class.items():
-            classes.setdefault(cut, []).append(str(name))
-        each = (
-            f"{named(names)} " + (f"from a probability of about {cut:.4g}" if cut <= 1 else "never")
-            for cut, names in classes.items()
-        )
+        if len(others) > 1:  # The classes share one cut-off.
+            each = [when([*map(str, by_class)], by_class[first])]
+        else:
+            each = [when([str(name)], cut) for name, cut in by_class.items()]
         where = "" if group is None else f" in group {group}"
         lines.append(f"The rule answers{where}: {'; '.join(each)}.")
-    return [*lines, "Elsewhere it abstains. The share of rows that get an answer is not promised."]
+    rest = "The share of rows that get an answer is not promised: `audit` measures it."
+    return [*lines, f"Elsewhere it abstains. {rest}"]
 
 
 def level_caution(study: Study, alpha: float, contours: Sequence[Contour]) -> str | None:

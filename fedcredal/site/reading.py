@@ -10,7 +10,15 @@ import numpy as np
 from fedcredal.data import arrays
 from fedcredal.data.names import NO_COLUMN, listed, name_of
 from fedcredal.errors import InputError, RowError
-from fedcredal.site.roles import Censoring, People, PersonFinder, check_model, groups_in, sites_in
+from fedcredal.site.roles import (
+    Censoring,
+    People,
+    PersonFinder,
+    SiteWatch,
+    check_model,
+    groups_in,
+    sites_in,
+)
 from fedcredal.site.rows import PersonColumn, SiteRows
 from fedcredal.study.layout import Layout
 from fedcredal.study.tasks.intervals import CensoredTimes
@@ -75,12 +83,14 @@ class Reader:
         counts_people = purpose.private or self.study.unit == "person"
         self.people = PersonFinder(layout, purpose.remembered, taken) if counts_people else None
         self._censoring = Censoring(layout, self.beside)
+        self._site_watch = SiteWatch(layout, purpose.site, [*taken, *purpose.by])
         self._parts: dict[Any, list[Any]] = defaultdict(list)
         self._left_out, self._unlisted = Counter[str](), set[str]()
 
     def site_mask(self, column_at: Callable[[int], Any]) -> Bools | None:
         """Which rows of a batch are the site's, or None if all are."""
         if (column := self._column("site", column_at)) is None:
+            self._site_watch.add(column_at)
             return None
         site = self.purpose.site and name_of(self.purpose.site)
         names, codes = sites_in(column, [*(self.study.sites or ()), *filter(None, [site])])

@@ -8,6 +8,7 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ _SUGGESTING = {
     "event": re.compile(r"(?i)(.*[\W_]|is)?event([\W_].*)?"),
     "either": re.compile(r"(?i)(os.?|fu.?|vital.?)?stat(us)?"),
 }
+_ROWS_WATCHED = 200
 _NONE = f'give --column censored={NO_COLUMN} (in Python, censored="{NO_COLUMN}")'
 
 
@@ -169,6 +171,40 @@ def _how_to_state(header: str) -> str:
         f"give --column {shlex.quote(f'person={header}')} (in Python, person={quoted}; in a site "
         f"file, person = {quoted} among the `columns`)"
     )
+
+
+class SiteWatch:
+    """Asks about a column that holds sites' names, in a table that is not known to have any.
+
+    Otherwise the rows of several sites would be released, and paid for, as those of one. A site
+    looks only for its own name: a server chooses the study's `sites`, and must not probe with them.
+    """
+
+    def __init__(self, layout: Layout, site: str | None, taken: Sequence[Any]) -> None:
+        names = map(name_of, [site] if site else layout.study.sites or ())
+        # Any column of small numbers would seem to hold sites that are known by numbers.
+        self._known = {name for name in names if not name.isdigit()}
+        self._layout, self._site = layout, site and name_of(site)
+        stated = layout.roles["site"] == NO_COLUMN or layout.role("site")
+        watched = layout.unused(taken) if self._known and not stated else ()
+        self._seen: dict[int, set[str]] = {place: set() for place in watched}
+
+    def add(self, column_at: Callable[[int], Any]) -> None:
+        """Look at some rows that are spread through a batch."""
+        for place, seen in self._seen.items():
+            with suppress(TypeError, LookupError):  # A mapping may hold things that are no columns.
+                cells = getattr(column := column_at(place), "iloc", column)
+                spread = cells[:: len(column) // _ROWS_WATCHED + 1]
+                seen.update(cell.strip() for cell in spread if isinstance(cell, str))
+            found = seen & self._known
+            if len(found) > 1 or (self._site and found and seen - {self._site, ""}):
+                header = cell_name(self._layout.header[place])
+                raise InputError(
+                    f"does the column {header!r} say which site a row is from? It holds "
+                    f"{listed(sorted(seen), 4)}. If so, give --column "
+                    f"{shlex.quote(f'site={header}')}, and if not, --column site={NO_COLUMN}. In "
+                    "Python, rename the column to `site`, or drop it"
+                )
 
 
 class Censoring:

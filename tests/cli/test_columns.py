@@ -203,3 +203,24 @@ def test_a_dry_run_refuses_a_held_out_file_that_cannot_be_written(desk):
     desk.numbers()
     command = "release study.toml t.csv --site a --dry-run --hold-back 0.3 --held-out h.xls"
     assert ".xls" in desk.refused(command)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_rows_of_several_sites_under_another_header_are_not_released_as_one_sites(desk, suffix):
+    desk.study(score="absolute", epsilon=1)
+    hospitals = ["north"] * 1000 + ["south"] * 500
+    table = pl.DataFrame({"prediction": 0.0, "label": np.arange(1500) / 7, "hospital": hospitals})
+    getattr(table, f"write_{suffix}")(f"t.{suffix}")
+    command = f"release study.toml t.{suffix} --site north -o north.json"
+    assert "site=hospital" in desk.refused(command)
+    desk.run(f"{command} --column site=- --dry-run")
+    desk.run(f"{command} --column site=hospital")
+    assert fc.load("north.json").rows == 1000
+    with pytest.raises(fc.InputError, match="hospital"):
+        fc.release(fc.Study.load("study.toml"), table, site="north")
+
+
+def test_a_server_cannot_probe_a_sites_other_columns_with_the_names_of_sites():
+    table = pl.DataFrame({"prediction": 0.0, "label": range(1000), "ward": ["burns", "icu"] * 500})
+    study = fc.Study(score="absolute", epsilon=1, sites=["north", "burns", "icu"])
+    assert fc.release(study, table, site="north").rows == 1000

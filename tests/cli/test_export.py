@@ -81,6 +81,7 @@ def test_the_query_agrees_with_predict_on_every_row(desk, name):
     tables = [(pl.DataFrame(outputs, headers, orient="row"), "")]
     if len(study.classes or ()) == 2:
         tables += [(tables[0][0].select(only), f"--only {only}") for only in study.classes]
+        tables[-1] = tables[-1][0], "--column yes=yes"
     for table, option in tables:
         if study.groups:
             table = table.join(pl.DataFrame({"group": ["1.0", "o'k", "other"]}), how="cross")

@@ -158,7 +158,7 @@ class Strata:
                 noun, name = division.noun, division.listed[-1].name
                 return (
                     f"`{noun}_shares`, a rough share of the rows for each listed {noun}, as in "
-                    f'{noun}_shares = {{ "{name}" = 0.05 }}. A {noun} that is too rare at a site '
+                    f'{noun}_shares = {{ "{name}" = SHARE }}. A {noun} that is too rare at a site '
                     "gets a region that says nothing"
                 )
         return None
