@@ -263,6 +263,11 @@ def check_audit(task, predictor):
         audit = fc.audit(predictor, rows.outputs, rows.labels, by=by, **rows.extras(study))
         assert audit.failed == failed
         expected = np.nanmean(coverage(task, predictor, rows))
+        if study.horizon:  # A row that may or may not be covered counts as a half.
+            group = rows.extras(study).get("group")
+            lower, upper = predictor.predict_interval(rows.outputs, group=group).T
+            latest = np.where(rows.outputs["censored"], study.horizon, rows.labels)
+            expected = (expected + np.mean((lower <= latest) & (rows.labels <= upper))) / 2
         rounding = 1 / 256 if task is TASKS["masks"] else 1e-6
         assert audit.overall.row_coverage == pytest.approx(expected, abs=rounding)
 

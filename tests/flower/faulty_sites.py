@@ -33,7 +33,7 @@ def serve(folder):
         if site == "halfway":  # Announces its reply, and never uploads it.
             supernode._fleet.PushObject = None
         study = request.study
-        proba, labels = np.full((1000, 3), 1 / 3), ["flu"] * 1000
+        proba, labels = np.tile([0.8, 0.1, 0.1], (1000, 1)), ["flu"] * 1000
         if site == "impostor":
             content = protocol.reply(fc.release(study, proba, labels, site="north"))
         elif site == "stale":
