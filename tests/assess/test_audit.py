@@ -130,6 +130,7 @@ def test_more_than_a_thousand_sites_can_be_audited():
     assert not result.failed
 
 
+@pytest.mark.slow
 def test_a_prototypes_audit_allows_for_the_rows_that_went_to_its_centre():
     """Seeded. At a true rate of 1%, more than 6 alarms in 300 have a chance of 3%."""
     study = fc.Study(score="prototype", features=["x"], radius=7, epsilon=1, guarantee="coverage")

@@ -37,6 +37,7 @@ def share_of(keeper, document):
         return keeper._share(keeper._own_key(database), document)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", twice_missed(None))
 def test_an_all_clear_is_rare_while_twice_the_target_is_missed(name, keepers):
     """At a true rate of 5%, more than 9 in 60 have a chance of 0.001."""

@@ -47,6 +47,7 @@ def test_no_law_of_scores_takes_a_pools_stratum_beyond_the_limit_too_often(rows,
     assert passed.mean() <= 0.01 / len(study.strata)
 
 
+@pytest.mark.slow
 def test_an_audit_full_of_cases_is_not_taken_for_a_calibration_full_of_them():
     """Seeded. At a true rate of 1%, more than 5 alarms in 100 have a chance of 0.0005."""
     generator, alarms = np.random.default_rng(0), 0

@@ -20,6 +20,7 @@ def chance(verdict, cases, miss_rate):
     return binom.pmf(counts[given], cases, miss_rate).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cases", [5, 36, 150, 1000])
 def test_at_the_target_false_passes_and_false_alarms_are_as_rare_as_stated(cases):
     assert chance("met", cases, 0.1) <= 0.025

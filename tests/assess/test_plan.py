@@ -19,6 +19,7 @@ def coverages(study, rows, draws):
     return np.array(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("guarantee", "rows"),
     [("superset", 600), ("superset", 3000), ("coverage", 400), ("pooled", 4000)],
@@ -116,6 +117,7 @@ def test_a_fall_that_is_seen_early_is_seen_later_too():
     assert list(large.falls().values()) == sorted(large.falls().values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("guarantee", "rows"), [("superset", 600), ("coverage", 400), ("pooled", 4000)]
 )
@@ -128,6 +130,7 @@ def test_about_nine_calibrations_of_ten_fall_within_the_swing(guarantee, rows):
     assert 0.84 <= share <= 0.96
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "sizes"),
     [

@@ -49,6 +49,7 @@ def test_a_valid_predictor_seldom_raises_an_alarm(keys, sizes, rows):
     assert alarms <= 7
 
 
+@pytest.mark.slow
 def test_a_fall_to_80_percent_at_one_of_ten_sites_is_found_nine_times_in_ten():
     generator, sizes = np.random.default_rng(0), dict.fromkeys("abcdefghij", 2000)
     predictor, found, inside = calibrated(STUDY, sizes, generator), [], []

@@ -156,6 +156,7 @@ def test_unused_shares_are_refused_but_what_was_stored_with_them_opens(desk):
     assert fc.load("p.json").study == stored
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", ["plan study.toml --rows 5000", "refine study.toml --public t.csv"]
 )
@@ -182,6 +183,7 @@ def test_a_users_table_with_intervals_is_kept_unless_forced(desk):
     desk.refused("predict p.json t.csv -o north.json --force")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("held", ["h.tsv", "h.csv.gz", "h.tsv.gz", "h.parquet"])
 @pytest.mark.parametrize("source", ["t.parquet", "t32.parquet", "t.csv"])
 def test_held_out_rows_are_read_back_as_they_were(desk, source, held):

@@ -40,6 +40,7 @@ def test_a_site_with_a_bad_row_does_not_start_and_tells_its_operator(north, caps
     assert re.search("line 1,?002.*measles", capsys.readouterr().err)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [

@@ -66,6 +66,7 @@ def queried(query, table):
         return [column[0] for column in cursor.description], cursor.fetchall()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::fedcredal.FedcredalWarning")
 @pytest.mark.parametrize("name", RULES)
 def test_the_query_agrees_with_predict_on_every_row(desk, name):

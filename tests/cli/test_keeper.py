@@ -149,6 +149,7 @@ def test_plan_and_a_refusal_advise_keepers_before_epsilon_and_no_key_is_made_up(
     assert with_keepers.trades[-1].useful
 
 
+@pytest.mark.slow
 def test_a_folder_serves_for_its_files_and_the_missing_sites_are_named(kept):
     answer(kept, sites="ab")
     assert "'c'" in kept.refused("keeper tally north.keeper . --study study.toml -o north.json")

@@ -49,6 +49,7 @@ def read(request, desk):
     return rows
 
 
+@pytest.mark.slow
 def test_a_column_that_could_name_people_is_asked_about_whatever_its_header(read):
     for header in HEADERS:
         with pytest.raises(fc.InputError, match="person=-") as error:

@@ -31,6 +31,7 @@ def test_sets_contours_and_uncertainty_are_those_of_python(desk, proba, alpha, s
         np.testing.assert_allclose(numbers[f"uncertainty_{name}"], values, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["csv", "tsv", "parquet", "xlsx"])
 def test_other_columns_keep_their_text_in_every_format(desk, proba, kind, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK", 1000)
@@ -65,6 +66,7 @@ def test_output_is_safe_in_a_spreadsheet_and_can_be_read_back(desk):
     assert sheet["D2"].value == "=1+1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("odd", ["plain", "-2+3", " =A1", "-1e5x", "\tx", "a,b"])
 def test_copied_rows_keep_their_spelling_and_hold_no_formula(desk, monkeypatch, odd):
     monkeypatch.setattr(delimited, "_BLOCK", 100)
@@ -152,6 +154,7 @@ def test_one_risk_column_gets_a_flag_and_groups_their_own_thresholds(desk):
     ].to_list() == ["1.0", "5.0"]
 
 
+@pytest.mark.slow
 def test_a_precision_study_adds_each_rows_risk(desk):
     desk.study(score="precision", classes=list("abc"), alpha=0.3, epsilon=2)
     proba = desk.classes(rows=5000)

@@ -49,6 +49,7 @@ def test_one_number_typed_as_text_rounds_no_other_cell(desk):
     assert_is_of(released(desk, table="t.xlsx"), rows)
 
 
+@pytest.mark.slow
 def test_a_column_of_durations_is_no_obstacle(desk):
     def durations(book, sheet):
         sheet.write(0, 2, "stay")

@@ -168,6 +168,7 @@ def working_cases():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", working_cases())
 def test_what_the_docs_do_not_refuse_works_end_to_end(case, tmp_path):
     task, study = TASKS[case[0]], study_of(*case)

@@ -19,6 +19,7 @@ def as_csv(header, frame):
     return list(csv.reader(io.StringIO(file.getvalue().decode(), newline="")))
 
 
+@pytest.mark.slow
 @given(st.text('=+-@ \t\r\n,"A1(', min_size=1, max_size=6))
 def test_text_survives_and_never_starts_a_formula(text):
     header, row = as_csv([text, "n"], pl.DataFrame({"a": [text], "b": [1]}))

@@ -22,6 +22,7 @@ def coverages(results):
     return results.filter(method="pooled")["coverage"].to_numpy().reshape(-1, 60).mean(axis=1)
 
 
+@pytest.mark.slow
 def test_keepers_keep_coverage_and_make_it_steadier(study):
     """The limits are over 4 standard errors from the mean."""
     kept = coverages(fc.simulate(study, TABLE, repeats=25, **OPTIONS))

@@ -29,6 +29,7 @@ def out(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_report_needs_no_other_file_and_says_what_is_not_promised(out):
     page = (out / "report.html").read_text(encoding="utf-8")
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
@@ -85,6 +86,7 @@ def test_a_folder_with_someones_own_predictor_is_left_alone(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["real"]
 
 
+@pytest.mark.slow
 def test_a_rerun_replaces_its_own_files_but_not_one_that_was_put_in_their_place(tmp_path):
     table = three_sites("delay")
     for seed in (0, 1):

@@ -50,6 +50,7 @@ def test_a_shape_narrows_every_baseline_and_privacy_gets_no_credit_for_it():
     assert "Privacy changes the interval width by +" in " ".join(findings(shaped, STUDY))
 
 
+@pytest.mark.slow
 def test_a_budget_that_is_refused_leaves_the_baselines_plain_and_not_called_private(tmp_path):
     study = STUDY.replace(epsilon=0.01)
     options = OPTIONS | {"baselines": ["fcp"]}

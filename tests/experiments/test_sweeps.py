@@ -59,6 +59,7 @@ def test_all_methods_and_budgets_get_the_same_splits():
     assert binding == [["9E", "EV", "US"][k] for k in thresholds(method="local").argmax(axis=1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "study",
     [

@@ -281,6 +281,7 @@ def test_importing_the_two_names_changes_no_environment_variable():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True\n"
 
 
+@pytest.mark.slow
 def test_only_one_folder_imports_more_of_flower_than_its_public_modules():
     package, private = Path(fc.__file__).parent, set()
     for path in package.rglob("*.py"):

@@ -162,6 +162,7 @@ def test_kept_rows_answer_in_no_later_run_and_for_no_other_side(run, side, calls
     assert len(read) == calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("study", [STUDY, BOTH], ids=["whoever is online", "listed"])
 @pytest.mark.parametrize("messages", [1, 2])
 def test_a_node_that_restarts_with_a_new_id_is_found_again(sites, study, messages):
@@ -193,6 +194,7 @@ def test_an_unrelated_node_that_fails_does_not_end_the_wait_for_a_late_site(site
     assert calibrate(grid, BOTH).sites == ("a", "b")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["unreadable", "half uploaded"])
 def test_one_bad_reply_in_a_batch_is_blamed_on_its_own_site(sites, monkeypatch, fault):
     monkeypatch.setattr(exchange, "STALL_SECONDS", 0.05)

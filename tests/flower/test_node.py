@@ -12,6 +12,7 @@ from fedcredal.flower.internal import clients, node
 from fedcredal.flower.internal.node import checked
 
 
+@pytest.mark.slow
 def test_a_node_follows_no_redirect_and_takes_no_proxy_from_the_environment(idle, monkeypatch):
     paths = []
 

@@ -8,6 +8,7 @@ import fedcredal as fc
 from fedcredal.flower.deploy import requirements
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["site start", "site check", "server start", "server sites"])
 def test_another_flower_is_named_before_any_of_it_is_imported(command):
     code = f"""

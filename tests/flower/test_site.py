@@ -41,6 +41,7 @@ def ask(app, study, **keys):
     return send(app, Request(ReleaseQuestion(study=study)).content(), **keys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "code"),
     [
@@ -135,6 +136,7 @@ def test_without_variants_only_the_listed_studies_are_answered(file):
     assert ask(app, STUDY).study == STUDY.fingerprint
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -195,6 +197,7 @@ def test_under_a_stock_supernode_a_stored_release_needs_no_table(idle, file):
     assert first.rows == 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("work", "wait"), [(0.25, 0.75), (0.5, 0.5), (2.75, 0.25)])
 def test_a_reply_is_held_back_to_a_whole_tick(file, monkeypatch, work, wait):
     class Clock:

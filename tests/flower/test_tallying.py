@@ -112,6 +112,7 @@ def test_a_node_with_no_rows_can_be_a_keeper_when_no_sites_are_listed(pool):
     assert (predictor.sites, draws(predictor)) == (("a", "c"), 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("survey", [False, True])
 def test_nobody_spends_while_a_keeper_is_offline(pool, survey):
     with pytest.raises(fc.InputError, match=r"'b'. Nothing was spent"):
@@ -277,6 +278,7 @@ def test_no_keeper_commits_to_a_batch_that_another_would_refuse(pool):
     assert len(pool.keepers["a"].tally(releases).sums) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("survey", [False, True])
 def test_a_late_site_makes_a_second_batch_even_if_another_has_left(pool, survey):
     first = calibrate(pool.grid(), pool.study, survey=survey, folder=pool.kept)

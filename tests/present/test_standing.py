@@ -37,6 +37,7 @@ CHANGED = Monitoring((SHIFTED,), (), changed=("north",))
 SHORT = replace(CHANGED, verdicts=(replace(BELOW, short=True),))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("result", "state", "facts"),
     [

@@ -52,6 +52,7 @@ def test_every_pair_of_neighbours_is_within_epsilon_and_delta(name):
     assert delta_at(mechanism.epsilon, mechanism) <= mechanism.delta + ROUNDING
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in LADDERS if "bounded" not in name])
 def test_the_stated_epsilon_is_nearly_attained(name):
     mechanism = LADDERS[name]
@@ -130,6 +131,7 @@ def miss_rates(mechanism, bag):
 UNBOUNDED = Offsets(2.0, 2.5, 0.5, b=None)
 
 
+@pytest.mark.slow
 def test_coverage_holds_for_every_bag_of_scores():
     mechanism = targeted(UNBOUNDED, 11, KNOTS[:3])
     worst = np.max([miss_rates(mechanism, bag) for bag in bags(CELLS[:4], 12)], axis=0)

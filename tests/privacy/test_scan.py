@@ -10,6 +10,7 @@ from fedcredal.privacy.scan import LEAST_RATE, Scan
 from tests.privacy.laws import counts_above
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(
     scores=st.lists(st.integers(-1, 13), max_size=12),

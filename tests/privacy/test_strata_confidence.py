@@ -211,6 +211,7 @@ def test_forecasts_include_the_price_of_confidence(guarantee, epsilon):
     assert sure.forecast(least) is None
 
 
+@pytest.mark.slow
 def test_levels_above_a_stratums_own_go_with_confidence():
     study = fc.Study(
         score="lac",

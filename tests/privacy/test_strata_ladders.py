@@ -52,6 +52,7 @@ def test_a_row_may_change_its_score_and_its_class_within_epsilon_and_delta(rung)
     assert delta_at(ladders.epsilon, rung) <= ladders.delta + 1e-12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "broken",
     [

@@ -53,6 +53,7 @@ def test_exact_counts_give_the_rows_own_rates_and_net_benefit():
             assert rate.value == pytest.approx(benefit(*rows, edge))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "epsilon"), [(5000, 1), (8000, 0.3), (1500, 1)])
 def test_intervals_hold_95_times_in_100(rows, epsilon):
     """Intervals that hold exactly so often fail each check for under one seed in 10,000."""
@@ -71,6 +72,7 @@ def test_intervals_hold_95_times_in_100(rows, epsilon):
     assert misses.max() <= binom.isf(1e-4, studies, 0.05)
 
 
+@pytest.mark.slow
 def test_the_auc_of_500_cases_is_within_a_hundredth_on_average():
     """The mean error is more than four standard errors below the limit."""
     study, errors = fc.Study(**TRIAGE, epsilon=1), []

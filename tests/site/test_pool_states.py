@@ -145,6 +145,7 @@ class Pool(RuleBasedStateMachine):
         assert self.follow_the_messages().members["all sites"].size.draws == 2
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::fedcredal.FedcredalWarning")
 def test_the_steps_that_are_named_finish_a_pool_if_any_can_and_else_say_the_cost():
     quick = settings(max_examples=60, stateful_step_count=12, derandomize=True, deadline=None)

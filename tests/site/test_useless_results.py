@@ -76,6 +76,7 @@ def slips():
 SLIPS = slips()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slip", SLIPS)
 def test_a_slip_is_refused_with_nothing_spent_and_the_right_outputs_are_not(slip):
     study, right, wrong, labels = SLIPS[slip]
@@ -91,6 +92,7 @@ def test_lesions_that_are_far_rarer_than_guessed_are_refused(share):
         fc.release(MASKS, *scans(2000, share), site="a")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [10, 100, 1000, 10_000])
 def test_a_weak_model_is_not_refused(size):
     """Its AUC is 0.64. At one refusal in 100,000, other seeds would fail 1 time in 100."""
@@ -168,6 +170,7 @@ def test_pooled_sites_that_are_far_smaller_than_stated_are_refused():
     assert fc.release(corrected, [0] * 25, range(25), site="a").rows == 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sites", "rows"), [(24, 500), (2, 180), (8, 310)])
 def test_the_forecast_of_an_unbounded_pool_is_close_to_the_rules_own_rate(sites, rows):
     """Each rate is above 1e-3, so 200,000 draws measure it to within 25% (false alarms: 1e-3)."""

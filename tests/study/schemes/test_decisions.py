@@ -166,6 +166,7 @@ def remembered_p_values(monkeypatch):
     monkeypatch.setattr(bands, "p_value", cache(p_value))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     [barely_too_wrong, worst_where_surest, two_targets_in_two_groups, a_pool_of_unlike_sites],
@@ -196,12 +197,14 @@ def ruled_out_nobody(rows, studies):
     return np.mean([thresholds(scheme, members, generator)[0] == np.inf for _ in range(studies)])
 
 
+@pytest.mark.slow
 def test_a_rare_outcome_with_keepers_seldom_rules_out_nobody():
     """It is about 1% of studies, so 4% of 200 is a false alarm about once in 1,000."""
     assert study_of(RARE).scheme.forecast(Size.of_draws(10_000, [1, 1])).useful
     assert ruled_out_nobody(10_000, 200) < 0.04
 
 
+@pytest.mark.slow
 def test_the_forecast_refuses_a_size_that_mostly_decides_nothing():
     scheme, size = study_of(RARE).scheme, Size.of_draws(2500, [1, 1])
     assert ruled_out_nobody(size.rows, 100) > 0.5

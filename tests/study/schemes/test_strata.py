@@ -102,6 +102,7 @@ def test_a_class_that_would_be_too_rare_is_foreseen_and_a_pool_is_advised():
     assert fc.plan(study).changes["guarantee"] == "pooled"
 
 
+@pytest.mark.slow
 def test_with_no_guess_of_the_shares_one_is_asked_for():
     study = SENSITIVE.replace(class_shares=None)
     assert not fc.plan(study).useful

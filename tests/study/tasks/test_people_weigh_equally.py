@@ -115,6 +115,7 @@ def test_those_who_drew_a_class_they_lack_are_in_no_stratum_in_a_release_and_a_s
     assert len(rows) == 3 * len(drawn)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hard_have_many", [True, False])
 def test_slices_give_the_recall_of_whole_volumes(hard_have_many):
     generator, study = np.random.default_rng(2), RECALL.replace(unit="person")

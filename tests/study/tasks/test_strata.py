@@ -38,6 +38,7 @@ def test_a_cell_has_its_classes_miss_rate_and_the_product_of_the_shares():
     assert [s.share for s in STUDY.strata.listed] == pytest.approx([0.12, 0.08, 0.18, 0.12])
 
 
+@pytest.mark.slow
 @given(st.integers(0, 1000))
 def test_each_cut_off_is_the_exact_rank_among_the_rows_of_its_class_and_group(seed):
     outputs, labels, groups = rows(seed)

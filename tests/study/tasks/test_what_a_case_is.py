@@ -137,6 +137,7 @@ def test_a_batch_with_a_channel_last_is_not_taken_for_a_volume():
         fc.release(study.replace(axes=3), pairs, site="a")
 
 
+@pytest.mark.slow
 def test_a_classifiers_batches_may_be_uneven_if_a_loader_states_them_and_are_never_shuffled_apart():
     data = pytest.importorskip("torch.utils.data")
     risks = np.linspace(0.01, 0.99, 200)
