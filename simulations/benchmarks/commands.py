@@ -57,7 +57,8 @@ def row(rows, classes, kind):
         def command(line):
             return measured(folder, "-m", "fedcredal", *line.split())
 
-        release = command(f"release study.toml t.{kind} --site a --ledger ledger -o a.json")
+        options = "--site a --column person=- --ledger ledger -o a.json"
+        release = command(f"release study.toml t.{kind} {options}")
         command("aggregate study.toml a.json -o p.json")
         predict = command(f"predict p.json t.{kind} -o sets.{kind}")
         read = f"import polars; polars.read_{kind}('t.{kind}')"
