@@ -4,7 +4,7 @@ It needs no polars, so that a release from plain arrays does not wait for that i
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -58,10 +58,11 @@ def _values(column: Any) -> Iterator[Any]:
     """A column's values in the order of their first rows. Lists and the like give none."""
     with suppress(TypeError, LookupError):  # A mapping may also hold things that are no columns.
         yield from dict.fromkeys(getattr(column, "iloc", column)[:_TOP_ROWS])
-        yield from _distinct(column)
+        yield from distinct(column)
 
 
-def _distinct(column: Any) -> Iterable[Any]:
+def distinct(column: Any) -> Collection[Any]:
+    """The different values of any kind of column, in the order of their first rows."""
     if hasattr(column, "n_unique") and not column.dtype.is_object():
         return column.unique(maintain_order=True)
     if hasattr(column, "iloc"):

@@ -23,7 +23,7 @@ from fedcredal.data.names import (
     loosely,
     name_of,
 )
-from fedcredal.data.person_like import PersonLike
+from fedcredal.data.person_like import PersonLike, distinct
 from fedcredal.errors import InputError, RowError
 from fedcredal.site.rows import PersonColumn
 from fedcredal.study.layout import Layout
@@ -36,7 +36,9 @@ _SUGGESTING = {
     "event": re.compile(r"(?i)(.*[\W_]|is)?event([\W_].*)?"),
     "either": re.compile(r"(?i)(os.?|fu.?|vital.?)?stat(us)?"),
 }
-_ROWS_WATCHED = 200
+_TEXT_TYPE = re.compile("(?i)(large_)?str|object|categor|enum|<U")
+# A column with more values than this holds identifiers or measurements, and is no longer watched.
+_MOST_SITE_NAMES = 2000
 _NONE = f'give --column censored={NO_COLUMN} (in Python, censored="{NO_COLUMN}")'
 
 
@@ -182,22 +184,23 @@ class SiteWatch:
 
     def __init__(self, layout: Layout, site: str | None, taken: Sequence[Any]) -> None:
         names = map(name_of, [site] if site else layout.study.sites or ())
-        # Any column of small numbers would seem to hold sites that are known by numbers.
-        self._known = {name for name in names if not name.isdigit()}
-        self._layout, self._site = layout, site and name_of(site)
+        # Any column of numbers or grades would seem to hold sites that are known by such.
+        self._known = {loosely(name) for name in names if len(name) > 1 and not name.isdigit()}
+        self._layout, self._has_site = layout, bool(site)
         stated = layout.roles["site"] == NO_COLUMN or layout.role("site")
         watched = layout.unused(taken) if self._known and not stated else ()
         self._seen: dict[int, set[str]] = {place: set() for place in watched}
 
     def add(self, column_at: Callable[[int], Any]) -> None:
-        """Look at some rows that are spread through a batch."""
-        for place, seen in self._seen.items():
-            with suppress(TypeError, LookupError):  # A mapping may hold things that are no columns.
-                cells = getattr(column := column_at(place), "iloc", column)
-                spread = cells[:: len(column) // _ROWS_WATCHED + 1]
-                seen.update(cell.strip() for cell in spread if isinstance(cell, str))
-            found = seen & self._known
-            if len(found) > 1 or (self._site and found and seen - {self._site, ""}):
+        for place, seen in list(self._seen.items()):
+            texts = _different_texts(column_at(place))
+            if max(len(seen), len(texts)) > _MOST_SITE_NAMES:
+                del self._seen[place]
+                continue
+            seen.update(text for text in texts if isinstance(text, str))
+            names = {loosely(text) for text in seen if not re.match(MISSING, text.strip())}
+            found = names & self._known
+            if len(found) > 1 or (self._has_site and found and len(names) > 1):
                 header = cell_name(self._layout.header[place])
                 raise InputError(
                     f"does the column {header!r} say which site a row is from? It holds "
@@ -205,6 +208,14 @@ class SiteWatch:
                     f"{shlex.quote(f'site={header}')}, and if not, --column site={NO_COLUMN}. In "
                     "Python, rename the column to `site`, or drop it"
                 )
+
+
+def _different_texts(column: Any) -> Collection[Any]:
+    """A column's different values, unless its type cannot hold text."""
+    if not isinstance(column, str) and _TEXT_TYPE.match(str(getattr(column, "dtype", "object"))):
+        with suppress(TypeError):  # A mapping may hold things that are no columns.
+            return distinct(column)
+    return ()
 
 
 class Censoring:

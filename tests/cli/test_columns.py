@@ -1,5 +1,6 @@
 """Files, frames and simulations find the same columns, and refuse the same unclear ones."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -210,7 +211,7 @@ def test_a_dry_run_refuses_a_held_out_file_that_cannot_be_written(desk):
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_rows_of_several_sites_under_another_header_are_not_released_as_one_sites(desk, suffix):
     desk.study(score="absolute", epsilon=1)
-    hospitals = ["north"] * 1000 + ["south"] * 500
+    hospitals = ["north", "north", "south"] * 500
     table = pl.DataFrame({"prediction": 0.0, "label": np.arange(1500) / 7, "hospital": hospitals})
     getattr(table, f"write_{suffix}")(f"t.{suffix}")
     command = f"release study.toml t.{suffix} --site north -o north.json"
@@ -226,3 +227,18 @@ def test_a_server_cannot_probe_a_sites_other_columns_with_the_names_of_sites():
     table = pl.DataFrame({"prediction": 0.0, "label": range(1000), "ward": ["burns", "icu"] * 500})
     study = fc.Study(score="absolute", epsilon=1, sites=["north", "burns", "icu"])
     assert fc.release(study, table, site="north").rows == 1000
+
+
+@pytest.mark.parametrize(
+    ("cells", "asked"),
+    [
+        (["North"] * 997 + ["South"] * 3, True),
+        (["north", "North", "NA", None] * 250, False),
+        (pl.Series([2**30] * 1000, dtype=pl.Int32).cast(pl.Date), False),
+    ],
+)
+def test_only_another_sites_name_beside_ones_own_raises_the_question(cells, asked):
+    table = pl.DataFrame({"prediction": 0.0, "label": range(1000), "other": cells})
+    study = fc.Study(score="absolute", private=False)
+    with pytest.raises(fc.InputError, match="other") if asked else nullcontext():
+        assert fc.release(study, table, site="north").rows == 1000
