@@ -311,8 +311,8 @@ def released(member: Member, stratum: int, threshold: float) -> Scorecard | None
         surely, maybe = edges[:-1] <= threshold, edges[1:] < threshold
         sides = np.column_stack([~maybe, surely, maybe & ~surely])
         counts = np.array([cases.counts, body.others[stratum]], dtype=float) @ sides
-        epsilons = size.epsilons or [size.epsilon]
-        variances = sum(map(noise_variance, epsilons)) * np.tile(sides.sum(axis=0), 2)
-        scale = max((1 / rate_of(epsilon) for epsilon in epsilons if epsilon), default=0.0)
+        epsilons = size.drawn_at
+        variances = sum(map(noise_variance, epsilons), 0.0) * np.tile(sides.sum(axis=0), 2)
+        scale = max((1 / rate_of(epsilon) for epsilon in epsilons), default=0.0)
         cards.append(Scorecard(counts.ravel(), variances, scale))
     return Scorecard.added(cards)

@@ -257,8 +257,7 @@ def _candidates(alpha: float, *, abstains: bool) -> tuple[Floats, list[float]]:
 def summed(parts: Sequence[tuple[BandCounts, Size]]) -> tuple[Ints, PoolNoise]:
     """A member's counts, and the law of the noise in each."""
     counts = np.sum([body.table for body, _ in parts], axis=0)
-    epsilons = (each for _, size in parts for each in size.epsilons or [size.epsilon])
-    draws = Counter(rate_of(epsilon) for epsilon in epsilons if epsilon)
+    draws = Counter(rate_of(epsilon) for _, size in parts for epsilon in size.drawn_at)
     return counts, PoolNoise(counts.shape[1], tuple(sorted(draws.items())))
 
 

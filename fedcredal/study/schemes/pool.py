@@ -139,7 +139,7 @@ def summed_contour(
     counts, draws = np.zeros(cells, dtype=np.int64), Counter[float]()
     for part, size in parts:
         counts += np.reshape(part.counts, (cells, -1)).sum(axis=1)
-        for epsilon in size.epsilons or filter(None, [size.epsilon]):
+        for epsilon in size.drawn_at:
             draws[rate_of(epsilon)] += len(part.counts) // cells
     rule = pool_rule(PoolNoise(cells, tuple(sorted(draws.items())), first.alpha))
     knots = first.span.knots(cells)

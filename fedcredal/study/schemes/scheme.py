@@ -46,6 +46,11 @@ class Size(NamedTuple):
     epsilons: tuple[float, ...] = ()
     """The epsilon of each draw, if keepers add the noise."""
 
+    @property
+    def drawn_at(self) -> tuple[float, ...]:
+        """The epsilon of each draw in one body: the keepers', the site's own, or none."""
+        return self.epsilons or ((self.epsilon,) if self.epsilon else ())
+
     @classmethod
     def of_pool(cls, parts: "Collection[Size]") -> "Size":
         noise = fsum(part.epsilon**-2 for part in parts if part.epsilon)
