@@ -147,8 +147,12 @@ class Query:
             for end in _interval(task.score.each, [output, _number(scale)], threshold)
         ]
 
+    @cached_property
+    def _risks_by_band(self) -> tuple[Floats, Floats]:
+        return self.predictor.risks_by_band(self.site)
+
     def _risks(self, group: int) -> list[str]:
-        edges, bounds = self.predictor.risks_by_band(self.site)
+        edges, bounds = self._risks_by_band
         deciding = self._outputs[1:] if len(self._outputs) == 2 else self._outputs
         tests = [" AND ".join(f"{p} <= {_number(edge)}" for p in deciding) for edge in edges]
         ends = [[_number(value) for value in end] for end in bounds[group].T]

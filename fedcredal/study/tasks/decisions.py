@@ -14,7 +14,7 @@ from fedcredal.data.names import name_of
 from fedcredal.errors import InputError
 from fedcredal.privacy.noise import Noise
 from fedcredal.study.schemes.bands import Tail
-from fedcredal.study.tasks.class_sets import ClassSets
+from fedcredal.study.tasks.class_sets import ClassSets, spelled
 from fedcredal.study.tasks.task import Cut, Outcomes, Words
 from fedcredal.types import Bools, Floats, Ints
 
@@ -127,8 +127,7 @@ class Decisions(ClassSets):
         return self._by_blocks(answered, outputs, cut, np.empty(len(outputs), dtype=np.int64))
 
     def regions(self, outputs: Floats, cut: Cut) -> Bools:
-        answers = self.answers(outputs, cut)[:, None]
-        return (answers == np.arange(outputs.shape[1])) | (answers < 0)
+        return self._sets_for(self.answers(outputs, cut))
 
     def prepared(self, outputs: Floats, scores: Floats) -> Floats:
         return scores
@@ -155,13 +154,16 @@ class Decisions(ClassSets):
         return [*self.added, "answer"]
 
     def cells(self, outputs: Floats, cut: Cut) -> list[Any]:
-        names = [None, *map(name_of, self.classes)]
-        return [*super().cells(outputs, cut), (names, self.answers(outputs, cut) + 1)]
+        answers, names = self.answers(outputs, cut), [None, *map(name_of, self.classes)]
+        return [*spelled(self._sets_for(answers), self.classes), (names, answers + 1)]
 
     @property
     def steps(self) -> Sequence[str]:
         top = " Only the likeliest class can be." if len(self.classes) > 2 else ""
         return [f"If no class is the answer, the set holds them all.{top}"]
+
+    def _sets_for(self, answers: Ints) -> Bools:
+        return (answers[:, None] == np.arange(len(self.classes))) | (answers[:, None] < 0)
 
     @cached_property
     def _promises(self) -> Ints:
